@@ -1,0 +1,1 @@
+"""Records and interfaces shared by every layer. `puppi.plugin` exports the supported ones."""

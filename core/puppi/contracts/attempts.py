@@ -1,0 +1,127 @@
+"""What an engine sends to a worker, and what comes back. All of it is plain data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from puppi.contracts.connections import Connection, Environment
+from puppi.contracts.manifest import AssetSpec
+from puppi.contracts.records import Scalar
+from puppi.contracts.tables import History, Table
+
+# Bumped when an engine and a worker of different releases could misread each other.
+PROTOCOL = 1
+
+
+@attrs.frozen
+class Watermark:
+    """The greatest cursor value. `order` is how text compares: as timestamptz, timestamp, date, decimal or string."""
+
+    scalar: Scalar
+    order: str
+
+
+@attrs.frozen(kw_only=True)
+class Version:
+    """The content of a materialization."""
+
+    table: Table | None
+    storage: str | None
+    row_count: int
+    # None when it was not worth computing, as for a delta.
+    content_hash: str | None = None
+    watermark: Watermark | None = None
+    state: dict[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Input:
+    """An upstream, pinned."""
+
+    role: str
+    version: Version
+    primary_key: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Checkpoint:
+    state: Any
+    rows: Table
+
+
+@attrs.frozen(kw_only=True)
+class Assignment:
+    """One attempt. `purpose` is `build`, `preview` (store nothing) or `verify` (only the checks that always run)."""
+
+    protocol: int = PROTOCOL
+    purpose: str = "build"
+    number: int
+    # Globally unique, and the prefix of every dataset that the attempt creates.
+    data_name: str
+    asset: AssetSpec
+    environment: Environment
+    project: str = ""
+    bundle: str = ""
+    scratch: str | None = None
+    connections: dict[str, Connection] = attrs.field(factory=dict)
+    inputs: dict[str, Input] = attrs.field(factory=dict)
+    partition: str | None = None
+    # The latest, when its data is still there.
+    previous: Version | None = None
+    # The latests of an asset that this attempt splits by key.
+    previous_partitions: dict[str, Version] = attrs.field(factory=dict)
+    # Whether an equal table makes the attempt `unchanged`.
+    may_be_unchanged: bool = False
+    # Whether the rows are a delta on `previous`.
+    extends: bool = False
+    full_refresh: bool = False
+    # For an incremental model: what it last consumed of its cursor upstream.
+    consumed: History | None = None
+    consumed_watermark: Watermark | None = None
+    # The first of the commit numbers set aside for this attempt.
+    commit: int = 0
+    checkpoint: Checkpoint | None = None
+    split: bool = False
+    skip_checks: bool = False
+    preview_rows: int = 0
+
+
+@attrs.frozen
+class CheckOutcome:
+    name: str
+    kind: str
+    severity: str
+    passed: bool
+    detail: str = ""
+
+    @property
+    def blocks(self) -> bool:
+        return not self.passed and self.severity == "block"
+
+
+@attrs.frozen(kw_only=True)
+class Output:
+    """What an attempt made of one partition, or of the whole asset."""
+
+    version: Version
+    partition: str | None = None
+    unchanged: bool = False
+    checks: tuple[CheckOutcome, ...] = ()
+    # The rows that this attempt wrote or delivered.
+    written: int = 0
+
+    @property
+    def blocked(self) -> bool:
+        return any(check.blocks for check in self.checks)
+
+
+@attrs.frozen(kw_only=True)
+class Outcome:
+    outputs: tuple[Output, ...] = ()
+    # How many commit numbers it used.
+    commits: int = 0
+    error: str | None = None
+    transient: bool = False
+    preview: list[dict[str, Any]] = attrs.field(factory=list)

@@ -1,0 +1,41 @@
+"""What an executor implements."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from puppi.contracts.errors import PuppiError
+
+
+@attrs.frozen(kw_only=True)
+class Job:
+    """One attempt. `payload` is JSON for `Worker.run`, and holds secrets, so never log it."""
+
+    asset: str
+    payload: dict[str, Any] = attrs.field(repr=False)
+    # Seconds, counted from the worker's `started` message.
+    timeout: float | None = None
+
+
+class Cancelled(PuppiError):
+    """The run was cancelled while the job was under way."""
+
+
+class Executor(ABC):
+    """Runs jobs in workers. The engine calls `run` from several threads at once."""
+
+    @abstractmethod
+    def run(self, job: Job, receive: Callable[[dict[str, Any]], None], cancel: threading.Event) -> dict[str, Any]:
+        """Return what `Worker.run(job.payload, send)` returns, and pass each message that it sends to `receive`.
+
+        Sending a message with a true `durable` key must not return before `receive` has. Raise `PuppiError` if the
+        worker dies or passes the timeout, and `Cancelled` soon after `cancel` is set.
+        """
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Stop the workers."""

@@ -1,0 +1,83 @@
+"""SQL text that means the same in DuckDB and Postgres."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_TOKEN = re.compile(
+    r"""
+      (?P<space>\s+)
+    | (?P<comment>--[^\n\r]*|/\*)
+    | (?P<string>[eE]'(?:[^'\\]++|\\.|'')*+'|'(?:[^']++|'')*+'|\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$)
+    | (?P<quoted>"(?:[^"]++|"")*+")
+    | (?P<parameter>\$\d+)
+    | (?P<word>\w[\w$]*)
+    | (?P<symbol>.)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+
+
+class Token(NamedTuple):
+    """`kind` is space, comment, string, quoted, parameter, word or symbol."""
+
+    kind: str
+    text: str
+
+    @property
+    def blank(self) -> bool:
+        return self.kind in ("space", "comment")
+
+    @property
+    def name(self) -> str | None:
+        """The identifier that this token spells, if it is one."""
+        if self.kind == "quoted":
+            return self.text[1:-1].replace('""', '"')
+        return self.text.lower() if self.kind == "word" else None
+
+
+def tokenize(sql: str) -> Iterator[Token]:
+    """Split SQL so that joining the tokens' text gives it back."""
+    at = 0
+    while match := _TOKEN.match(sql, at):
+        end = _comment_end(sql, at) if match.group() == "/*" else match.end()
+        yield Token(match.lastgroup or "symbol", sql[at:end])
+        at = end
+
+
+def _comment_end(sql: str, start: int) -> int:
+    depth = 0
+    for edge in _COMMENT_EDGE.finditer(sql, start):
+        depth += 1 if edge.group() == "/*" else -1
+        if depth == 0:
+            return edge.end()
+    return len(sql)
+
+
+def subquery(sql: str) -> str:
+    """A query in parentheses, safe against a closing semicolon or comment."""
+    tokens = list(tokenize(sql))
+    while tokens and (tokens[-1].blank or tokens[-1].text == ";"):
+        tokens.pop()
+    return f"({''.join(token.text for token in tokens)})"
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def quote_all(names: Iterable[str], of: str = "") -> str:
+    """A comma-separated list of identifiers, qualified by the table alias `of`."""
+    return ", ".join(f"{of}.{quote(name)}" if of else quote(name) for name in names)
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def same_key(names: Iterable[str], left: str, right: str) -> str:
+    """The join condition on `names` between two table aliases."""
+    return " and ".join(f"{left}.{quote(name)} = {right}.{quote(name)}" for name in names)

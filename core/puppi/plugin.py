@@ -1,0 +1,89 @@
+"""What plugin authors build on. The hooks themselves are in `puppi.hookspecs`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from puppi.contracts.checks import CheckKind, CheckSubject, Field
+from puppi.contracts.columns import COMMIT, Column, arrow_schema, check_names, columns_of
+from puppi.contracts.connections import Connection, Connector, Environment
+from puppi.contracts.durations import seconds
+from puppi.contracts.errors import refuse_newer, suggest
+from puppi.contracts.events import Event
+from puppi.contracts.executors import Cancelled, Executor, Job
+from puppi.contracts.jsontext import from_json, to_json
+from puppi.contracts.producers import Producer, Production
+from puppi.contracts.relations import in_commits, projection
+from puppi.contracts.sql import Token, literal, quote, quote_all, same_key, subquery, tokenize
+from puppi.contracts.storage import StableName, Storage
+from puppi.contracts.tables import Commits, Dataset, History, Part, Table, add_commits
+from puppi.contracts.targets import Address, Batch, Delivery, Receipt, Target, widen_columns
+from puppi.contracts.templates import expand
+from puppi.sdk.assets import key_of
+
+if TYPE_CHECKING:
+    from puppi.contracts.arrow import conform_reader
+    from puppi.runtime.worker import Worker
+
+# These import pyarrow, which describing a connector must not.
+_LATE = {"conform_reader": "puppi.contracts.arrow", "Worker": "puppi.runtime.worker"}
+
+__all__ = [
+    "COMMIT",
+    "Address",
+    "Batch",
+    "Cancelled",
+    "CheckKind",
+    "CheckSubject",
+    "Column",
+    "Commits",
+    "Connection",
+    "Connector",
+    "Dataset",
+    "Delivery",
+    "Environment",
+    "Event",
+    "Executor",
+    "Field",
+    "History",
+    "Job",
+    "Part",
+    "Producer",
+    "Production",
+    "Receipt",
+    "StableName",
+    "Storage",
+    "Table",
+    "Target",
+    "Token",
+    "Worker",
+    "add_commits",
+    "arrow_schema",
+    "check_names",
+    "columns_of",
+    "conform_reader",
+    "expand",
+    "from_json",
+    "in_commits",
+    "key_of",
+    "literal",
+    "projection",
+    "quote",
+    "quote_all",
+    "refuse_newer",
+    "same_key",
+    "seconds",
+    "subquery",
+    "suggest",
+    "to_json",
+    "tokenize",
+    "widen_columns",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LATE:
+            raise AttributeError(f"module 'puppi.plugin' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LATE[name]), name)

@@ -1,0 +1,182 @@
+"""Bindings: the values that an environment gives to a project's connections."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from puppi.contracts.connections import Connection
+from puppi.contracts.errors import PuppiError, suggest
+from puppi.contracts.manifest import ConnectionSpec
+
+BINDINGS_FILE = "bindings.local.json"
+MAX_BYTES = 1_000_000
+_KINDS: dict[type, str] = {bool: "boolean", int: "integer", float: "float", str: "string", dict: "json", list: "json"}
+_BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+
+
+@attrs.frozen
+class Bindings:
+    """Resolved one connection at a time, since only those that a run needs have to be bound."""
+
+    origin: str
+    project: Path
+    variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    environment: str | None = None
+    bindings: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    secrets: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+
+    @classmethod
+    def read(cls, file: Path, project: Path, variables: Mapping[str, str]) -> Bindings:
+        data = _read_json(file)
+        _expect_keys(data, ("environment", "bindings", "secrets"), file.name)
+        environment = data.get("environment")
+        if environment is not None and not isinstance(environment, str):
+            raise PuppiError(f'{file.name}: "environment" must be a name such as "dev".')
+        for section in ("bindings", "secrets"):
+            _expect_keys(data.get(section, {}), None, f'{file.name}: "{section}"')
+        return cls(file.name, project, variables, environment, data.get("bindings", {}), data.get("secrets", {}))
+
+    def resolve(self, name: str, spec: ConnectionSpec) -> Connection:
+        where = f"{self.origin}: connection {name!r}"
+        if name not in self.bindings:
+            fields = {field: "..." for field, kind in (spec.config_schema or {}).items() if not kind.endswith("null")}
+            sample = json.dumps({name: {"config": fields}})[1:-1]
+            raise PuppiError(f'{where} is not bound. Add {sample} under "bindings".')
+        binding = self.bindings[name]
+        _expect_keys(binding, ("config", "secret_refs", "read_only"), where)
+        if not isinstance(read_only := binding.get("read_only", False), bool):
+            raise PuppiError(f'{where}: "read_only" must be true or false.')
+        config = self._config(binding.get("config", {}), spec, where)
+        return Connection(name, spec.type, config, self._secrets(binding.get("secret_refs", {}), spec, where), read_only)
+
+    def _config(self, given: Any, spec: ConnectionSpec, where: str) -> dict[str, Any]:
+        _expect_keys(given, None, f'{where}: "config"')
+        schema = spec.config_schema
+        config = dict(spec.config_defaults)
+        for field, value in given.items():
+            if field in (spec.secret_fields or ()):
+                raise PuppiError(
+                    f'{where}: {field!r} is a secret, so it cannot be plain config. Put its value under "secrets", '
+                    f'and name it in the binding: "secret_refs": {{"{field}": "NAME"}}.'
+                )
+            if schema is not None and field not in schema:
+                raise PuppiError(f"{where} has the unknown field {field!r}.{suggest(field, schema)}")
+            kind = schema[field].partition("|")[0] if schema else None
+            value = self._value(value, kind, f"{where}, field {field!r}")
+            if value is None:
+                continue
+            if kind and not _fits(value, kind):
+                raise PuppiError(f"{where}: field {field!r} must be {kind}, not {_KINDS[type(value)]}.")
+            config[field] = value
+        for field, kind in (schema or {}).items():
+            if field not in config and not kind.endswith("null"):
+                raise PuppiError(f'{where} needs the field {field!r} ({kind}). Add it under "config".')
+        for field in spec.path_fields:
+            if isinstance(config.get(field), str) and "://" not in config[field]:
+                config[field] = str(self.project / Path(config[field]).expanduser())
+        return config
+
+    def _secrets(self, refs: Any, spec: ConnectionSpec, where: str) -> dict[str, str]:
+        _expect_keys(refs, spec.secret_fields, f'{where}: "secret_refs"')
+        secrets = {}
+        for field, name in refs.items():
+            if not isinstance(name, str) or name not in self.secrets:
+                # The name is not shown, since people paste the secret itself here.
+                raise PuppiError(
+                    f'{where}: "secret_refs" gives {field!r} a name that is not under "secrets".'
+                    f"{suggest(name, self.secrets) or ' Add it there.'}"
+                )
+            value = self._value(self.secrets[name], "secret", f"{where}, secret field {field!r}")
+            if value is not None and type(value) not in (str, int):
+                raise PuppiError(f'{self.origin}: secret {name!r} must be text, or {{"env": "VARIABLE"}}.')
+            if value is not None:
+                secrets[field] = str(value)
+        return secrets
+
+    def _value(self, value: Any, kind: str | None, where: str) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if "env" not in value:
+            if kind not in ("json", None):
+                return value
+            return {key: self._value(item, None, f"{where}, key {key!r}") for key, item in value.items()}
+        _expect_keys(value, ("env", "default"), where)
+        if not isinstance(variable := value["env"], str):
+            raise PuppiError(f'{where}: "env" must be the name of a variable.')
+        if variable not in self.variables:
+            if "default" not in value:
+                raise PuppiError(f'{where}: the variable {variable} is not set. Set it, or add a "default".')
+            return value["default"]
+        if kind != "secret" and not (kind == "float" and type(value.get("default")) is int):
+            kind = _KINDS.get(type(value.get("default")), kind)
+        try:
+            return _parse(self.variables[variable], kind)
+        except (ValueError, KeyError, RecursionError):
+            raise PuppiError(f"{where}: the variable {variable} does not hold a valid {kind}. Correct it.") from None
+
+
+def _parse(text: str, kind: str | None) -> Any:
+    if kind == "integer":
+        return int(text)
+    if kind == "float":
+        if not math.isfinite(number := float(text)):
+            raise ValueError(text)
+        return number
+    if kind == "boolean":
+        return _BOOLEANS[text.strip().lower()]
+    return json.loads(text) if kind == "json" else text
+
+
+def _fits(value: Any, kind: str) -> bool:
+    found = _KINDS[type(value)]
+    if kind in ("float", "decimal") and found in ("integer", "float"):
+        return True
+    return kind in ("json", found) or (found == "string" and kind not in _KINDS.values())
+
+
+def _expect_keys(data: Any, allowed: tuple[str, ...] | None, where: str) -> None:
+    if not isinstance(data, dict):
+        raise PuppiError(f"{where} must be a JSON object, in braces.")
+    for key in data if allowed is not None else ():
+        if key not in (allowed or ()):
+            raise PuppiError(f"{where} has the unknown key {key!r}.{suggest(key, allowed or ()) or ' It takes none.'}")
+
+
+def _read_json(file: Path) -> Any:
+    def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        seen: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in seen:
+                raise PuppiError(f"{file.name} has the key {key!r} twice in one object. Remove one.")
+            seen[key] = value
+        return seen
+
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise PuppiError(f"{file.name} is over {MAX_BYTES:,} bytes, which is the limit. Is it the right file?")
+        data = json.loads(content, object_pairs_hook=no_repeats)
+        if _depth(data) > 20:
+            raise RecursionError
+        json.dumps(data, ensure_ascii=False).encode()
+    except OSError as error:
+        raise PuppiError(f"Cannot read the bindings file {file}: {error.strerror}.") from None
+    except json.JSONDecodeError as error:
+        raise PuppiError(f"{file.name}:{error.lineno}: not valid JSON: {error.msg}. Correct that line.") from None
+    except RecursionError:
+        raise PuppiError(f"{file.name} is nested over 20 levels deep, which is the limit.") from None
+    except ValueError:
+        raise PuppiError(f"{file.name} is not JSON text. Save it as UTF-8.") from None
+    return data
+
+
+def _depth(data: Any) -> int:
+    items = data.values() if isinstance(data, dict) else data if isinstance(data, list) else None
+    return 0 if items is None else 1 + max(map(_depth, items), default=0)

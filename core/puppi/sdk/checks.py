@@ -1,0 +1,29 @@
+"""Declaring checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import attrs
+
+
+@attrs.frozen
+class Check:
+    kind: str
+    severity: str
+    name: str | None
+    options: dict[str, Any]
+    function: Callable[..., Any] | None = None
+
+
+def check(
+    kind_or_function: str | Callable[..., Any],
+    severity: Literal["block", "warn"] = "block",
+    name: str | None = None,
+    **options: Any,
+) -> Check:
+    """A test that a materialization must pass. A failed `block` check quarantines it; a `warn` is only reported."""
+    if callable(kind_or_function):
+        return Check("custom", severity, name, options, kind_or_function)
+    return Check(kind_or_function, severity, name, options)

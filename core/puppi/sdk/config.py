@@ -1,0 +1,34 @@
+"""A project's configuration."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+from types import ModuleType
+from typing import Any
+
+import attrs
+
+from puppi.sdk import registry
+
+
+@attrs.frozen
+class Config:
+    entry: str
+    out: str
+    default_storage: str | Mapping[str, str] | None
+    connections: Mapping[str, Any]
+    notify: Sequence[Mapping[str, Any]]
+    origin: registry.Origin = attrs.field(repr=False)
+
+
+def define_config(
+    *,
+    entry: str | PathLike[str] = "src/pipeline.py",
+    out: str | PathLike[str] = "dist",
+    default_storage: str | Mapping[str, str] | None = None,
+    connections: Mapping[str, Mapping[str, Any] | ModuleType] | None = None,
+    notify: Sequence[Mapping[str, Any]] = (),
+) -> Config:
+    """The value of `config` in `puppi.config.py`."""
+    return Config(fspath(entry), fspath(out), default_storage, connections or {}, notify, registry.origin())

@@ -1,0 +1,54 @@
+"""Collects what a pipeline declares while it loads."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import attrs
+
+from puppi.contracts.connections import Connector
+
+if TYPE_CHECKING:
+    from puppi.sdk.assets import Asset, Group
+
+# File and line of each frame that led to a declaration, innermost first.
+Origin = tuple[tuple[str, int], ...]
+
+
+@attrs.define
+class Registry:
+    assets: list[Asset] = attrs.field(factory=list)
+    groups: list[Group] = attrs.field(factory=list)
+    connectors: dict[str, Connector] = attrs.field(factory=dict)
+
+
+_current: contextvars.ContextVar[Registry | None] = contextvars.ContextVar("registry", default=None)
+
+
+def current() -> Registry:
+    """The registry being filled. Outside a load, such as in a user's unit test, declarations go nowhere."""
+    return _current.get() or Registry()
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[Registry]:
+    registry = Registry()
+    token = _current.set(registry)
+    try:
+        yield registry
+    finally:
+        _current.reset(token)
+
+
+def origin() -> Origin:
+    frames = []
+    frame = sys._getframe(1).f_back
+    while frame and len(frames) < 30:
+        if not frame.f_globals.get("__name__", "").startswith("puppi."):
+            frames.append((frame.f_code.co_filename, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(frames)

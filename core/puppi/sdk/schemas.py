@@ -1,0 +1,158 @@
+"""Every way to write a schema, read into one list of fields."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime as dt
+import enum
+import types
+import typing
+import uuid
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+import attrs
+import typing_extensions
+
+from puppi.contracts.checks import Field
+from puppi.contracts.columns import TYPES, check_names
+from puppi.contracts.errors import PuppiError, suggest
+
+# In order: bool is an int, and datetime is a date.
+_PYTHON_TYPES: tuple[tuple[Any, str], ...] = (
+    (bool, "boolean"),
+    (int, "integer"),
+    (float, "float"),
+    (str | uuid.UUID | dt.time | PurePath, "string"),
+    (bytes | bytearray, "binary"),
+    (Decimal, "decimal"),
+    (dt.datetime, "timestamptz"),
+    (dt.date, "date"),
+    (type(None), "null"),
+)
+_PYDANTIC_TYPES = {"AwareDatetime": "timestamptz", "NaiveDatetime": "timestamp", "EmailStr": "string"}
+
+
+def read_schema(schema: Any) -> tuple[Field, ...]:
+    if isinstance(schema, Mapping):
+        fields = _from_mapping(schema)
+    elif isinstance(schema, type):
+        fields = _from_class(schema)
+    elif hasattr(schema, "__arrow_c_schema__"):
+        fields = _from_arrow(schema)
+    else:
+        raise _unknown_form(schema)
+    if not fields:
+        raise PuppiError("The schema has no columns. Add some, or leave `schema` out.")
+    check_names([field.name for field in fields])
+    return tuple(fields)
+
+
+def parse_type(text: object, subject: str) -> str:
+    """A type string in its one spelling: the type, then `|null` if it allows nulls."""
+    names = [name.strip() for name in text.split("|")] if isinstance(text, str) else [repr(text)]
+    for name in names:
+        if name not in TYPES:
+            raise PuppiError(f"{subject} has the unknown type {text!r}.{suggest(name, TYPES)}")
+    if len(set(names) - {"null"}) > 1:
+        raise PuppiError(f"{subject} has the type {text!r}, but only `|null` may be added. Use json for mixed values.")
+    return _union(set(names))
+
+
+def _union(kinds: set[str]) -> str:
+    present = kinds - {"null"}
+    if not present:
+        return "null"
+    kind = "float" if present == {"integer", "float"} else next(iter(present)) if len(present) == 1 else "json"
+    return f"{kind}|null" if "null" in kinds else kind
+
+
+def _unknown_form(schema: object) -> PuppiError:
+    return PuppiError(
+        f'{schema!r} is not a schema. Use {{"columns": [{{"name": ..., "type": ...}}]}}, an attrs class, '
+        "a dataclass, a TypedDict, a pydantic model or an Arrow schema."
+    )
+
+
+def _from_mapping(schema: Mapping[str, Any]) -> list[Field]:
+    columns = schema.get("columns")
+    if set(schema) != {"columns"} or not isinstance(columns, list | tuple):
+        raise _unknown_form(schema)
+    fields = []
+    for column in columns:
+        if not isinstance(column, Mapping) or not {"name", "type"} <= set(column) <= {"name", "type", "required"}:
+            raise PuppiError(f'The schema has the column {column!r}. Write each as {{"name": ..., "type": ...}}.')
+        kind = parse_type(column["type"], f"Column {column['name']!r}")
+        fields.append(Field(column["name"], kind, bool(column.get("required", True))))
+    return fields
+
+
+def _from_class(schema: type) -> list[Field]:
+    if isinstance(model_fields := getattr(schema, "model_fields", None), dict):
+        return [Field(name, _union(_kinds(name, field.annotation))) for name, field in model_fields.items()]
+    try:
+        hints = typing_extensions.get_type_hints(schema, include_extras=True)
+    except NameError as error:
+        raise PuppiError(f"A type in {schema.__name__} is unknown: {error}. Define it at module level.") from None
+    if typing_extensions.is_typeddict(schema):
+        return [_typed_dict_field(schema, name, hint) for name, hint in hints.items()]
+    if attrs.has(schema):
+        hints = {field.name: hints.get(field.name, field.type or Any) for field in attrs.fields(schema)}
+    elif dataclasses.is_dataclass(schema):
+        hints = {field.name: hints[field.name] for field in dataclasses.fields(schema)}
+    elif not hasattr(schema, "_fields"):
+        raise _unknown_form(schema)
+    return [Field(name, _union(_kinds(name, hint))) for name, hint in hints.items()]
+
+
+def _typed_dict_field(schema: Any, name: str, hint: Any) -> Field:
+    # Under postponed annotations `__optional_keys__` misses the markers, so they come first.
+    marker = typing.get_origin(hint)
+    required = marker is typing.Required or (marker is not typing.NotRequired and name in schema.__required_keys__)
+    return Field(name, _union(_kinds(name, hint) | (set() if required else {"null"})), required)
+
+
+def _kinds(name: str, hint: Any) -> set[str]:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Annotated, typing.Required, typing.NotRequired, typing.Final, typing_extensions.ReadOnly):
+        return _kinds(name, arguments[0])
+    if origin in (typing.Union, types.UnionType):
+        return {kind for argument in arguments for kind in _kinds(name, argument)}
+    if origin is typing.Literal:
+        return {kind for value in arguments for kind in _kinds(name, type(value))}
+    if hint is Any or hint is object:
+        return {"json", "null"}
+    if type(hint).__name__ == "TypeAliasType":
+        return {"json"} if hint.__name__ in repr(hint.__value__) else _kinds(name, hint.__value__)
+    if isinstance(hint, typing.NewType):
+        return _kinds(name, hint.__supertype__)
+    if origin is not None or not isinstance(hint, type):
+        return {"null"} if hint is None else {"json"}
+    if issubclass(hint, enum.Enum):
+        return {kind for member in hint for kind in _kinds(name, type(member.value))}
+    if issubclass(hint, dt.timedelta | complex):
+        raise PuppiError(f"Column {name!r} is a {hint.__name__}, which has no column type. Use a number or text.")
+    if hint.__module__.startswith("pydantic") and hint.__name__ in _PYDANTIC_TYPES:
+        return {_PYDANTIC_TYPES[hint.__name__]}
+    return {next((kind for base, kind in _PYTHON_TYPES if issubclass(hint, base)), "json")}
+
+
+def _from_arrow(schema: Any) -> list[Field]:
+    import pyarrow as pa
+
+    from puppi.contracts.arrow import normalize_batch
+    from puppi.contracts.columns import columns_of
+
+    arrow = pa.schema(schema)
+    empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in arrow], names=arrow.names)
+    fields = []
+    for field, column in zip(arrow, columns_of(normalize_batch(empty).schema), strict=True):
+        kind = column.type
+        if kind == "null" and not pa.types.is_null(field.type):
+            if not pa.types.is_decimal(field.type) and field.type != pa.uuid():
+                raise PuppiError(f"Column {field.name!r} is {field.type}, which has no column type. Use a number.")
+            kind = "decimal" if pa.types.is_decimal(field.type) else "string"
+        fields.append(Field(field.name, _union({kind, "null"} if field.nullable else {kind})))
+    return fields
