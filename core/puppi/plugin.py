@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from puppi.contracts.checks import CheckKind, CheckSubject, Field
-from puppi.contracts.columns import COMMIT, Column, arrow_schema, check_names, columns_of
+from puppi.contracts.columns import COMMIT, ISO_PATTERNS, Column, arrow_schema, check_names, columns_of, number_field
 from puppi.contracts.connections import Connection, Connector, Environment
 from puppi.contracts.durations import seconds
 from puppi.contracts.errors import refuse_newer, suggest
@@ -18,7 +18,7 @@ from puppi.contracts.relations import in_commits, projection
 from puppi.contracts.sql import Token, literal, quote, quote_all, same_key, subquery, tokenize
 from puppi.contracts.storage import StableName, Storage
 from puppi.contracts.tables import Commits, Dataset, History, Part, Table, add_commits
-from puppi.contracts.targets import Address, Batch, Delivery, Receipt, Target, widen_columns
+from puppi.contracts.targets import Address, Batch, Delivery, Receipt, Target, check_widening, widen_columns
 from puppi.contracts.templates import expand
 from puppi.sdk.assets import key_of
 
@@ -31,6 +31,7 @@ _LATE = {"conform_reader": "puppi.contracts.arrow", "Worker": "puppi.runtime.wor
 
 __all__ = [
     "COMMIT",
+    "ISO_PATTERNS",
     "Address",
     "Batch",
     "Cancelled",
@@ -61,6 +62,7 @@ __all__ = [
     "add_commits",
     "arrow_schema",
     "check_names",
+    "check_widening",
     "columns_of",
     "conform_reader",
     "expand",
@@ -68,6 +70,7 @@ __all__ = [
     "in_commits",
     "key_of",
     "literal",
+    "number_field",
     "projection",
     "quote",
     "quote_all",

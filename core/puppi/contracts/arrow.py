@@ -10,15 +10,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from puppi.contracts.columns import DECIMAL_DIGITS, Column, arrow_schema
+from puppi.contracts.columns import DECIMAL_DIGITS, ISO_PATTERNS, Column, arrow_schema
 from puppi.contracts.errors import PuppiError
 from puppi.contracts.values import as_json, json_array, nanoseconds, out_of_range, to_array, to_values
 
 _DAYS = (-719162, 2932896)  # 0001-01-01 and 9999-12-31
 _DAY_MICROSECONDS = 86_400_000_000
-_DATE = r"\d{4}-\d\d-\d\d"
-_TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6}0{0,3})?)?"
-ISO_PATTERNS = {"date": _DATE, "timestamp": _DATE + _TIME, "timestamptz": _DATE + _TIME + r"(Z|[+-]\d\d(:?\d\d)?)"}
+_BATCH_ROWS = 65_536
 _PLAIN_NUMBER = re.compile(r"-?\d+")
 
 
@@ -147,3 +145,14 @@ def conform_reader(rows: pa.RecordBatchReader, columns: Sequence[Column]) -> pa.
             yield conform_batch(normalize_batch(batch), columns)
 
     return pa.RecordBatchReader.from_batches(arrow_schema(columns), batches())
+
+
+def normalized(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """A stream's batches, normalized and of a bounded length. An empty stream gives one, to show its columns."""
+    empty = True
+    for batch in rows:
+        for start in range(0, batch.num_rows, _BATCH_ROWS):
+            empty = False
+            yield normalize_batch(batch.slice(start, _BATCH_ROWS))
+    if empty:
+        yield normalize_batch(pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in rows.schema], schema=rows.schema))

@@ -9,7 +9,7 @@ import attrs
 from puppi.contracts.connections import Connection, Environment
 from puppi.contracts.manifest import AssetSpec
 from puppi.contracts.records import Scalar
-from puppi.contracts.tables import History, Table
+from puppi.contracts.tables import History, Part, Table
 
 # Bumped when an engine and a worker of different releases could misread each other.
 PROTOCOL = 1
@@ -34,6 +34,8 @@ class Version:
     content_hash: str | None = None
     watermark: Watermark | None = None
     state: dict[str, Any] = attrs.field(factory=dict)
+    # How many stored rows of a keyed table a later commit has replaced.
+    superseded: int = 0
 
 
 @attrs.frozen(kw_only=True)
@@ -47,8 +49,12 @@ class Input:
 
 @attrs.frozen
 class Checkpoint:
+    """`state` is the producer's, `own_state` is its `ctx.state`, and `pages` is where each `process_pages` was."""
+
     state: Any
-    rows: Table
+    parts: tuple[Part, ...] = ()
+    own_state: dict[str, Any] = attrs.field(factory=dict)
+    pages: list[Any] = attrs.field(factory=list)
 
 
 @attrs.frozen(kw_only=True)
@@ -58,13 +64,15 @@ class Assignment:
     protocol: int = PROTOCOL
     purpose: str = "build"
     number: int
-    # Globally unique, and the prefix of every dataset that the attempt creates.
+    # Starts the name of each of the asset's datasets.
+    data_prefix: str
+    # Globally unique, and starts the name of each dataset that only this attempt could create.
     data_name: str
     asset: AssetSpec
     environment: Environment
     project: str = ""
     bundle: str = ""
-    scratch: str | None = None
+    entry: str = ""
     connections: dict[str, Connection] = attrs.field(factory=dict)
     inputs: dict[str, Input] = attrs.field(factory=dict)
     partition: str | None = None
@@ -76,10 +84,14 @@ class Assignment:
     may_be_unchanged: bool = False
     # Whether the rows are a delta on `previous`.
     extends: bool = False
+    forced: bool = False
     full_refresh: bool = False
+    # Whether a reader needs every delta as it was written, so replaced rows must stay.
+    keep_superseded: bool = False
     # For an incremental model: what it last consumed of its cursor upstream.
     consumed: History | None = None
     consumed_watermark: Watermark | None = None
+    nothing_new: bool = False
     # The first of the commit numbers set aside for this attempt.
     commit: int = 0
     checkpoint: Checkpoint | None = None
@@ -111,6 +123,8 @@ class Output:
     checks: tuple[CheckOutcome, ...] = ()
     # The rows that this attempt wrote or delivered.
     written: int = 0
+    # Why a quarantined version can never be released, if it cannot.
+    fault: str | None = None
 
     @property
     def blocked(self) -> bool:
@@ -120,8 +134,10 @@ class Output:
 @attrs.frozen(kw_only=True)
 class Outcome:
     outputs: tuple[Output, ...] = ()
-    # How many commit numbers it used.
-    commits: int = 0
+    # How many commit numbers it used. None when that is unknown.
+    commits: int | None = None
     error: str | None = None
     transient: bool = False
+    # The emitted rows were at fault, so resuming from a checkpoint of them would only fail again.
+    bad_rows: bool = False
     preview: list[dict[str, Any]] = attrs.field(factory=list)

@@ -52,6 +52,10 @@ class CheckSubject(Protocol):
     def columns(self) -> Sequence[Column]: ...
 
     @property
+    def added_columns(self) -> Sequence[Column]:
+        """The columns that the new rows came with. In `added`, the table's others are null."""
+
+    @property
     def schema(self) -> Sequence[Field] | None:
         """The declared columns."""
 

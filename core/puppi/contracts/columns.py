@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -28,6 +28,10 @@ TYPES = (
 DECIMAL_DIGITS = 38
 MAX_COLUMNS = 1500
 HIDDEN_PREFIX = "_puppi_"
+_DATE = r"\d{4}-\d\d-\d\d"
+_TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6}0{0,3})?)?"
+# The text that converts to each type exactly.
+ISO_PATTERNS = {"date": _DATE, "timestamp": _DATE + _TIME, "timestamptz": _DATE + _TIME + r"(Z|[+-]\d\d(:?\d\d)?)"}
 
 
 @attrs.frozen
@@ -67,6 +71,8 @@ COMMIT = Column("_puppi_commit", "integer")
 REPLACES = Column("_puppi_replaces", "boolean")
 # The order in which rows were emitted.
 POSITION = Column("_puppi_position", "integer")
+# Names the typed form of a text cursor, by which its values are compared.
+ORDER = "_puppi_order"
 # The only column of a table that has no rows and whose columns nobody has seen yet.
 PLACEHOLDER = Column("_empty", "null")
 
@@ -75,6 +81,13 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
     import pyarrow as pa
 
     return pa.schema([(column.name, column.arrow_type()) for column in columns])
+
+
+def number_field(name: str, kind: pa.DataType) -> pa.Field[Any]:
+    """For `Storage.query`: decimals or text that hold exact numbers, whose type follows from their values."""
+    import pyarrow as pa
+
+    return pa.field(name, kind, metadata={"puppi.type": "number"})
 
 
 def columns_of(schema: pa.Schema) -> tuple[Column, ...]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import attrs
 
+from puppi.contracts.errors import PuppiError
+
 ClientFactory = Callable[[dict[str, Any], dict[str, str]], Any]
 
 
@@ -34,10 +36,21 @@ class Connection:
     secrets: dict[str, str] = attrs.field(factory=dict, repr=False)
     read_only: bool = False
 
+    def expect_writable(self) -> None:
+        if self.read_only:
+            raise PuppiError(
+                f"Connection {self.name!r} is bound with read_only, so nothing is written to it. "
+                "Remove that from its binding, or use another connection."
+            )
+
 
 @attrs.frozen
 class Environment:
-    """`id` is random, and marks the schemas and folders that this environment owns."""
+    """`id` is random, and marks the schemas and folders that this environment owns.
+
+    `scratch` is a local folder for temporary files. It is removed for you, even after a kill.
+    """
 
     name: str
     id: str
+    scratch: str | None = None

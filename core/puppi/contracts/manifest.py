@@ -16,6 +16,7 @@ from puppi.contracts.checks import Field
 from puppi.contracts.errors import PuppiError, refuse_newer, suggest
 from puppi.contracts.records import Scalar, dump, load
 from puppi.contracts.storage import StableName
+from puppi.contracts.targets import Address
 
 MANIFEST_VERSION = 1
 ROLES = ("source", "raw", "model", "destination")
@@ -111,6 +112,11 @@ class AssetSpec:
     @property
     def stable_name(self) -> StableName:
         return stable_name(self.key)
+
+    def address(self, environment: str) -> Address:
+        """Where a destination delivers."""
+        table, path = (text and text.replace("{environment}", environment) for text in (self.table, self.path))
+        return Address(asset=self.key, stable_name=self.stable_name, table=table, path=path, format=self.format)
 
 
 @attrs.frozen(kw_only=True)

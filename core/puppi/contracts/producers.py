@@ -22,6 +22,8 @@ class Production:
     function: Callable[..., Any] | None = None
     # The declared `sql` text or the content of its file.
     sql: str | None = None
+    # Its SQL file, or else the file and line of its declaration.
+    location: str = ""
     # Set for a view: call it with the query, in place of `ctx.emit`.
     define_view: Callable[[str], None] | None = None
     # Set for a destination.

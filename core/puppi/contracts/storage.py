@@ -65,14 +65,13 @@ class Storage(ABC):
 
     @abstractmethod
     def is_select(self, sql: str, params: Sequence[Any] = ()) -> bool:
-        """Whether `sql` is one query that only reads, and so may run later or inside another."""
+        """Whether `sql` is one query that only reads, and so may run later or inside another. Raise if it is wrong."""
 
     @abstractmethod
     def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
         """Run a statement with `$1` parameters, and stream its rows. JSON columns have Arrow's JSON type.
 
-        A decimal or text field with the metadata `puppi.type=number` holds exact numbers whose type follows from
-        their values: `integer` when they fit one, else `decimal`.
+        A `number_field` becomes `integer` when its values fit one, and else `decimal`.
         """
 
     @abstractmethod
@@ -92,8 +91,8 @@ class Storage(ABC):
         """An expression that is equal for two rows only if all these columns are, nulls included."""
 
     @abstractmethod
-    def digest(self, relation: str, columns: Sequence[Column]) -> str:
-        """A hash of the rows that ignores their order and counts duplicates."""
+    def checksum(self, columns: Sequence[Column]) -> str:
+        """An aggregate expression for a text hash of the rows, which ignores their order and counts duplicates."""
 
     @abstractmethod
     def datasets(self) -> list[str]:
@@ -108,7 +107,10 @@ class Storage(ABC):
         """Remove from a shared dataset the commits outside `keep`, and count the pieces removed."""
 
     def compact(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
-        """Make the commits in `keep` quicker to read, and count the pieces merged. No row may change."""
+        """Make the commits in `keep` quicker to read, and count the pieces merged.
+
+        Others may be reading, so no row may change, and what this supersedes is left for `prune` to remove.
+        """
         return 0
 
     def publish(self, name: StableName, table: Table | None) -> AbstractContextManager[object]:
@@ -122,6 +124,11 @@ class Storage(ABC):
     def expose(self, name: str, sql: str) -> None:
         """Make a query readable, and never writable, under `name` for the rest of the session."""
         self.query(f"create or replace temporary view {quote(name)} as {sql}").read_all()
+
+    def probe(self, *, write: bool) -> str:
+        """Prove that the storage works, and say what it is. Raise if it does not."""
+        self.query("select 1").read_all()
+        return "runs SQL"
 
     def sql_type(self, column: Column) -> str:
         return f"decimal({DECIMAL_DIGITS}, {column.scale})" if column.type == "decimal" else _SQL_TYPES[column.type]

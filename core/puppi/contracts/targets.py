@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 
-from puppi.contracts.columns import Column, widen
+from puppi.contracts.columns import DECIMAL_DIGITS, Column, widen
+from puppi.contracts.sql import quote
 from puppi.contracts.errors import PuppiError
 from puppi.contracts.storage import StableName, Storage
 from puppi.contracts.tables import Table
@@ -86,13 +87,18 @@ class Delivery(Protocol):
     def delete_missing(self) -> bool: ...
 
     @property
+    def forced(self) -> bool:
+        """Whether to write even if the target seems to hold these rows: the run is forced, or the declaration changed."""
+
+    @property
     def full_refresh(self) -> bool: ...
 
     @property
     def upstream(self) -> Table: ...
 
     @property
-    def upstream_key(self) -> str: ...
+    def target(self) -> str:
+        """The target's name, for people."""
 
     def delivered(self) -> dict[str, Any] | None:
         """What the last `send` to this target recorded, read from the target itself."""
@@ -118,3 +124,16 @@ def widen_columns(old: Sequence[Column], new: Sequence[Column], remedy: str) -> 
             )
         columns[column.name] = wider
     return tuple(columns.values())
+
+
+def check_widening(storage: Storage, relation: str, have: Sequence[Column], want: Sequence[Column], remedy: str) -> None:
+    """Fail by name unless every value in `relation` survives the cast from its type in `have` to that in `want`."""
+    wider = {column.name: column for column in want}
+    for column in have:
+        to = wider.get(column.name, column)
+        if column != to and column.type in ("integer", "decimal") and to.type in ("float", "decimal"):
+            limit = 2**53 + 1 if to.type == "float" else 10 ** (DECIMAL_DIGITS - to.scale)
+            name = quote(column.name)
+            sql = f"select cast({name} as text) from {relation} t where {name} >= {limit} or {name} <= -{limit} limit 1"
+            if found := storage.query(sql).read_all().column(0).to_pylist():
+                raise PuppiError(f"Column {column.name!r} must widen to {to.type}, which cannot hold {found[0]}. {remedy}")

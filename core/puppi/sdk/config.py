@@ -11,6 +11,8 @@ import attrs
 
 from puppi.sdk import registry
 
+CONFIG_FILE = "puppi.config.py"
+
 
 @attrs.frozen
 class Config:

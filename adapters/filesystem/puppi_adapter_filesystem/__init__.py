@@ -1,0 +1,51 @@
+"""The `filesystem` connection: Parquet storage, file destinations and a client, all under one folder.
+
+`Folder`, `ParquetStorage`, `FileTarget` and `FileClient` work on any fsspec file system, for other adapters to use.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from puppi import adapter, hookimpl
+from puppi.plugin import Address, Connection, Connector, Environment, Storage, Target
+from puppi_adapter_filesystem.client import FileClient
+from puppi_adapter_filesystem.folder import Folder
+from puppi_adapter_filesystem.storage import ParquetStorage
+from puppi_adapter_filesystem.target import FileTarget
+
+__all__ = ["Client", "FileClient", "FileTarget", "Folder", "ParquetStorage"]
+TYPE = "filesystem"
+
+
+class Client(FileClient):
+    def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
+        super().__init__(Folder(config["root"]))
+
+
+@hookimpl
+def puppi_connectors() -> list[Connector]:
+    return [
+        adapter(
+            type=TYPE,
+            client=Client,
+            config_schema={"root": "string"},
+            secret_fields=[],
+            path_fields=["root"],
+            sample_binding={"root": "warehouse"},
+        )
+    ]
+
+
+@hookimpl
+def puppi_storage(connection: Connection, environment: Environment) -> Storage | None:
+    if connection.type != TYPE:
+        return None
+    return ParquetStorage(Folder(connection.config["root"]), connection, environment)
+
+
+@hookimpl
+def puppi_target(connection: Connection, address: Address, environment: Environment) -> Target | None:
+    if connection.type != TYPE:
+        return None
+    return FileTarget(Folder(connection.config["root"]), connection, address, environment)

@@ -1,0 +1,175 @@
+"""An in-memory DuckDB session that gives Puppi's types and errors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from puppi import PuppiError, TransientError
+from puppi.plugin import Column, check_names, literal, quote, subquery, tokenize
+from puppi_adapter_filesystem.folder import Folder
+
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+
+_MEGABYTES_PER_THREAD = 100
+_BATCH_ROWS = 20_000
+_PLAIN = {
+    "BOOLEAN": "boolean",
+    "VARCHAR": "string",
+    "BLOB": "binary",
+    "JSON": "json",
+    "DATE": "date",
+    "TIMESTAMP WITH TIME ZONE": "timestamptz",
+    '"NULL"': "null",
+    **dict.fromkeys(("FLOAT", "DOUBLE"), "float"),
+    **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER"), "integer"),
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS"), "timestamp"),
+}
+_WIDE_INTEGERS = ("HUGEINT", "UHUGEINT", "UBIGINT", "BIGNUM", "VARINT")
+
+
+class Output(NamedTuple):
+    """A query's column. Its `type` may also be `number` or `nanoseconds`, which only the values can settle."""
+
+    column: Column
+    sql: str
+
+
+class Duck:
+    def __init__(self, folder: Folder, spill: str) -> None:
+        self._folder, self._spill = folder, spill
+
+    @functools.cached_property
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        import duckdb
+
+        threads = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+        settings: dict[str, Any] = {
+            "threads": threads,
+            "memory_limit": os.environ.get("PUPPI_SQL_MEMORY") or f"{max(threads, 2) * _MEGABYTES_PER_THREAD}MB",
+            "temp_directory": self._spill,
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+        }
+        try:
+            connection = duckdb.connect(config=settings)
+        except duckdb.Error as error:
+            raise PuppiError(f"DuckDB cannot start: {error}. Set PUPPI_SQL_MEMORY to a size such as 4GB.") from error
+        connection.execute("set global TimeZone = 'UTC'; set enable_progress_bar = false")
+        if not self._folder.local:
+            connection.execute("set autoload_known_extensions = false")
+            connection.register_filesystem(self._folder.fs)
+        return connection
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+        with self._explaining():
+            return self._run(sql, params).fetchall()
+
+    def stream(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
+        import pyarrow as pa
+
+        from puppi.plugin import number_field
+
+        outputs = self.describe(sql, params) if self.is_query(sql) else None
+        with self._explaining():
+            reader = self._run(self.wrap(sql, outputs) if outputs else sql, params).to_arrow_reader(_BATCH_ROWS)
+        fields = list(reader.schema)
+        for index, (column, _) in enumerate(outputs or ()):
+            if column.type in ("json", "null"):
+                fields[index] = pa.field(column.name, column.arrow_type())
+            elif column.type == "number":
+                fields[index] = number_field(column.name, pa.string())
+        schema = pa.schema(fields)
+
+        def retyped(array: Any, kind: Any) -> Any:
+            if array.type == kind:
+                return array
+            return pa.nulls(len(array)) if pa.types.is_null(kind) else pa.ExtensionArray.from_storage(kind, array)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with self._explaining(streaming=True):
+                for batch in reader:
+                    yield pa.RecordBatch.from_arrays(list(map(retyped, batch.columns, schema.types)), schema=schema)
+
+        return pa.RecordBatchReader.from_batches(schema, batches())
+
+    def is_query(self, sql: str) -> bool:
+        if any(token.text == ";" for token in tokenize(subquery(sql))):
+            return False
+        with self._explaining():
+            statements = self._connection.extract_statements(sql)
+        first = next((token.name for token in tokenize(sql) if not token.blank), None)
+        return bool(statements) and first != "pragma" and statements[-1].type.name in ("SELECT", "MULTI")
+
+    def describe(self, sql: str, params: Sequence[Any] = ()) -> list[Output]:
+        inner = subquery(sql)
+        # Bare where possible, since a subquery renames duplicate columns and so would hide them.
+        bare = not {token.name for token in tokenize(sql)} & {"pivot", "describe", "show", "summarize"}
+        found = self.execute(f"describe {inner[1:-1]}" if bare else f"describe select * from {inner}", params)
+        check_names([row[0] for row in found], allow_hidden=True)
+        return [_output(row[0], row[1]) for row in found]
+
+    @staticmethod
+    def wrap(sql: str, outputs: Sequence[Output]) -> str:
+        listed = ", ".join(f"{output.sql} as {quote(output.column.name)}" for output in outputs)
+        return f"select {listed} from {subquery(sql)} q"
+
+    def close(self) -> None:
+        if connection := self.__dict__.pop("_connection", None):
+            connection.close()
+
+    def _run(self, sql: str, params: Sequence[Any]) -> duckdb.DuckDBPyConnection:
+        import duckdb
+
+        try:
+            return self._connection.execute(sql, list(params))
+        except duckdb.OutOfMemoryException:
+            if os.environ.get("PUPPI_SQL_MEMORY") or not (self.is_query(sql) or sql.startswith("copy (")):
+                raise
+        # Some queries cannot spill to disk. They get the machine's memory, not a failure.
+        self._connection.execute("reset memory_limit")
+        return self._connection.execute(sql, list(params))
+
+    @contextlib.contextmanager
+    def _explaining(self, *, streaming: bool = False) -> Iterator[None]:
+        import duckdb
+
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            if isinstance(error, OSError) and not streaming:
+                raise
+            # The excerpt that follows would show Puppi's wrapping, not the user's SQL.
+            message = re.split(r"\n+LINE \d+:|\n+At:\n", str(error))[0].strip()
+            if "No space left" in message or "File too large" in message or "quota exceeded" in message:
+                raise PuppiError(f"The disk is full: {message}. Free some space, and run again.") from error
+            if "Out of Memory" in message:
+                message = f"{message.splitlines()[0]}. Raise PUPPI_SQL_MEMORY."
+            if not self._folder.local and re.search("Connection|Timeout|Payload|SlowDown", message.partition("\n")[0]):
+                raise TransientError(f"Cannot read {self._folder}: {message}. Check that the server is up.") from error
+            raise PuppiError(f"The SQL failed. {message}") from error
+
+
+def _output(name: str, kind: str) -> Output:
+    value = quote(name)
+    if kind in _PLAIN:
+        return Output(Column(name, _PLAIN[kind]), value)
+    if match := re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", kind):
+        return Output(Column(name, "decimal", int(match[1])), value)
+    if kind in _WIDE_INTEGERS:
+        return Output(Column(name, "number"), f"cast({value} as text)")
+    if kind == "TIMESTAMP_NS":
+        return Output(Column(name, "nanoseconds"), value)
+    if kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UNION", "TUPLE", "VARIANT")):
+        return Output(Column(name, "json"), f"cast({value} as json)" if kind == "VARIANT" else f"to_json({value})")
+    return Output(Column(name, "string"), f"cast({value} as text)")
+
+
+def refusing(condition: str, value: str, message: str) -> str:
+    return f"case when {condition} then error({literal(message)}) else {value} end"

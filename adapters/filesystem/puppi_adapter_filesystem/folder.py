@@ -1,0 +1,187 @@
+"""A folder on any fsspec file system, in which each write is whole and durable or does not happen."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import posixpath
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from puppi import PuppiError
+
+DRAFT_SUFFIX = ".draft"
+
+
+class Folder:
+    """Names are relative to `root`, with `/` between parts. With no `fs`, it is on the local disk."""
+
+    def __init__(self, root: str, fs: Any = None, protocol: str = "") -> None:
+        if fs is None and "://" in root:
+            raise PuppiError(f"The root {root!r} is a URL. Use a local folder, or a connection of type s3.")
+        self.root, self.protocol, self._fs = root.rstrip("/") or "/", protocol, fs
+        self.local = fs is None
+
+    def __str__(self) -> str:
+        return self.url("")
+
+    @property
+    def fs(self) -> Any:
+        if self._fs is None:
+            from fsspec.implementations.local import LocalFileSystem
+
+            self._fs = LocalFileSystem()
+        return self._fs
+
+    def path(self, name: str) -> str:
+        if name.startswith("/") or ".." in name.split("/") or "\0" in name:
+            raise PuppiError(f"The path {name!r} leaves the connection's root. Use a path inside it.")
+        return posixpath.join(self.root, name).rstrip("/")
+
+    def url(self, name: str) -> str:
+        return f"{self.protocol}://{self.path(name)}" if self.protocol else self.path(name)
+
+    def pattern(self, name: str) -> str:
+        """The URL for a reader that would take `*`, `?` and `[` in it as wildcards."""
+        return re.sub(r"([*?\[])", r"[\1]", self.url(name))
+
+    def explain(self, error: Exception, action: str) -> PuppiError | None:
+        """The error for people, if `error` is one of this file system's."""
+        if not isinstance(error, OSError):
+            return None
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space, and run again." if full else "Check that the folder is there, and its permissions."
+        return PuppiError(f"Cannot {action} {self}: {os.strerror(error.errno) if error.errno else error}. {remedy}")
+
+    @contextlib.contextmanager
+    def explaining(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if explained := self.explain(error, action):
+                raise explained from error
+            raise
+
+    def entries(self, name: str) -> dict[str, int]:
+        """The size of each thing directly in a folder, by name."""
+        with self.explaining("read"):
+            try:
+                found = self.fs.ls(self.path(name), detail=True)
+            except (FileNotFoundError, NotADirectoryError):
+                return {}
+            return {posixpath.basename(entry["name"].rstrip("/")): entry.get("size") or 0 for entry in found}
+
+    def exists(self, name: str) -> bool:
+        with self.explaining("read"):
+            return bool(self.fs.exists(self.path(name)))
+
+    def read(self, name: str, start: int | None = None) -> bytes | None:
+        with self.explaining("read"):
+            try:
+                return bytes(self.fs.cat_file(self.path(name), start=start))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+    def read_json(self, name: str, needs: set[str]) -> dict[str, Any] | None:
+        if (content := self.read(name)) is None:
+            return None
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(data := json.loads(content), dict) and (data.keys() >= needs or data.get("format", 1) != 1):
+                return data
+        raise PuppiError(f"{self.url(name)} is damaged. Restore it from a backup, or delete it.")
+
+    def create_json(self, name: str, data: dict[str, Any]) -> bool:
+        """Write a file only if there is none, and say whether this call did."""
+        content = json.dumps(data).encode()
+        with self.explaining("write to"):
+            try:
+                if not self.local:
+                    self.fs.pipe_file(self.path(name), content, mode="create")
+                    return True
+                with self._draft(name, None) as draft:
+                    Path(draft).write_bytes(content)
+                    _sync(draft)
+                    _link(draft, self.path(name))
+                _sync(posixpath.dirname(self.path(name)))
+            except FileExistsError:
+                return False
+        return True
+
+    @contextlib.contextmanager
+    def writing(self, name: str, scratch: str | None) -> Iterator[str]:
+        """Gives a local path to write. On a clean exit, that file appears under `name`."""
+        with self.explaining("write to"), self._draft(name, scratch) as draft:
+            yield draft
+            if self.local:
+                _sync(draft)
+                Path(draft).replace(self.path(name))
+                _sync(posixpath.dirname(self.path(name)))
+            else:
+                self.fs.put_file(draft, self.path(name))
+
+    def move(self, name: str, to: str) -> None:
+        """Replace `to` in one step. It does nothing if `name` is gone."""
+        with self.explaining("write to"), contextlib.suppress(FileNotFoundError):
+            if self.local:
+                _make_folder(Path(self.path(to)).parent)
+                Path(self.path(name)).replace(self.path(to))
+                _sync(posixpath.dirname(self.path(to)))
+            else:
+                self.fs.cp_file(self.path(name), self.path(to))
+                self.fs.rm_file(self.path(name))
+
+    def remove(self, name: str) -> None:
+        with self.explaining("write to"), contextlib.suppress(FileNotFoundError):
+            self.fs.rm_file(self.path(name))
+
+    def remove_folder(self, name: str) -> None:
+        for entry in self.entries(name):
+            self.remove(f"{name}/{entry}")
+        if self.local:
+            with contextlib.suppress(OSError):
+                Path(self.path(name)).rmdir()
+
+    @contextlib.contextmanager
+    def _draft(self, name: str, scratch: str | None) -> Iterator[str]:
+        folder = Path(self.path(name)).parent if self.local else Path(scratch or tempfile.gettempdir())
+        _make_folder(folder)
+        draft = folder / f".{uuid.uuid4().hex}{DRAFT_SUFFIX}"
+        try:
+            yield str(draft)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(str(folder.parent))
+
+
+def _link(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        # Some mounts have no hard links.
+        with Path(path).open("xb") as file:
+            file.write(Path(draft).read_bytes())
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)

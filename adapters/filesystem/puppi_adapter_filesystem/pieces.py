@@ -1,0 +1,66 @@
+"""A dataset's files. Each is named for the commits that it covers, so merging files changes no version."""
+
+from __future__ import annotations
+
+import bisect
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from puppi.plugin import Commits
+
+WHOLE = "data.parquet"
+_NAME = re.compile(r"(\d+)-(\d+)\.\w+\.parquet")
+_SMALL_BYTES, _MERGED_BYTES, _MERGED_FILES = 8_000_000, 64_000_000, 10_000
+
+
+class Piece(NamedTuple):
+    low: int
+    high: int
+    name: str
+    size: int
+
+
+def piece_name(commits: tuple[int, int] | None) -> str:
+    return f"{commits[0]}-{commits[1]}.{uuid.uuid4().hex[:12]}.parquet" if commits else WHOLE
+
+
+def live_pieces(entries: Mapping[str, int]) -> list[Piece]:
+    """In order, and without those that a wider one has absorbed."""
+    found = [Piece(int(m[1]), int(m[2]), name, size) for name, size in entries.items() if (m := _NAME.fullmatch(name))]
+    live: list[Piece] = []
+    for piece in sorted(found, key=lambda piece: (piece.low, -piece.high, piece.size)):
+        if not live or piece.high > live[-1].high:
+            live.append(piece)
+    return live
+
+
+def touches(commits: Commits, low: int, high: int) -> bool:
+    index = bisect.bisect_left(commits, low, key=lambda span: span[1])
+    return low <= high and index < len(commits) and commits[index][0] <= high
+
+
+def covering(pieces: Sequence[Piece], commits: Commits) -> list[Piece] | None:
+    """The pieces that hold `commits`, or None if one is missing."""
+    chosen = [piece for piece in pieces if touches(commits, piece.low, piece.high)]
+    edges = [-1, *(edge for piece in chosen for edge in (piece.low, piece.high)), 2**63]
+    gaps = zip(edges[::2], edges[1::2], strict=True)
+    return None if any(touches(commits, after + 1, before - 1) for after, before in gaps) else chosen
+
+
+def mergeable(pieces: Sequence[Piece], keep: Commits) -> Iterator[list[Piece]]:
+    """Runs of small neighbours. None spans a lost file, since the merged name would claim its commits."""
+    run: list[Piece] = []
+    size = 0
+    for piece in pieces:
+        if piece.size < _SMALL_BYTES and not touches(keep, piece.low, piece.high):
+            continue
+        full = size > _MERGED_BYTES or len(run) == _MERGED_FILES
+        if run and (full or piece.size >= _SMALL_BYTES or touches(keep, run[-1].high + 1, piece.low - 1)):
+            yield from [run] * (len(run) > 1)
+            run, size = [], 0
+        if piece.size < _SMALL_BYTES:
+            run.append(piece)
+            size += piece.size
+    yield from [run] * (len(run) > 1)

@@ -1,0 +1,242 @@
+"""Datasets as Parquet files under `root/<environment>/`, queried by DuckDB."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from puppi import PuppiError
+from puppi.plugin import (
+    Column,
+    Commits,
+    Connection,
+    Dataset,
+    Environment,
+    Part,
+    StableName,
+    Storage,
+    Table,
+    in_commits,
+    literal,
+    quote,
+    refuse_newer,
+    subquery,
+    tokenize,
+)
+from puppi_adapter_filesystem.duck import Duck, Output, refusing
+from puppi_adapter_filesystem.folder import Folder
+from puppi_adapter_filesystem.pieces import WHOLE, covering, live_pieces, mergeable, piece_name, touches
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+FORMAT = 1
+OWNER_FILE = ".puppi-owner.json"
+_GROUP_ROWS, _GROUP_BYTES = 122_880, 16_000_000
+# DuckDB has catalogs with these names, and would not know which of the two a query means.
+_CATALOGS = ("temp", "system", "memory")
+
+
+class ParquetStorage(Storage):
+    def __init__(self, folder: Folder, connection: Connection, environment: Environment) -> None:
+        self._folder, self._connection, self._environment = folder, connection, environment
+        self._temporary = Folder(str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
+        self._duck = Duck(folder, f"{self._temporary.root}-spill")
+        self._owned = False
+
+    def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        count = 0
+        with self._writing(dataset) as draft, pq.ParquetWriter(draft, rows.schema, store_schema=False) as writer:
+            group: list[pa.RecordBatch] = []
+            length = size = 0
+            for batch in rows:
+                group.append(batch)
+                count, length, size = count + batch.num_rows, length + batch.num_rows, size + batch.nbytes + 2000
+                if length >= _GROUP_ROWS or size >= _GROUP_BYTES:
+                    writer.write_table(pa.Table.from_batches(group))
+                    group, length, size = [], 0, 0
+            if length:
+                writer.write_table(pa.Table.from_batches(group))
+        return count
+
+    def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> int:
+        return self._store(dataset, sql, ())
+
+    def capture(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> tuple[tuple[Column, ...], int] | None:
+        outputs = self._duck.describe(sql, params)
+        if any(output.column.type in ("number", "nanoseconds") for output in outputs):
+            return None
+        outputs = [self._exact(output) for output in outputs]
+        return tuple(output.column for output in outputs), self._store(dataset, self._duck.wrap(sql, outputs), params)
+
+    def is_select(self, sql: str, params: Sequence[Any] = ()) -> bool:
+        return self._duck.is_query(sql) and bool(self._duck.describe(sql, params))
+
+    def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
+        return self._duck.stream(sql, params)
+
+    def normalize(self, sql: str) -> tuple[str, tuple[Column, ...]]:
+        outputs = [self._exact(self._settled(sql, output)) for output in self._duck.describe(sql)]
+        return self._duck.wrap(sql, outputs), tuple(output.column for output in outputs)
+
+    def scan(self, part: Part) -> str:
+        folder, names = self._place(part.dataset, part.temporary)[0], self._files(part)
+        if not names:
+            raise PuppiError(
+                f"The stored data in {folder.url(self._place(part.dataset, part.temporary)[1])} is missing. "
+                "Run the asset that it belongs to, to build it again."
+            )
+        return read_parquet(folder, list(names))
+
+    def exists(self, parts: Sequence[Part]) -> bool:
+        for part in parts:
+            folder, names = self._place(part.dataset, part.temporary)[0], self._files(part)
+            # An object store never holds half a file, and a local disk may.
+            if not names or (folder.local and any(folder.read(name, -4) != b"PAR1" for name in names)):
+                return False
+            if not folder.local and part.commits is None and not folder.exists(names[0]):
+                return False
+        return True
+
+    def fingerprint(self, columns: Sequence[Column]) -> str:
+        # As text, or JSON's null would equal SQL's; and a blob's own JSON form is not one to one.
+        wrap = {"json": "cast({} as text)", "binary": "hex({})"}
+        values = ", ".join(f"c{n} := {wrap.get(c.type, '{}').format(quote(c.name))}" for n, c in enumerate(columns))
+        return f"md5_number(to_json(struct_pack({values})))"
+
+    def checksum(self, columns: Sequence[Column]) -> str:
+        row = f"cast({self.fingerprint(columns)} as uhugeint)"
+        return f"concat(sum(cast({row} >> 64 as ubigint)), ':', sum(cast({row} & 18446744073709551615 as ubigint)))"
+
+    def null(self, column: Column) -> str:
+        return "null" if column.type == "null" else super().null(column)
+
+    def sql_type(self, column: Column) -> str:
+        return "blob" if column.type == "binary" else super().sql_type(column)
+
+    def datasets(self) -> list[str]:
+        return [name for name in self._folder.entries(self._environment.name) if not name.startswith(".")]
+
+    def drop(self, dataset: str) -> None:
+        self._own()
+        self._folder.remove_folder(self._place(dataset)[1])
+
+    def prune(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
+        place = self._place(dataset)[1]
+        entries = self._folder.entries(place)
+        needed = {piece.name for piece in live_pieces(entries) if touches(keep, piece.low, piece.high)}
+        for name in () if dry_run else entries.keys() - needed:
+            self._own()
+            self._folder.remove(f"{place}/{name}")
+        return len(entries) - len(needed)
+
+    def compact(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
+        place = self._place(dataset)[1]
+        runs = list(mergeable(live_pieces(self._folder.entries(place)), keep))
+        for run in () if dry_run else runs:
+            files = read_parquet(self._folder, [f"{place}/{piece.name}" for piece in run])
+            self._store(Dataset(dataset, (run[0].low, run[-1].high)), f"select * from {files} where {in_commits(keep)}", ())
+        return sum(map(len, runs))
+
+    def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader:
+        self._duck.execute("attach or replace ':memory:' as _puppi; use _puppi")
+        for name, table in tables.items():
+            schema = f"_puppi.{quote(name.schema)}"
+            self._duck.execute(f"create schema if not exists {schema}")
+            self._duck.execute(f"create or replace view {schema}.{quote(name.name)} as {self.select(table)}")
+        if not self._duck.is_query(sql):
+            raise PuppiError("Only a single select can be run here, since stored versions never change.")
+        tokens = list(tokenize(sql))
+        schemas = {name.schema for name in tables} & set(_CATALOGS)
+        ambiguous = [t.name in schemas and [n.text for n in tokens[i + 1 : i + 2]] == ["."] for i, t in enumerate(tokens)]
+        return self.query("".join("_puppi." * clash + token.text for token, clash in zip(tokens, ambiguous, strict=True)))
+
+    def expose(self, name: str, sql: str) -> None:
+        self._duck.execute(f"create or replace temporary view {quote(name)} as {sql}")
+
+    def probe(self, *, write: bool) -> str:
+        if write:
+            self._own()
+            name = f"{self._environment.name}/.probe-{uuid.uuid4().hex}"
+            self._folder.create_json(name, {})
+            self._folder.remove(name)
+        elif self._folder.local and not self._folder.exists(""):
+            if self._connection.read_only:
+                raise PuppiError(f"There is no folder {self._folder}. Create it, or correct `root`.")
+            return f"{self._folder} is not there yet"
+        self._folder.entries("")
+        return f"{self._folder} is {'writable' if write else 'readable'}"
+
+    def close(self) -> None:
+        self._duck.close()
+        for folder in (self._temporary.root, f"{self._temporary.root}-spill"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _place(self, dataset: str, temporary: bool = False) -> tuple[Folder, str]:
+        return (self._temporary, dataset) if temporary else (self._folder, f"{self._environment.name}/{dataset}")
+
+    def _files(self, part: Part) -> list[str] | None:
+        folder, place = self._place(part.dataset, part.temporary)
+        if part.commits is None:
+            return [f"{place}/{WHOLE}"] if not folder.local or folder.exists(f"{place}/{WHOLE}") else None
+        pieces = covering(live_pieces(folder.entries(place)), part.commits)
+        return pieces and [f"{place}/{piece.name}" for piece in pieces]
+
+    def _writing(self, dataset: Dataset) -> Any:
+        if not dataset.temporary:
+            self._own()
+        folder, place = self._place(dataset.name, dataset.temporary)
+        return folder.writing(f"{place}/{piece_name(dataset.commits)}", self._environment.scratch)
+
+    def _store(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> int:
+        with self._writing(dataset) as draft:
+            return int(self._duck.execute(f"copy ({sql}) to {literal(draft)} (format parquet, use_tmp_file false)", params)[0][0])
+
+    def _settled(self, sql: str, output: Output) -> Output:
+        column, name = output.column, quote(output.column.name)
+        if column.type == "nanoseconds":
+            message = f"Column {column.name!r} has nanoseconds, and timestamps are stored to the microsecond. Round it."
+            return Output(Column(column.name, "timestamp"), refusing(f"epoch_ns({name}) % 1000 <> 0", name, message))
+        if column.type == "number":
+            wide = f"select 1 from {subquery(sql)} q where try_cast({name} as bigint) is null and {name} is not null limit 1"
+            return Output(Column(column.name, "decimal" if self._duck.execute(wide) else "integer"), name)
+        return output
+
+    def _exact(self, output: Output) -> Output:
+        column = output.column
+        if column.type == "null":
+            return Output(column, "null")
+        value = f"cast({output.sql} as {self.sql_type(column)})"
+        if column.type in ("date", "timestamp", "timestamptz"):
+            message = f"Column {column.name!r} holds infinity, or a date outside the years 1 to 9999. Make it null or text."
+            value = refusing(f"{value} < '0001-01-01' or {value} >= '10000-01-01'", value, message)
+        return Output(column, value)
+
+    def _own(self) -> None:
+        if self._owned:
+            return
+        self._connection.expect_writable()
+        environment, mark = self._environment, f"{self._environment.name}/{OWNER_FILE}"
+        if (found := self._folder.read_json(mark, {"format", "id"})) is None:
+            self._folder.create_json(mark, {"format": FORMAT, "environment": environment.name, "id": environment.id})
+            found = self._folder.read_json(mark, {"format", "id"}) or {}
+        refuse_newer(f"The storage in {self._folder}", found.get("format"), FORMAT)
+        if found["id"] != environment.id:
+            raise PuppiError(
+                f"{self._folder.url(environment.name)} belongs to another environment named {environment.name!r}, "
+                f"with other state. To adopt the folder, delete {OWNER_FILE} in it; the other's data stays as it is. "
+                "Or choose another environment name or root."
+            )
+        self._owned = True
+
+
+def read_parquet(folder: Folder, names: Sequence[str]) -> str:
+    # Without the option, a folder named like `a=b` would add a column.
+    return f"read_parquet([{', '.join(literal(folder.pattern(name)) for name in names)}], hive_partitioning = false)"

@@ -1,0 +1,177 @@
+"""A destination that is one file.
+
+Beside it, `.puppi-targets/` holds the same rows as Parquet, so that appends and merges never parse text back, and
+numbered receipts. Creating the next receipt is the commit. The file is then moved into place, by whoever comes first.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import re
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from puppi import PuppiError, TransientError
+from puppi.plugin import (
+    Address,
+    Batch,
+    Column,
+    Connection,
+    Dataset,
+    Environment,
+    Part,
+    Receipt,
+    Target,
+    check_widening,
+    projection,
+    quote,
+    refuse_newer,
+    same_key,
+    widen_columns,
+)
+from puppi_adapter_filesystem.duck import Duck
+from puppi_adapter_filesystem.folder import Folder
+from puppi_adapter_filesystem.formats import choose_format, looks_like_formula, render
+from puppi_adapter_filesystem.storage import FORMAT, ParquetStorage, read_parquet
+
+_RECEIPT = re.compile(r"(\d+)\.json")
+_FIELDS = {"format", "owner", "environment", "asset", "attempt", "content", "rows", "columns", "file"}
+_log = logging.getLogger("puppi.filesystem")
+
+
+class FileTarget(Target):
+    def __init__(self, folder: Folder, connection: Connection, address: Address, environment: Environment) -> None:
+        if address.table:
+            raise PuppiError(f"Connection {connection.name!r} holds files. Give the destination `path`, not `table`.")
+        self._folder, self._connection, self._address, self._environment = folder, connection, address, environment
+        self._format, suffix = choose_format(address.format, address.path)
+        schema, name = address.stable_name
+        self._path = Path(address.path or f"{environment.name}_{schema}/{name}.{suffix}").as_posix()
+        self._control = f".puppi-targets/{Path(self._path).name[:60]}-{hashlib.sha256(self._path.encode()).hexdigest()[:12]}"
+        self._storage = ParquetStorage(folder, connection, environment)
+        self._duck = Duck(folder, str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
+
+    def __str__(self) -> str:
+        return self._folder.url(self._path)
+
+    def receipt(self) -> Receipt | None:
+        return _receipt_of(self._current()[1])
+
+    def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
+        self._connection.expect_writable()
+        number, last = self._current()
+        if _receipt_of(last) != expected:
+            raise self._raced()
+        if last is None and self._folder.exists(self._path) and batch.write != "replace":
+            raise PuppiError(
+                f"{self} holds rows that Puppi has no record of, so it cannot {batch.write} to it. "
+                f"Move it away, or overwrite it with `puppi run {self._address.asset} --full-refresh`."
+            )
+        sql, columns = self._combine(batch, last)
+        stem = f"{number + 1}.{uuid.uuid4().hex[:12]}"
+        rows, file = f"{self._control}/{stem}.parquet", f"{self._control}/{stem}.file"
+        try:
+            self._write(sql, columns, rows, file)
+        except BaseException:
+            self._folder.remove(rows)
+            raise
+        record = {
+            "format": FORMAT,
+            "owner": self._environment.id,
+            "environment": self._environment.name,
+            "asset": self._address.asset,
+            **attrs.asdict(receipt),
+            "rows": rows,
+            "columns": [attrs.astuple(column) for column in columns],
+            "file": file,
+        }
+        # A receipt that was long since cleared away can be created again, so being the highest is checked too.
+        if not self._folder.create_json(f"{self._control}/{number + 1}.json", record) or self._highest() != number + 1:
+            raise self._raced()
+        self._folder.move(file, self._path)
+        for name in self._folder.entries(self._control):
+            first = name.partition(".")[0]
+            if not name.startswith(stem) and name != f"{number + 1}.json" and int(first or 0) <= number + 1:
+                self._folder.remove(f"{self._control}/{name}")
+
+    def close(self) -> None:
+        self._storage.close()
+        self._duck.close()
+
+    def _highest(self) -> int:
+        return max((int(m[1]) for name in self._folder.entries(self._control) if (m := _RECEIPT.fullmatch(name))), default=0)
+
+    def _current(self) -> tuple[int, dict[str, Any] | None]:
+        """The last receipt's number, and its record if the file is still there."""
+        number = self._highest()
+        last = self._folder.read_json(f"{self._control}/{number}.json", _FIELDS) if number else None
+        if last is None:
+            if self._address.path is None and self._folder.exists(self._path):
+                raise PuppiError(f"{self} exists, and Puppi did not create it. To overwrite it, name it in `path`.")
+            return number, None
+        refuse_newer(f"The receipt of {self}", last.get("format"), FORMAT)
+        ours = last["owner"] == self._environment.id
+        if ours and self._folder.exists(last["file"]):
+            self._folder.move(last["file"], self._path)
+        if not self._folder.exists(self._path):
+            return number, None
+        if not ours:
+            raise PuppiError(
+                f"{self} belongs to another environment, named {last['environment']!r}. Put {{environment}} in "
+                "`path` to give each its own. To adopt it, delete the file."
+            )
+        if last["asset"] != self._address.asset and self._address.path is None:
+            raise PuppiError(f"{self} was delivered by {last['asset']!r}. To take it over, name it in `path`.")
+        return number, last
+
+    def _combine(self, batch: Batch, last: dict[str, Any] | None) -> tuple[str, tuple[Column, ...]]:
+        """A query for what the file will hold."""
+        storage, columns = self._storage, batch.columns
+        new = "(select 1 where false)"
+        if columns:
+            storage.write(Dataset("batch", temporary=True), batch.rows())
+            new = storage.scan(Part("batch", columns, temporary=True))
+        held = tuple(Column(*column) for column in last["columns"]) if last else ()
+        if last is None or not held or batch.write == "replace" or batch.delete_missing:
+            return f"select {projection(storage, columns, columns or held)} from {new} n", columns or held
+        remedy = f"Convert it upstream, or start the file again with `puppi run {self._address.asset} --full-refresh`."
+        if not self._folder.exists(last["rows"]):
+            raise PuppiError(f"{self._folder.url(last['rows'])}, which holds the rows of {self}, is gone. {remedy}")
+        old, wide = read_parquet(self._folder, [last["rows"]]), widen_columns(held, columns, remedy)
+        check_widening(storage, old, held, wide, remedy)
+        check_widening(storage, new, columns, wide, remedy)
+        old, new = (f"select {projection(storage, have, wide)} from {rows} r" for have, rows in ((held, old), (columns, new)))
+        if batch.write == "merge" and columns:
+            old = f"select * from ({old}) o where not exists (select 1 from ({new}) n where {same_key(batch.key, 'n', 'o')})"
+        return f"{old} union all {new}", wide
+
+    def _write(self, sql: str, columns: tuple[Column, ...], rows: str, file: str) -> None:
+        scratch, name = self._environment.scratch, self._format
+        if not columns:
+            sql = "select null as _empty where false"
+        with self._folder.writing(rows, scratch) as kept, self._folder.writing(file, scratch) as shown:
+            self._duck.execute(render("parquet", f"({sql}) t", columns, kept))
+            relation = read_parquet(Folder(str(Path(kept).parent)), [Path(kept).name])
+            if columns or name == "parquet":
+                self._duck.execute(render(name, relation, columns, shown))
+            else:
+                Path(shown).touch()
+            texts = [looks_like_formula(quote(column.name)) for column in columns if column.type == "string"]
+            if name == "csv" and texts and self._duck.execute(f"select 1 from {relation} where {' or '.join(texts)} limit 1"):
+                _log.warning(
+                    "In %s, text that a spreadsheet would run as a formula starts with an added apostrophe. "
+                    'For a file that programs read, use format="csv-verbatim".',
+                    self._path,
+                )
+
+    def _raced(self) -> TransientError:
+        return TransientError(f"Another delivery reached {self} first, so this one wrote nothing.")
+
+
+def _receipt_of(record: dict[str, Any] | None) -> Receipt | None:
+    return Receipt(record["attempt"], record["content"]) if record else None

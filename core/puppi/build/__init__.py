@@ -1,0 +1,1 @@
+"""Turns a project into a manifest, a bundle and a type stub."""

@@ -1,0 +1,120 @@
+"""The build, from start to end."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+import uuid
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+import attrs
+
+from puppi.build import bundle
+from puppi.build.declarations import Declaration, Surroundings
+from puppi.build.graph import check_graph, read_groups
+from puppi.build.problems import Problems
+from puppi.build.project import connection_specs, default_storages, load_config, load_pipeline, notifications
+from puppi.build.sources import Sources
+from puppi.build.stub import STUB_FILE, write_stub
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.manifest import ConnectionSpec, Manifest, Notification
+from puppi.discovery import Plugins
+from puppi.sdk.config import CONFIG_FILE, Config
+
+
+@attrs.frozen
+class Build:
+    manifest: Manifest
+    bundle: bytes
+    stub: str
+    warnings: list[str]
+    root: Path
+    out: Path
+
+    def write(self) -> list[Path]:
+        files = {
+            self.out / "bundle.zip": self.bundle,
+            self.out / "manifest.json": self.manifest.to_json().encode(),
+            self.root / STUB_FILE: self.stub.encode(),
+        }
+        for path, content in files.items():
+            try:
+                if not path.exists() or path.read_bytes() != content:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    # Through a rename, since another command may be building the same project.
+                    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+                    draft.write_bytes(content)
+                    draft.replace(path)
+            except OSError as error:
+                raise PuppiError(f"Cannot write {path}: {error.strerror}. Check the folder's permissions.") from None
+        return list(files)
+
+
+def build(root: Path, plugins: Plugins) -> Build:
+    with contextlib.chdir(root):
+        config = load_config(root)
+        sources = Sources(root)
+        entry = sources.relative(config.entry)
+        if entry is None or not entry.endswith(".py") or not sources.exists(entry):
+            raise PuppiError(
+                f"{CONFIG_FILE}: the entry {config.entry} is not a Python file in the project. Create it, or set `entry`."
+            )
+        out = Path(os.path.normpath(root / config.out))
+        bundle.gather(sources, entry, out)
+        problems = Problems()
+        with sources.importable(sources.import_folders(entry)):
+            manifest = _describe(config, entry, sources, plugins, problems)
+            stub = write_stub(manifest, _client_modules(manifest.connections))
+            bundle.gather_imported(sources)
+    return Build(manifest, bundle.pack(sources.files), stub, problems.warnings, root, out)
+
+
+def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, problems: Problems) -> Manifest:
+    where = sources.location(config.origin)
+    if not isinstance(config.connections, Mapping):
+        raise PuppiError(f'{where}: `connections` must map names to connections, like {{"db": {{"type": "postgres"}}}}.')
+    _warn_of_shadows(sources, entry, problems)
+    declared = load_pipeline(sources, entry)
+    connections = connection_specs(config, declared.connectors, plugins, problems, where)
+    # When the default is wrong, that is the one problem to report, and not each asset's lack of storage.
+    storages = dict.fromkeys(("source", "raw", "model", "destination"), "")
+    notify: tuple[Notification, ...] = ()
+    with problems.at(where):
+        storages = default_storages(config)
+    with problems.at(where):
+        notify = notifications(config)
+    groups = read_groups(declared.groups, sources, problems)
+    around = Surroundings(sources, plugins, problems, config.connections, storages, groups)
+    declarations = [Declaration(asset, around) for asset in list(declared.assets)]
+    check_graph(declarations, problems)
+    if not declarations:
+        problems.warn(entry, "it declares no assets. Add a source, or import the modules that do.")
+    problems.stop_if_any()
+    assets = tuple(sorted((declaration.spec for declaration in declarations), key=lambda spec: spec.key))
+    return Manifest(entry=entry, assets=assets, connections=connections, groups=groups, notify=notify)
+
+
+def _warn_of_shadows(sources: Sources, entry: str, problems: Problems) -> None:
+    folders = sources.import_folders(entry)
+    for path in map(PurePosixPath, sorted(sources.files)):
+        if path.suffix == ".py" and str(path.parent) == folders[0] and path.stem in sys.stdlib_module_names:
+            problems.warn(str(path), f"`import {path.stem}` gives Python's own module, not this file. Rename it.")
+
+
+def _client_modules(connections: Mapping[str, ConnectionSpec]) -> dict[str, str]:
+    """The connections whose module has a `Client`. One that cannot be imported here is trusted to."""
+    found = {}
+    for name, spec in connections.items():
+        if spec.client_module and spec.client_module != "_puppi_entry":
+            try:
+                with contextlib.redirect_stdout(sys.stderr):
+                    module = importlib.import_module(spec.client_module)
+                if "Client" not in vars(module) and "Client" not in getattr(module, "__all__", ()):
+                    continue
+            except Exception:
+                pass
+            found[name] = spec.client_module
+    return found

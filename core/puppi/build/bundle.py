@@ -1,0 +1,75 @@
+"""`bundle.zip`: the project's own code and SQL. The same files give the same bytes."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from puppi.build.sources import Sources, is_user_code
+from puppi.contracts.errors import PuppiError, refuse_newer
+from puppi.sdk.config import CONFIG_FILE
+
+BUNDLE_VERSION = 1
+MAX_BYTES = 50_000_000
+_COMMENT = b"puppi-bundle "
+_FOREIGN_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+# A folder with one of these is a virtual environment, or a storage's.
+_FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", ".puppi-owner.json")
+
+
+def gather(sources: Sources, entry: str, out: Path) -> None:
+    """Read the project's SQL, and the Python around the entry, which a producer may import only once it runs."""
+    code = sources.root / sources.import_folders(entry)[0]
+    for folder, folders, files in os.walk(sources.root):
+        here = Path(folder)
+        if here != sources.root and (here == out or any(mark in (*files, *folders) for mark in _FOREIGN_MARKS)):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in _FOREIGN_FOLDERS]
+        near = here.is_relative_to(code)
+        if near or here.is_relative_to(sources.root / "sql"):
+            for name in files:
+                if name.endswith((".py", ".sql") if near else ".sql") and name[0] != "." and name != CONFIG_FILE:
+                    _read_if_code(sources, (here / name).relative_to(sources.root).as_posix())
+        elif here != sources.root and not code.is_relative_to(here):
+            folders.clear()
+
+
+def _read_if_code(sources: Sources, name: str) -> None:
+    # A large .sql file that no asset names is a database dump, which is data.
+    if sources.exists(name) and (name.endswith(".py") or (sources.root / name).stat().st_size < 1_000_000):
+        sources.read(name)
+
+
+def gather_imported(sources: Sources) -> None:
+    """Read project modules that were imported by other means, such as a change to `sys.path`."""
+    for module in list(sys.modules.values()):
+        file = getattr(getattr(module, "__spec__", None), "origin", None)
+        if isinstance(file, str) and file.endswith(".py") and is_user_code(file) and (name := sources.relative(file)):
+            _read_if_code(sources, name)
+
+
+def pack(files: Mapping[str, bytes]) -> bytes:
+    if sum(map(len, files.values())) > MAX_BYTES:
+        largest = max(files, key=lambda name: len(files[name]))
+        raise PuppiError(f"The project's code is over {MAX_BYTES:,} bytes, which is the limit. The largest is {largest}.")
+    buffer = io.BytesIO()
+    # Stored, not deflated: zlib's output differs between builds of it.
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.comment = _COMMENT + str(BUNDLE_VERSION).encode()
+        for name in sorted(files):
+            member = zipfile.ZipInfo(name)
+            member.create_system, member.external_attr = 3, 0o644 << 16
+            archive.writestr(member, files[name])
+    return buffer.getvalue()
+
+
+def unpack(content: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        version = archive.comment.removeprefix(_COMMENT)
+        refuse_newer("The bundle", int(version) if version.isdigit() else version, BUNDLE_VERSION)
+        return {name: archive.read(name) for name in archive.namelist()}

@@ -1,0 +1,311 @@
+"""Turns one declaration into its manifest entry."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import attrs
+
+from puppi.build import fields as read
+from puppi.build.code_version import code_version, normalize_sql
+from puppi.build.problems import Problems
+from puppi.build.project import known_connection
+from puppi.build.scan import scan
+from puppi.build.schedules import read_schedule
+from puppi.build.sources import Sources
+from puppi.build.syntax import Trees
+from puppi.contracts.errors import PuppiError, suggest
+from puppi.contracts.manifest import AssetSpec, CheckSpec, Schema
+from puppi.contracts.records import dump
+from puppi.contracts.templates import TemplateError, expand
+from puppi.discovery import Plugins
+from puppi.sdk.assets import FIELDS, Asset, Group, key_of
+from puppi.sdk.checks import Check
+from puppi.sdk.schemas import read_schema
+
+_MODES = {"source": ("full_refresh", "append"), "raw": ("full_refresh", "append"), "model": ("table", "view", "incremental")}
+_NOT_IN_CODE_VERSION = ("key", "schedule", "description", "retries", "timeout", "retention", "group", "visibility", "location")
+
+
+@attrs.frozen
+class Surroundings:
+    """What a declaration is read against. `connections` is None when any name will do, as in a unit test."""
+
+    sources: Sources
+    plugins: Plugins
+    problems: Problems
+    connections: Mapping[str, Any] | None = None
+    storages: Mapping[str, str] = attrs.field(factory=dict)
+    groups: Mapping[str, str] = attrs.field(factory=dict)
+    trees: Trees = attrs.field(factory=Trees)
+
+
+@attrs.frozen
+class Code:
+    """The parts of a declaration that the manifest cannot hold. `checks` lines up with the manifest's."""
+
+    function: Callable[..., Any] | None
+    sql: str | None
+    checks: tuple[Callable[..., Any] | None, ...]
+    sql_file: str | None = None
+
+
+def code_of(asset: Asset, sources: Sources) -> Code:
+    given = asset._fields
+    sql = given.get("sql")
+    file, text = sources.sql(sql) if isinstance(sql, PurePath) else (None, sql if isinstance(sql, str) else None)
+    checks = tuple(check.function for check in _checks_of(given))
+    return Code(sql if callable(sql) else given.get("run"), text, checks, file)
+
+
+def _checks_of(given: Mapping[str, Any]) -> list[Check]:
+    checks = read.items(given.get("checks") or [], "checks")
+    for check in checks:
+        if not isinstance(check, Check):
+            raise PuppiError(f"`checks` holds {getattr(check, '__name__', check)!r}. Wrap it in check(...).")
+    if given.get("schema") is not None and not any(check.kind == "schema_contract" for check in checks):
+        checks.insert(0, Check("schema_contract", "block", None, {}))
+    return checks
+
+
+class Declaration:
+    """`spec` is the entry, and `references` says where each of its dependencies is named."""
+
+    def __init__(self, asset: Asset, around: Surroundings) -> None:
+        self._asset, self._around = asset, around
+        self._given = {name: value for name, value in asset._fields.items() if value is not None}
+        self._location = around.sources.location(asset._origin)
+        self._values: dict[str, Any] = {"key": str(asset.key), "role": asset.role, "location": self._location}
+        self._connections: set[str] = set()
+        self.references: dict[str, str] = {}
+        errors = len(around.problems.errors)
+        role_step = {"model": self._model, "destination": self._destination}.get(asset.role, self._source)
+        for step in (self._shared, self._group, role_step, self._producer, self._checks, self._storage, self._columns):
+            with self._noting():
+                step()
+        self.spec = AssetSpec(**self._values, deps=tuple(sorted(self.references)), connections=tuple(sorted(self._connections)))
+        if len(around.problems.errors) == errors:
+            with self._noting():
+                self.spec = attrs.evolve(self.spec, code_version=self._code_version())
+
+    def _noting(self, location: str | None = None) -> Any:
+        return self._around.problems.at(location or self._location, repr(self._asset.key))
+
+    def _set(self, field: str, reader: Callable[[Any], Any], to: str | None = None) -> None:
+        if field in self._given:
+            with self._noting():
+                self._values[to or field] = reader(self._given[field])
+
+    def _connection(self, name: Any, field: str) -> str:
+        known = self._around.connections
+        return read.text(name, field) if known is None else known_connection(name, known, field)
+
+    def _depend(self, key: object, location: str | None = None) -> str:
+        self.references.setdefault(key_of(key), location or self._location)
+        return key_of(key)
+
+    def _shared(self) -> None:
+        role = self._asset.role
+        with self._noting():
+            read.read_key(self._asset.key)
+        for name in self._asset._fields.keys() - FIELDS[role]:
+            with self._noting():
+                raise PuppiError(f"A {role} has no field `{name}`.{suggest(name, FIELDS[role])}")
+        self._set("schema", lambda schema: Schema(read_schema(schema)))
+        self._set("schedule", read_schedule)
+        self._set("description", lambda text: text and read.text(text, "description"))
+        for name in ("partitioning", "primary_key", "retries", "timeout", "retention"):
+            self._set(name, getattr(read, name))
+        self._set("connection", lambda name: self._connection(name, "`connection`"))
+        if "connection" in self._values:
+            self._connections.add(self._values["connection"])
+        if role in _MODES:
+            self._values["mode"] = _MODES[role][0]
+            self._set("mode", lambda mode: read.one_of(mode, "mode", _MODES[role]))
+        for key in read.items(self._given.get("deps", []), "deps"):
+            self._depend(key)
+        for name in read.items(self._given.get("connections", []), "connections"):
+            self._connections.add(self._connection(name, "`connections`"))
+
+    def _group(self) -> None:
+        groups = {"default": "project", **self._around.groups}
+        group = self._given.get("group", "default")
+        name = group.name if isinstance(group, Group) else group
+        if self._around.connections is None:
+            return
+        if not isinstance(name, str) or name not in groups:
+            raise PuppiError(f"There is no group {name!r}. Declare it with group(name).{suggest(name, groups)}")
+        visibility = read.one_of(self._given.get("visibility", groups[name]), "visibility", read.VISIBILITIES)
+        self._values.update(group=name, visibility=visibility)
+        if read.VISIBILITIES.index(visibility) < read.VISIBILITIES.index(groups[name]):
+            raise PuppiError(
+                f"Its visibility {visibility!r} is narrower than the {groups[name]!r} of its group {name!r}. "
+                "Move it to a narrower group, or leave `visibility` out."
+            )
+
+    def _source(self) -> None:
+        self._set("cursor", lambda column: read.text(column, "cursor"))
+        self._set("cursor_start", read.cursor_start)
+        self._set("lookback", read.lookback)
+        if self._values["mode"] == "append":
+            if "cursor" not in self._given:
+                raise PuppiError('mode="append" needs `cursor`: the column that says how far it has read.')
+        elif unused := [name for name in ("cursor_start", "lookback") if name in self._given]:
+            raise PuppiError(f'`{unused[0]}` needs mode="append". Set that, or remove it.')
+        elif "cursor" in self._given and self._asset.role == "source":
+            self._around.problems.warn(self._location, f'{self._asset.key!r}: `cursor` resumes only with mode="append".')
+
+    def _model(self) -> None:
+        mode = self._values["mode"]
+        self._set("cursor", self._depend)
+        if mode == "incremental" and "cursor" not in self._given:
+            raise PuppiError('mode="incremental" needs `cursor`: the upstream asset whose deltas it follows.')
+        if mode != "incremental" and "cursor" in self._given:
+            raise PuppiError('`cursor` needs mode="incremental". Set that, or remove it.')
+        if mode == "view" and "sql" not in self._given:
+            raise PuppiError('mode="view" needs `sql`. Give it, or use mode="table".')
+
+    def _destination(self) -> None:
+        self._values["producer"] = "delivery"
+        self._set("from_", self._depend, "upstream")
+        self._set("write", lambda write: read.one_of(write, "write", ("replace", "append", "merge")))
+        self._set("table", lambda table: read.text(table, "table"))
+        self._set("path", lambda path: read.text(os.fspath(path) if isinstance(path, PurePath) else path, "path"))
+        self._set("format", lambda name: read.text(name, "format"))
+        self._set("delete_missing", lambda value: read.flag(value, "delete_missing"))
+        if missing := [f"`{name}`" for name in ("from_", "connection", "write") if name not in self._given]:
+            raise PuppiError(f"A destination needs {' and '.join(missing)}. Add that.")
+        if "table" in self._given and ("path" in self._given or "format" in self._given):
+            raise PuppiError("`table` is for databases, and `path` and `format` are for files. Give one or the other.")
+        if self._values.get("delete_missing") and self._given["write"] != "merge":
+            raise PuppiError('`delete_missing` needs write="merge". Set that, or remove it.')
+        path = PurePath(self._values.get("path", "."))
+        if path.is_absolute() or ".." in path.parts:
+            raise PuppiError(f"`path` is {str(path)!r}, which leaves the connection's root. Use a path inside it.")
+
+    def _producer(self) -> None:
+        if self._asset.role == "destination":
+            return
+        chosen = [name for name in ("run", "sql", "producer") if name in self._given]
+        if not chosen:
+            also = ", or give `sql`" if self._asset.role == "model" else ""
+            raise PuppiError(f"It has no producer. Use it as a decorator, or give `run`{also}.")
+        if len(chosen) > 1 and chosen != ["run", "producer"]:
+            raise PuppiError(f"It has both `{chosen[0]}` and `{chosen[1]}`. Keep one.")
+        if "options" in self._given and "producer" not in self._given:
+            raise PuppiError("`options` is for a plugin's `producer`. Name one, or remove it.")
+        sql = self._given.get("sql", "")
+        if not (callable(sql) or isinstance(sql, str | PurePath)) or not callable(self._given.get("run", print)):
+            raise PuppiError("`run` must be a function of ctx, and `sql` that, text, or the Path of a .sql file.")
+        self._values["producer"] = name = self._given.get("producer", "sql" if "sql" in chosen else "python")
+        producer = self._around.plugins.producer(read.text(name, "producer"))
+        self._values["options"] = options = _plugin_options(producer.validate, self._given.get("options", {}))
+        for key in producer.dependencies(options):
+            self._depend(key)
+        code = code_of(attrs.evolve(self._asset, fields={**self._given, "checks": []}), self._around.sources)
+        if code.function:
+            _expect_one_argument(code.function, "The producer")
+            for use in scan(code.function, self._around.trees):
+                self._use(use.method, use.name, self._around.sources.location([(use.file, use.line), *self._asset._origin]))
+        if code.sql is not None:
+            self._template(code.sql, code.sql_file)
+
+    def _template(self, sql: str, file: str | None) -> None:
+        if not file and sql.endswith(".sql") and len(sql.split()) == 1:
+            raise PuppiError(f"`sql` is the text {sql!r}. For a file, write sql=Path({sql!r}).")
+        if normalize_sql(sql) == "[]":
+            raise PuppiError(f"{file or '`sql`'} is empty. Write a select in it.")
+        try:
+            expand(sql, lambda form, key, line: self._use(form, key, f"{file}:{line}" if file else self._location))
+        except TemplateError as error:
+            self._around.problems.error(f"{file}:{error.line}" if file else self._location, f"{self._asset.key!r}: {error}")
+
+    def _use(self, method: str, name: Any, location: str) -> str:
+        with self._noting(location):
+            if method == "connection":
+                self._connections.add(self._connection(name, "ctx.connection"))
+            elif (key := self._depend(name, location)) != self._values.get("cursor") and method == "delta":
+                raise PuppiError(f'delta({key!r}) needs mode="incremental" and cursor={key!r}. Set those, or use input.')
+        return ""
+
+    def _checks(self) -> None:
+        specs: list[CheckSpec] = []
+        allow_extra = read.flag(self._given.get("allow_extra", False), "allow_extra")
+        for check in _checks_of(self._given):
+            with self._noting():
+                kind = self._around.plugins.check_kind(read.text(check.kind, "check kind"))
+                given = dict(check.options)
+                if kind.name == "schema_contract":
+                    if "schema" not in self._given:
+                        raise PuppiError("The check schema_contract needs a `schema`. Add one.")
+                    given.setdefault("allow_extra", allow_extra)
+                if kind.name == "custom":
+                    _expect_one_argument(check.function, "A custom check")
+                options = _plugin_options(kind.validate, given)
+                for key in kind.dependencies(options):
+                    if key != self._asset.key:
+                        self._depend(key)
+                taken = [spec.name for spec in specs]
+                if check.name is not None and read.text(check.name, "name") in taken:
+                    raise PuppiError(f"Two checks are named {check.name!r}. Rename one.")
+                base = check.name or getattr(check.function, "__name__", kind.name).strip("<>")
+                name = next(n for n in (base, *(f"{base}_{i + 2}" for i in range(len(taken)))) if n not in taken)
+                severity = read.one_of(check.severity, "severity", ("block", "warn"))
+                specs.append(CheckSpec(kind.name, name, severity, options, kind.always))
+        self._values["checks"] = tuple(specs)
+
+    def _storage(self) -> None:
+        role = self._asset.role
+        if "storage" in self._given:
+            self._values["storage"] = self._connection(self._given["storage"], "`storage`")
+        elif role in self._around.storages:
+            self._values["storage"] = self._around.storages[role]
+        elif self._around.connections is not None and (role != "destination" or self._values.get("checks")):
+            raise PuppiError(f"It needs storage. Give it `storage`, or set `default_storage` for {role!r} in the config.")
+
+    def _columns(self) -> None:
+        schema: Schema | None = self._values.get("schema")
+        if schema is None or self._given.get("allow_extra"):
+            return
+        names = [field.name for field in schema.columns]
+        used = [("primary_key", name) for name in self._values.get("primary_key", ())]
+        used.append(("cursor", self._values.get("cursor") if self._asset.role != "model" else None))
+        used.append(("partitioning", getattr(self._values.get("partitioning"), "column", None)))
+        for field, name in used:
+            if name is not None and name not in names:
+                raise PuppiError(f"`{field}` names the column {name!r}, which its schema lacks.{suggest(name, names)}")
+
+    def _code_version(self) -> str:
+        code = code_of(self._asset, self._around.sources)
+        blank = dump(AssetSpec(key="", role=""))
+        # Fields at their default are left out, so that a release which adds a field makes nothing stale.
+        shaping = {k: v for k, v in dump(self.spec).items() if k not in _NOT_IN_CODE_VERSION and v != blank[k]}
+        sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')"))
+        try:
+            parts = [json.dumps(shaping, sort_keys=True), sql, code.function, code.checks]
+            return code_version(parts, self._around.sources, self._around.trees)
+        except RecursionError:
+            raise PuppiError("It reaches a value that is nested too deeply to hash. Load it in the producer.") from None
+
+
+def _plugin_options(validate: Callable[[Mapping[str, Any]], dict[str, Any]], options: object) -> dict[str, Any]:
+    if not isinstance(options, Mapping):
+        raise PuppiError("`options` must be a dict.")
+    try:
+        return dict(json.loads(json.dumps(validate(options), allow_nan=False)))
+    except (TypeError, ValueError, KeyError) as error:
+        raise PuppiError(f"The options {dict(options)!r} are not valid: {error!r}. Correct them.") from None
+
+
+def _expect_one_argument(function: Any, subject: str) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise PuppiError(f"{subject} must be a function that takes one argument, its context.") from None
+    except ValueError:
+        pass

@@ -1,0 +1,57 @@
+"""What the names in a function refer to."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import importlib
+import importlib.util
+import sys
+from types import FunctionType, ModuleType
+from typing import Any
+
+from puppi.build.sources import is_user_code
+
+
+def closure_values(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
+
+
+def is_user_module(module: object) -> bool:
+    if not isinstance(module, ModuleType):
+        return False
+    spec = module.__spec__
+    places = [spec.origin] if spec and spec.origin else list(spec.submodule_search_locations or ()) if spec else []
+    return any(map(is_user_code, places))
+
+
+def local_imports(tree: ast.AST, namespace: dict[str, Any]) -> dict[str, Any]:
+    """The project modules and their members that `import` statements inside the tree bind."""
+    bound: dict[str, Any] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                if module := _import(alias.name, namespace):
+                    top = alias.name.partition(".")[0]
+                    bound[alias.asname or top] = module if alias.asname else sys.modules[top]
+        elif isinstance(node, ast.ImportFrom) and (module := _import("." * node.level + (node.module or ""), namespace)):
+            for alias in node.names:
+                found = vars(module).get(alias.name, bound)
+                bound[alias.asname or alias.name] = (
+                    _import(f"{module.__name__}.{alias.name}", namespace) if found is bound else found
+                )
+    return bound
+
+
+def _import(name: str, namespace: dict[str, Any]) -> ModuleType | None:
+    # A module that fails here fails again when the producer runs, where the error is shown with its frames.
+    with contextlib.suppress(Exception, SystemExit), contextlib.redirect_stdout(sys.stderr):
+        absolute = importlib.util.resolve_name(name, namespace.get("__package__"))
+        spec = importlib.util.find_spec(absolute.partition(".")[0])
+        if spec and any(map(is_user_code, [spec.origin] if spec.origin else spec.submodule_search_locations or ())):
+            return importlib.import_module(absolute)
+    return None

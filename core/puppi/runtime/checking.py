@@ -1,0 +1,99 @@
+"""Runs an asset's checks on a draft."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from puppi.contracts.attempts import CheckOutcome
+from puppi.contracts.checks import CheckResult, Field
+from puppi.contracts.columns import Column
+from puppi.contracts.errors import PuppiError
+from puppi.discovery import Plugins
+from puppi.runtime.drafts import Draft
+from puppi.runtime.reporting import Reporter
+from puppi.runtime.session import Session
+
+_MAX_DETAIL = 4000
+
+
+@attrs.frozen
+class _Subject:
+    _session: Session
+    _draft: Draft
+    _reporter: Reporter
+    _readable: Sequence[str]
+    function: Callable[..., Any] | None
+
+    def _named(self, what: str, table: Any) -> str:
+        partition = "" if self._draft.partition is None else f" {self._draft.partition.encode().hex()}"
+        return self._session.bring(f"@ {what}{partition}", attrs.evolve(self._draft.version, table=table))
+
+    @property
+    def output(self) -> str:
+        return self._named("output", self._draft.version.table)
+
+    @property
+    def added(self) -> str:
+        return self.output if self._draft.added == self._draft.version.table else self._named("added", self._draft.added)
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        assert self._draft.version.table
+        return self._draft.version.table.columns
+
+    @property
+    def added_columns(self) -> Sequence[Column]:
+        return self._draft.added_columns
+
+    @property
+    def schema(self) -> Sequence[Field] | None:
+        schema = self._session.assignment.asset.schema
+        return schema.columns if schema else None
+
+    @property
+    def row_count(self) -> int:
+        return self._draft.version.row_count
+
+    @property
+    def previous_row_count(self) -> int | None:
+        return self._draft.previous.row_count if self._draft.previous else None
+
+    def input(self, key: str) -> str:
+        if key not in self._readable:
+            raise PuppiError(f"This check cannot read {key!r}. Its kind must list it in `dependencies`.")
+        return self.output if key == self._session.assignment.asset.key else self._session.input(key)
+
+    def query(self, sql: str, params: Sequence[Any] | None = None) -> Any:
+        result = self._session.query(sql, params)
+        result.spool()
+        return result
+
+    def log(self, message: object, level: str = "info") -> None:
+        self._reporter.log(message, level)
+
+
+def run_checks(
+    session: Session, draft: Draft, functions: Sequence[Callable[..., Any] | None], plugins: Plugins, reporter: Reporter
+) -> tuple[CheckOutcome, ...]:
+    """Data that is already published gets only the checks whose verdict can change by itself."""
+    outcomes: list[CheckOutcome] = []
+    for spec, function in zip(session.assignment.asset.checks, functions, strict=True):
+        if draft.unchanged and not spec.always:
+            continue
+        kind = plugins.check_kind(spec.kind)
+        try:
+            result = kind.run(_Subject(session, draft, reporter, kind.dependencies(spec.options), function), spec.options)
+        except Exception as error:
+            # Checks are written for the declared types, so with those broken the contract is the verdict.
+            if not any(outcome.blocks and outcome.kind == "schema_contract" for outcome in outcomes):
+                raise PuppiError(f"The check {spec.name!r} raised an error. {_brief(error)}") from error
+            result = CheckResult(False, f"It could not run on these rows. {_brief(error)}")
+        outcomes.append(CheckOutcome(spec.name, spec.kind, spec.severity, bool(result.passed), str(result.detail)[:_MAX_DETAIL]))
+    return tuple(outcomes)
+
+
+def _brief(error: Exception) -> str:
+    return str(error) if isinstance(error, PuppiError) else f"{type(error).__name__}: {error}"

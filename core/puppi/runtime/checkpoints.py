@@ -1,0 +1,110 @@
+"""Makes emitted rows durable at each checkpoint, and reads them back on resume."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+import pyarrow as pa
+
+from puppi.contracts.arrow import conform_batch, conform_reader
+from puppi.contracts.attempts import Checkpoint
+from puppi.contracts.columns import COMMIT, POSITION, Column, arrow_schema, columns_of
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.records import dump
+from puppi.contracts.relations import parts_sql
+from puppi.contracts.sql import quote_all
+from puppi.contracts.tables import Dataset, Part
+from puppi.runtime.emitter import Emitter
+from puppi.runtime.session import Session
+
+MAX_STATE_BYTES = 1_000_000
+
+
+def positions(start: int, count: int) -> pa.Array[Any]:
+    return pa.array(range(start, start + count), pa.int64())
+
+
+class Checkpoints:
+    """Batches are stored with the types that they came in, so a resumed attempt widens just as an unbroken one."""
+
+    def __init__(self, session: Session, emitter: Emitter, send: Callable[[dict[str, Any]], None]) -> None:
+        self._session, self._emitter, self._send = session, emitter, send
+        self.last = session.assignment.checkpoint
+        self._parts = list(self.last.parts) if self.last else []
+        self._inherited = len(self._parts)
+        self._layout: dict[str, Column] = {}
+        self._position = 0
+        for part in self._parts:
+            storage = session.storage
+            columns = [column for column in part.columns if not column.hidden]
+            rows = parts_sql(storage, [part], part.columns)
+            sql = f"select {quote_all(c.name for c in columns)} from ({rows}) t order by {POSITION.name}"
+            emitter.restore(conform_reader(storage.query(sql), columns))
+        self._saved = len(emitter.spool())
+
+    @property
+    def datasets(self) -> set[str]:
+        return {part.dataset for part in self._parts}
+
+    def save(self, state: Any, own_state: dict[str, Any], pages: list[Any]) -> None:
+        if self._session.assignment.purpose != "build":
+            self.last = Checkpoint(state)
+            return
+        with self._session.lock:
+            spool = self._emitter.spool()
+            batches = (batch for batch in spool.originals(self._saved) if batch.num_rows)
+            for columns, group in itertools.groupby(batches, self._layout_of):
+                self._store(columns, group)
+            self._saved = len(spool)
+            self.last = Checkpoint(state, tuple(self._parts), own_state, pages)
+            self._send({"kind": "checkpoint", "durable": True, "checkpoint": dump(self.last)})
+
+    def _layout_of(self, batch: pa.RecordBatch) -> tuple[Column, ...]:
+        # A column that is absent or all null takes its last type, so that sparse pages share a dataset.
+        for column in columns_of(batch.schema):
+            if column.type != "null" or column.name not in self._layout:
+                self._layout[column.name] = column
+        return tuple(self._layout.values())
+
+    def _store(self, columns: tuple[Column, ...], batches: Iterator[pa.RecordBatch]) -> None:
+        stored = (*columns, POSITION, COMMIT)
+        last = self._parts[-1] if len(self._parts) > self._inherited and self._parts[-1].columns == stored else None
+        commit = last.commits[0][1] + 1 if last and last.commits else 1
+        name = last.dataset if last else self._session.dataset().name
+
+        def numbered() -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                hidden = [positions(self._position, batch.num_rows), pa.repeat(pa.scalar(commit), batch.num_rows)]
+                self._position += batch.num_rows
+                arrays = [*conform_batch(batch, columns).columns, *hidden]
+                yield pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(stored))
+
+        reader = pa.RecordBatchReader.from_batches(arrow_schema(stored), numbered())
+        self._session.storage.write(Dataset(name, (commit, commit)), reader)
+        if last:
+            self._parts[-1] = attrs.evolve(last, commits=((1, commit),))
+        else:
+            self._parts.append(Part(name, stored, ((1, 1),)))
+
+
+def json_state(value: Any, what: str) -> Any:
+    """A copy of `value`, which must come back from JSON just as it is."""
+    try:
+        text = json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise PuppiError(f"{what} must be JSON: {error}. Turn dates and other objects into text.") from None
+    if len(text) > MAX_STATE_BYTES:
+        raise PuppiError(f"{what} is over {MAX_STATE_BYTES:,} bytes, which is the limit. Keep rows out of it.")
+    if not _text_keys(value):
+        raise PuppiError(f"{what} has a key that is not text, and JSON would change it. Use str(key).")
+    return json.loads(text)
+
+
+def _text_keys(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _text_keys(item) for key, item in value.items())
+    return not isinstance(value, list | tuple) or all(map(_text_keys, value))

@@ -1,0 +1,205 @@
+"""`ctx.emit`: rows in any form, to Arrow batches."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime as dt
+import itertools
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from puppi.contracts.arrow import normalize_batch, normalized
+from puppi.contracts.columns import Column, check_names
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.jsontext import fields_of, jsonable, plain_scalar
+from puppi.contracts.tables import Table
+from puppi.contracts.values import json_array, to_array, to_rows
+from puppi.runtime.results import Result
+from puppi.runtime.session import Session, table_of
+from puppi.runtime.spool import Spool
+
+PAYLOAD = "payload"
+_BATCH_ROWS = 20_000
+_BATCH_CHARACTERS = 8_000_000
+_SAMPLE_EVERY = 16
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, dt.date, dt.datetime})
+
+
+class Emitter:
+    """Collects an attempt's rows. A lone query is stored by the SQL engine itself; all else is spooled."""
+
+    def __init__(self, session: Session, progress: Callable[[int], None], *, staged: bool) -> None:
+        asset = session.assignment.asset
+        self._session, self._progress, self._staged = session, progress, staged
+        self._declared = asset.schema.columns if asset.schema else ()
+        self._raw = asset.role == "raw"
+        self._beside = [name for name in (asset.cursor, *asset.primary_key, asset.partitioning.column) if name]
+        self._json = {field.name for field in self._declared if field.kind == "json"}
+        self._may_capture = not self._raw and asset.mode != "append"
+        self._rows: list[dict[Any, Any]] = []
+        self._characters = 0
+        self._captured: tuple[Table, int] | None = None
+        self._spool = Spool(session.scratch, self._declared)
+        if self._raw:
+            if PAYLOAD in self._beside:
+                raise PuppiError(f"A raw source keeps its records in {PAYLOAD!r}, so that cannot be its cursor or key.")
+            self._json.add(PAYLOAD)
+
+    def emit(self, rows: Any) -> None:
+        if type(rows) is dict:
+            self._add(rows)
+        elif isinstance(rows, Result):
+            with self._session.lock:
+                if not self._capture(rows):
+                    self._add_batches(rows.spool().originals())
+        elif type(rows).__module__.startswith("pandas") and hasattr(rows, "columns"):
+            self._add_batches(_pandas_batches(rows))
+        elif hasattr(rows, "__arrow_c_stream__") or isinstance(rows, pa.RecordBatch):
+            self._add_batches(normalized(_arrow_reader(rows)))
+        elif fields_of(rows) is not None:
+            self._add(rows)
+        elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
+            for row in rows:
+                self._add(row)
+        else:
+            raise _not_rows(rows)
+
+    def spool(self) -> Spool:
+        """Everything emitted so far."""
+        with self._session.lock:
+            self._flush()
+            return self._spool
+
+    def restore(self, batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            self._spool.add(batch)
+
+    def captured(self) -> tuple[Table, int] | None:
+        """The stored table and its row count, if all that was emitted is one query that needed no conversion."""
+        return None if self._rows else self._captured
+
+    def _capture(self, result: Result) -> bool:
+        if not self._may_capture or result.ran or self._rows or self._captured or len(self._spool):
+            return False
+        self._may_capture = False
+        dataset = self._session.dataset(temporary=self._staged)
+        if (stored := self._session.storage.capture(dataset, result.sql, result.params)) is None:
+            return False
+        self._session.forget(result)
+        check_names([column.name for column in stored[0]])
+        self._captured = table_of(dataset, stored[0]), stored[1]
+        if self._declared:
+            self._apply_schema(stored[0])
+        self._progress(stored[1])
+        return True
+
+    def _apply_schema(self, columns: tuple[Column, ...]) -> None:
+        assert self._captured
+        found = {column.name: column for column in columns}
+        if all(field.name in found and found[field.name].type == field.kind for field in self._declared):
+            ordered = [found.pop(field.name) for field in self._declared]
+            table, count = self._captured
+            self._captured = Table((*ordered, *found.values()), table.parts), count
+        else:
+            self._flush()
+
+    def _add(self, row: Any) -> None:
+        fields = row if type(row) is dict else fields_of(row)
+        if self._raw:
+            fields = {**{name: (fields or {}).get(name) for name in self._beside}, PAYLOAD: row}
+        elif fields is None:
+            if not hasattr(row, "__arrow_c_stream__") and not isinstance(row, pa.RecordBatch):
+                raise _not_rows(row)
+            return self.emit(row)
+        # A copy, since producers reuse and change the objects that they emit.
+        copy = dict(fields)
+        if not _IMMUTABLE.issuperset(map(type, copy.values())):
+            copy = {name: value if type(value) in _IMMUTABLE else _snapshot(value) for name, value in copy.items()}
+        with self._session.lock:
+            self._rows.append(copy)
+            if len(self._rows) % _SAMPLE_EVERY == 1:
+                self._characters += _SAMPLE_EVERY * sum(map(_size, copy.values()))
+                if len(self._rows) > _BATCH_ROWS or self._characters > _BATCH_CHARACTERS:
+                    self._flush()
+        return None
+
+    def _add_batches(self, batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            if self._raw:
+                self.emit(to_rows(batch))
+                continue
+            with self._session.lock:
+                self._flush()
+                self._spool.add(batch)
+                self._progress(self._spool.rows)
+
+    def _flush(self) -> None:
+        if self._captured:
+            (table, _), self._captured = self._captured, None
+            storage = self._session.storage
+            self.restore(normalized(storage.query(storage.select(table))))
+        if not (rows := self._rows):
+            return
+        self._rows, self._characters = [], 0
+        names = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
+        check_names(names)
+        if not names:
+            raise PuppiError("The emitted rows have no columns. Emit dicts that have at least one key.")
+        arrays = [(json_array if n in self._json else to_array)(n, [row.get(n) for row in rows]) for n in names]
+        self._spool.add(pa.RecordBatch.from_arrays(arrays, names=names))
+        self._progress(self._spool.rows)
+
+
+def _snapshot(value: Any) -> Any:
+    value = plain_scalar(value)
+    if isinstance(value, list | tuple | set) or fields_of(value) is not None:
+        # If it has no JSON form, the batch reports that, with the column's name.
+        with contextlib.suppress(ValueError):
+            return jsonable(value)
+    return value
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    with contextlib.suppress(RecursionError, ValueError):
+        return 4 * len(str(value)) if isinstance(value, dict | list) else 20
+    return 0
+
+
+def _arrow_reader(rows: Any) -> pa.RecordBatchReader:
+    if isinstance(rows, pa.RecordBatch):
+        return pa.RecordBatchReader.from_batches(rows.schema, [rows])
+    try:
+        return rows if isinstance(rows, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(rows)
+    except pa.ArrowInvalid:
+        raise _not_rows(rows) from None
+
+
+def _pandas_batches(frame: Any) -> Iterable[pa.RecordBatch]:
+    """Column by column, since pyarrow's guess for an `object` column truncates and drops values."""
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame.columns])
+    names = list(frame.columns)
+    check_names(names)
+    for start in range(0, max(len(frame), 1), _BATCH_ROWS):
+        arrays = []
+        for name in names:
+            series = frame[name].iloc[start : start + _BATCH_ROWS]
+            if series.dtype == object:
+                missing = series.isna().tolist()
+                arrays.append(to_array(name, [None if gap else v for v, gap in zip(series, missing, strict=True)]))
+            else:
+                array = pa.array(series, from_pandas=True)
+                arrays.append(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+        yield normalize_batch(pa.RecordBatch.from_arrays(arrays, names=names))
+
+
+def _not_rows(value: Any) -> PuppiError:
+    return PuppiError(
+        f"ctx.emit was given a {type(value).__name__}, which is not a row. "
+        "Emit dicts or schema objects, a query result, or an Arrow stream such as a data frame."
+    )

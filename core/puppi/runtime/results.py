@@ -1,0 +1,80 @@
+"""What `ctx.query` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from puppi.contracts.arrow import normalized
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.values import to_rows, to_values
+from puppi.runtime.spool import Spool
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+    from puppi.runtime.session import Session
+
+_ROWS_AT_ONCE = 2000
+
+
+class Result:
+    """A select waits until it is read, so that `emit` can have the storage run it in place."""
+
+    def __init__(self, session: Session, sql: str, params: Sequence[Any]) -> None:
+        self.session, self.sql, self.params = session, sql, params
+        self._spool: Spool | None = None
+
+    @property
+    def ran(self) -> bool:
+        return self._spool is not None
+
+    def spool(self) -> Spool:
+        with self.session.lock:
+            if self._spool is None:
+                self.session.forget(self)
+                spool = Spool(self.session.scratch, allow_hidden=True)
+                for batch in normalized(self.session.storage.query(self.sql, self.params)):
+                    spool.add(batch)
+                self._spool = spool
+            return self._spool
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        spool = self.spool()
+        for batch in spool.batches(spool.columns):
+            for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
+                yield from to_rows(batch.slice(start, _ROWS_AT_ONCE))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.spool().reader(self.spool().columns).__arrow_c_stream__(requested_schema)
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return list(self)
+
+    def arrow(self) -> pa.Table:
+        return self.spool().reader(self.spool().columns).read_all()
+
+    def df(self) -> pd.DataFrame:
+        pandas = _optional("pandas")
+        table = self.arrow()
+        # Arrow-backed, since NumPy would turn an integer column with a null into floats.
+        frame = table.to_pandas(types_mapper=lambda kind: None if pa.types.is_null(kind) else pandas.ArrowDtype(kind))
+        for field, column in zip(table.schema, table.columns, strict=True):
+            if isinstance(field.type, pa.JsonType):
+                frame[field.name] = pandas.Series([v for chunk in column.chunks for v in to_values(chunk)], dtype=object)
+        return frame
+
+    def polars(self) -> pl.DataFrame:
+        frame: pl.DataFrame = _optional("polars").from_arrow(self.arrow())
+        return frame
+
+
+def _optional(name: str) -> Any:
+    try:
+        return __import__(name)
+    except ImportError:
+        raise PuppiError(f"This needs {name}. Install it with `pip install {name}`.") from None

@@ -1,0 +1,1 @@
+"""The engine's tables and migrations. No other package holds state SQL."""

@@ -1,0 +1,142 @@
+"""The tables. Times are seconds since 1970, and `partition` is a `slot`."""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+
+# The newest migration. Change both together.
+REVISION = "0001"
+metadata = sa.MetaData()
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _environment(*, primary_key: bool = False) -> sa.Column[str]:
+    return sa.Column("environment", sa.Text, nullable=False, primary_key=primary_key)
+
+
+environments = sa.Table(
+    "environments",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("deployment", _ID),
+    # The place in commit order of the last publish.
+    sa.Column("sequence", sa.BigInteger, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+)
+deployments = sa.Table(
+    "deployments",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    _environment(),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("manifest", sa.Text, nullable=False),
+    sa.Column("bundle", sa.LargeBinary, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sqlite_autoincrement=True,
+)
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    _environment(),
+    sa.Column("deployment", _ID, nullable=False),
+    sa.Column("request", sa.JSON, nullable=False),
+    sa.Column("status", sa.Text, nullable=False, index=True),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("cancel_requested", sa.Boolean, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("finished_at", sa.Double),
+    sqlite_autoincrement=True,
+)
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("run", _ID, nullable=False, index=True),
+    sa.Column("asset", sa.Text, nullable=False),
+    sa.Column("partition", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("reasons", sa.JSON, nullable=False),
+    sa.Column("note", sa.Text),
+    sa.Column("row_count", sa.BigInteger),
+    sa.Column("rows_written", sa.BigInteger),
+    sa.Column("materialization", _ID),
+    sa.Column("checks", sa.JSON),
+    sa.Column("error", sa.Text),
+    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("finished_at", sa.Double),
+    sqlite_autoincrement=True,
+)
+logs = sa.Table(
+    "logs",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("run", _ID, nullable=False, index=True),
+    sa.Column("attempt", _ID),
+    sa.Column("asset", sa.Text),
+    sa.Column("partition", sa.Text, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("level", sa.Text, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("trace", sa.JSON),
+)
+assets = sa.Table(
+    "assets",
+    metadata,
+    _environment(primary_key=True),
+    sa.Column("asset", sa.Text, primary_key=True),
+    sa.Column("next_commit", sa.BigInteger, nullable=False),
+    sa.Column("facts", sa.JSON, nullable=False),
+)
+materializations = sa.Table(
+    "materializations",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    _environment(),
+    sa.Column("asset", sa.Text, nullable=False),
+    sa.Column("partition", sa.Text, nullable=False),
+    sa.Column("parent", _ID),
+    # Null while it is quarantined.
+    sa.Column("sequence", sa.BigInteger),
+    sa.Column("run", _ID, nullable=False),
+    # True when it reads another asset's datasets, as a view does.
+    sa.Column("borrows", sa.Boolean, nullable=False),
+    sa.Column("content", sa.JSON, nullable=False),
+    sa.Column("input_sets", sa.JSON, nullable=False),
+    sa.Column("rolled_back", sa.Boolean, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("verified_at", sa.Double, nullable=False),
+    sa.Index("ix_materializations_asset", "environment", "asset", "partition"),
+    sqlite_autoincrement=True,
+)
+latests = sa.Table(
+    "latests",
+    metadata,
+    _environment(primary_key=True),
+    sa.Column("asset", sa.Text, primary_key=True),
+    sa.Column("partition", sa.Text, primary_key=True),
+    sa.Column("materialization", _ID, sa.ForeignKey("materializations.id"), nullable=False, index=True),
+    sa.Column("consumed", sa.JSON, nullable=False),
+    sa.Column("checked_at", sa.Double, nullable=False),
+)
+checkpoints = sa.Table(
+    "checkpoints",
+    metadata,
+    _environment(primary_key=True),
+    sa.Column("asset", sa.Text, primary_key=True),
+    sa.Column("partition", sa.Text, primary_key=True),
+    sa.Column("token", sa.Text, nullable=False),
+    sa.Column("storage", sa.Text),
+    sa.Column("content", sa.JSON, nullable=False),
+)
+pins = sa.Table(
+    "pins",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    _environment(),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("assets", sa.JSON, nullable=False),
+    sqlite_autoincrement=True,
+)

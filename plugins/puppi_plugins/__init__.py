@@ -1,0 +1,1 @@
+"""The built-in checks, producers and executors. They register as any other plugin does."""

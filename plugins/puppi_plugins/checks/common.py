@@ -1,0 +1,64 @@
+"""Options and findings that several kinds share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from puppi import CheckResult, PuppiError
+from puppi.plugin import CheckSubject, suggest, to_json
+
+PASSED = CheckResult(True)
+
+
+def expect_options(kind: str, options: Mapping[str, Any], required: Sequence[str], optional: Sequence[str] = ()) -> None:
+    for name in options:
+        if name not in (*required, *optional):
+            raise PuppiError(f"The check {kind} has no option `{name}`.{suggest(name, (*required, *optional))}")
+    for name in required:
+        if options.get(name) is None:
+            raise PuppiError(f"The check {kind} needs `{name}=`. Add it.")
+
+
+def column_list(kind: str, value: Any) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(name, str) and name for name in names):
+        raise PuppiError(f"The check {kind} was given {value!r} for columns. Give a name, or a list of names.")
+    return list(names)
+
+
+def one_column(kind: str, value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise PuppiError(f"The check {kind} was given {value!r} for `column`. Give one name.")
+    return value
+
+
+def lacking(subject: CheckSubject, names: Sequence[str]) -> CheckResult | None:
+    """The verdict when a column is not there. A table with no rows breaks no rule about them."""
+    found = [column.name for column in subject.columns]
+    for name in names:
+        if name not in found:
+            return CheckResult(not subject.row_count, f"There is no column {name!r}.{suggest(name, found)}")
+    return None
+
+
+def offenders(subject: CheckSubject, rows: str, fault: str, params: Sequence[Any] = ()) -> CheckResult:
+    """Fails if the query `rows` finds any, with their count and an example."""
+    count = subject.query(f"select count(*) as n from ({rows}) t", params).rows[0]["n"]
+    if not count:
+        return PASSED
+    return CheckResult(False, f"{fault} in {count:,} row{'s' * (count > 1)}. {example(subject, rows, params)}")
+
+
+def example(subject: CheckSubject, rows: str, params: Sequence[Any] = ()) -> str:
+    found = subject.query(f"{rows} limit 1", params).rows
+    if not found:
+        return ""
+    shown = [f"{to_json(name)}: {_brief(value)}" for name, value in found[0].items()]
+    return f"Example: {{{', '.join(shown[:40])}}}"
+
+
+def _brief(value: Any) -> str:
+    # Whole or not at all: a secret that is cut short would no longer be recognised and masked.
+    text = to_json(value.hex() if isinstance(value, bytes) else value)
+    return text if len(text) <= 200 else f"<{len(text):,} characters>"

@@ -1,0 +1,65 @@
+"""A check that is the user's own function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from puppi import CheckResult, PuppiError, QueryResult
+from puppi.plugin import CheckKind, CheckSubject
+from puppi_plugins.checks.common import expect_options
+
+
+class Custom(CheckKind):
+    name = "custom"
+
+    def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        expect_options(self.name, options, ())
+        return {}
+
+    def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
+        assert subject.function
+        result = subject.function(_Context(subject))
+        if inspect.iscoroutine(result):
+            import asyncio
+
+            result = asyncio.run(result)
+        if isinstance(result, CheckResult):
+            return result
+        # NumPy's own bool is named "bool" or "bool_".
+        if not type(result).__name__.startswith("bool"):
+            raise PuppiError(f"It returned a {type(result).__name__}. Return True, False or a CheckResult.")
+        return CheckResult(bool(result))
+
+
+class _Rows:
+    def __init__(self, subject: CheckSubject) -> None:
+        self._subject = subject
+
+    @functools.cached_property
+    def _result(self) -> QueryResult[dict[str, Any]]:
+        return self._subject.query(f"select * from {self._subject.output}")
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self._result)
+
+    def __len__(self) -> int:
+        return self._subject.row_count
+
+
+class _Context:
+    def __init__(self, subject: CheckSubject) -> None:
+        self._subject = subject
+        self.rows: Iterable[dict[str, Any]] = _Rows(subject)
+
+    @property
+    def output(self) -> str:
+        return self._subject.output
+
+    def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
+        return self._subject.query(sql, params)
+
+    def log(self, message: object, level: str = "info") -> None:
+        self._subject.log(message, level)

@@ -1,0 +1,66 @@
+"""Rules for the table as a whole."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from puppi import CheckResult, PuppiError
+from puppi.plugin import CheckKind, CheckSubject, quote, seconds
+from puppi_plugins.checks.common import PASSED, expect_options, lacking, one_column
+
+
+class Volume(CheckKind):
+    name = "volume"
+
+    def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        expect_options(self.name, options, (), ("min_rows", "max_drop"))
+        least, drop = options.get("min_rows"), options.get("max_drop")
+        if least is None and drop is None:
+            raise PuppiError("The check volume needs `min_rows=` or `max_drop=`. Add one.")
+        if least is not None and (type(least) is not int or least < 0):
+            raise PuppiError(f"`min_rows` is {least!r}. Use a whole number.")
+        if drop is not None and (type(drop) not in (int, float) or not 0 <= drop <= 1):
+            raise PuppiError(f"`max_drop` is {drop!r}. Use a fraction from 0 to 1, such as 0.2 for 20%.")
+        return {"min_rows": least, "max_drop": drop}
+
+    def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
+        count, before = subject.row_count, subject.previous_row_count
+        if count < (options["min_rows"] or 0):
+            return CheckResult(False, f"There are {count:,} rows, and min_rows is {options['min_rows']:,}.")
+        drop = options["max_drop"]
+        if drop is not None and before and Fraction(before - count, before) > Fraction(str(drop)):
+            return CheckResult(False, f"Rows fell from {before:,} to {count:,}, and max_drop is {drop}.")
+        return PASSED
+
+
+class Freshness(CheckKind):
+    """A value with no time zone is read as UTC, and a date as its first moment."""
+
+    name = "freshness"
+    always = True
+
+    def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        expect_options(self.name, options, ["column", "max_age"])
+        return {"column": one_column(self.name, options["column"]), "max_age": seconds(options["max_age"], "max_age")}
+
+    def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
+        name = options["column"]
+        if verdict := lacking(subject, [name]):
+            return CheckResult(False, verdict.detail)
+        kind = next(column.type for column in subject.columns if column.name == name)
+        if kind not in ("date", "timestamp", "timestamptz", "string", "null"):
+            return CheckResult(False, f"Column {name!r} is {kind}. Freshness needs a date or a timestamp.")
+        # Seconds are added to text that has none, which DuckDB needs before an offset.
+        text = rf"regexp_replace({quote(name)}, '([T ]\d\d:\d\d)([Z+-])', '\1:00\2')"
+        moment = f"cast({text if kind == 'string' else quote(name)} as timestamptz)"
+        newest = subject.query(f"select max({moment}) as m from {subject.output}").rows[0]["m"]
+        if newest is None:
+            return CheckResult(False, f"Column {name!r} has no value.")
+        age, limit = dt.datetime.now(dt.UTC) - newest, dt.timedelta(seconds=options["max_age"])
+        if age <= limit:
+            return PASSED
+        age -= dt.timedelta(microseconds=age.microseconds)
+        return CheckResult(False, f"The newest {name!r} is {newest.isoformat()}, {age} old, and max_age is {limit}.")

@@ -1,0 +1,68 @@
+"""The main program of a worker process."""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+from typing import IO, Any
+
+
+class _Line:
+    """The pipes to the engine, moved off descriptors 0 and 1 so that a producer cannot disturb them."""
+
+    def __init__(self) -> None:
+        self._incoming: IO[bytes] = os.fdopen(os.dup(0), "rb")
+        self._outgoing: IO[bytes] = os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+        self.inbox: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self.busy = False
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, message: dict[str, Any]) -> None:
+        if os.getpid() != self._pid:
+            # A process that the producer forked, whose writes would interleave with ours.
+            os.write(2, f"{message.get('message', '')}\n".encode())
+            return
+        with self._lock:
+            self._outgoing.write(json.dumps(message).encode() + b"\n")
+            self._outgoing.flush()
+            if message.get("durable"):
+                self.inbox.get()
+
+    def _listen(self) -> None:
+        for line in self._incoming:
+            if line.endswith(b"\n"):
+                self.inbox.put(json.loads(line))
+        if not self.busy:
+            self.inbox.put(None)
+            threading.Event().wait(5)
+        # The engine is gone, so nothing that this attempt makes could be published.
+        if hasattr(os, "killpg") and os.getpgrp() == self._pid:
+            os.killpg(self._pid, signal.SIGKILL)
+        os._exit(1)
+
+
+def main() -> None:
+    line = _Line()
+    from puppi.plugin import Worker
+
+    worker = Worker()
+    while (payload := line.inbox.get()) is not None:
+        line.busy = True
+        result = worker.run(payload, line.send)
+        line.busy = False
+        line.send({"kind": "result", "result": result})
+    sys.stderr.flush()
+    # Without waiting for threads that a producer left running.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
