@@ -50,6 +50,11 @@ class Plugins:
         self._use(connection_type)
         return next((found for found in self._gather("puppi_connectors") if found.type == connection_type), None)
 
+    def offers_storage(self, connection_type: str) -> bool:
+        self._use(connection_type)
+        point = self._adapters.get(connection_type)
+        return point is not None and hasattr(point.load(), "puppi_storage")
+
     def storage(self, connection: Connection, role: str, environment: Environment) -> Storage:
         self._use(connection.type)
         found = self._manager.hook.puppi_storage(connection=connection, role=role, environment=environment)

@@ -13,7 +13,18 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from puppi.plugin import Address, CheckKind, Connection, Connector, Environment, Event, Executor, Producer, Storage, Target
+    from puppi.plugin import (
+        Address,
+        CheckKind,
+        Connection,
+        Connector,
+        Environment,
+        Event,
+        Executor,
+        Producer,
+        Storage,
+        Target,
+    )
 
 hookspec = pluggy.HookspecMarker("puppi")
 hookimpl = pluggy.HookimplMarker("puppi")

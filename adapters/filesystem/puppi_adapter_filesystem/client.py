@@ -31,6 +31,15 @@ class FileClient:
         file: IO[Any] = fs.open(full, mode, **options)
         return file
 
+    def check(self) -> str:
+        """For `puppi doctor`."""
+        count = len(self._folder.entries(""))
+        if self._folder.local and not self._folder.exists(""):
+            if self.read_only:
+                raise PuppiError(f"There is no folder {self._folder}. Create it, or correct `root`.")
+            return f"{self._folder} is not there yet"
+        return f"{self._folder} holds {count:,} entries"
+
     def list(self, pattern: str = "**") -> builtins.list[str]:
         """The files that match a glob, sorted. Hidden ones are left out unless the pattern asks for them."""
         folder = self._folder

@@ -19,7 +19,9 @@ def choose_format(given: str | None, path: str | None) -> tuple[str, str]:
     name = (given or (path.rpartition(".")[2] if path else "parquet")).lower()
     name = _SYNONYMS.get(name, name)
     if name not in _SUFFIXES:
-        fault = f"`format` cannot be {given!r}." if given else f"The name {path!r} does not tell its format. Set `format`."
+        fault = (
+            f"`format` cannot be {given!r}." if given else f"The name {path!r} does not tell its format. Set `format`."
+        )
         raise PuppiError(fault + suggest(given or "", _SUFFIXES))
     return name, _SUFFIXES[name]
 

@@ -142,7 +142,9 @@ class ParquetStorage(Storage):
         runs = list(mergeable(live_pieces(self._folder.entries(place)), keep))
         for run in () if dry_run else runs:
             files = read_parquet(self._folder, [f"{place}/{piece.name}" for piece in run])
-            self._store(Dataset(dataset, (run[0].low, run[-1].high)), f"select * from {files} where {in_commits(keep)}", ())
+            self._store(
+                Dataset(dataset, (run[0].low, run[-1].high)), f"select * from {files} where {in_commits(keep)}", ()
+            )
         return sum(map(len, runs))
 
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader:
@@ -155,24 +157,22 @@ class ParquetStorage(Storage):
             raise PuppiError("Only a single select can be run here, since stored versions never change.")
         tokens = list(tokenize(sql))
         schemas = {name.schema for name in tables} & set(_CATALOGS)
-        ambiguous = [t.name in schemas and [n.text for n in tokens[i + 1 : i + 2]] == ["."] for i, t in enumerate(tokens)]
-        return self.query("".join("_puppi." * clash + token.text for token, clash in zip(tokens, ambiguous, strict=True)))
+        ambiguous = [
+            t.name in schemas and [n.text for n in tokens[i + 1 : i + 2]] == ["."] for i, t in enumerate(tokens)
+        ]
+        return self.query(
+            "".join("_puppi." * clash + token.text for token, clash in zip(tokens, ambiguous, strict=True))
+        )
 
     def expose(self, name: str, sql: str) -> None:
         self._duck.execute(f"create or replace temporary view {quote(name)} as {sql}")
 
-    def probe(self, *, write: bool) -> str:
-        if write:
-            self._own()
-            name = f"{self._environment.name}/.probe-{uuid.uuid4().hex}"
-            self._folder.create_json(name, {})
-            self._folder.remove(name)
-        elif self._folder.local and not self._folder.exists(""):
-            if self._connection.read_only:
-                raise PuppiError(f"There is no folder {self._folder}. Create it, or correct `root`.")
-            return f"{self._folder} is not there yet"
-        self._folder.entries("")
-        return f"{self._folder} is {'writable' if write else 'readable'}"
+    def probe(self) -> str:
+        self._own()
+        name = f"{self._environment.name}/.probe-{uuid.uuid4().hex}"
+        self._folder.create_json(name, {})
+        self._folder.remove(name)
+        return f"{self._folder} is writable"
 
     def close(self) -> None:
         self._duck.close()
@@ -197,7 +197,11 @@ class ParquetStorage(Storage):
 
     def _store(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> int:
         with self._writing(dataset) as draft:
-            return int(self._duck.execute(f"copy ({sql}) to {literal(draft)} (format parquet, use_tmp_file false)", params)[0][0])
+            return int(
+                self._duck.execute(f"copy ({sql}) to {literal(draft)} (format parquet, use_tmp_file false)", params)[0][
+                    0
+                ]
+            )
 
     def _settled(self, sql: str, output: Output) -> Output:
         column, name = output.column, quote(output.column.name)
@@ -215,7 +219,9 @@ class ParquetStorage(Storage):
             return Output(column, "null")
         value = f"cast({output.sql} as {self.sql_type(column)})"
         if column.type in ("date", "timestamp", "timestamptz"):
-            message = f"Column {column.name!r} holds infinity, or a date outside the years 1 to 9999. Make it null or text."
+            message = (
+                f"Column {column.name!r} holds infinity, or a date outside the years 1 to 9999. Make it null or text."
+            )
             value = refusing(f"{value} < '0001-01-01' or {value} >= '10000-01-01'", value, message)
         return Output(column, value)
 

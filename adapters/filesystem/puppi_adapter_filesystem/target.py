@@ -52,7 +52,9 @@ class FileTarget(Target):
         self._format, suffix = choose_format(address.format, address.path)
         schema, name = address.stable_name
         self._path = Path(address.path or f"{environment.name}_{schema}/{name}.{suffix}").as_posix()
-        self._control = f".puppi-targets/{Path(self._path).name[:60]}-{hashlib.sha256(self._path.encode()).hexdigest()[:12]}"
+        self._control = (
+            f".puppi-targets/{Path(self._path).name[:60]}-{hashlib.sha256(self._path.encode()).hexdigest()[:12]}"
+        )
         self._storage = ParquetStorage(folder, connection, environment)
         self._duck = Duck(folder, str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
 
@@ -104,7 +106,9 @@ class FileTarget(Target):
         self._duck.close()
 
     def _highest(self) -> int:
-        return max((int(m[1]) for name in self._folder.entries(self._control) if (m := _RECEIPT.fullmatch(name))), default=0)
+        return max(
+            (int(m[1]) for name in self._folder.entries(self._control) if (m := _RECEIPT.fullmatch(name))), default=0
+        )
 
     def _current(self) -> tuple[int, dict[str, Any] | None]:
         """The last receipt's number, and its record if the file is still there."""
@@ -145,7 +149,9 @@ class FileTarget(Target):
         old, wide = read_parquet(self._folder, [last["rows"]]), widen_columns(held, columns, remedy)
         check_widening(storage, old, held, wide, remedy)
         check_widening(storage, new, columns, wide, remedy)
-        old, new = (f"select {projection(storage, have, wide)} from {rows} r" for have, rows in ((held, old), (columns, new)))
+        old, new = (
+            f"select {projection(storage, have, wide)} from {rows} r" for have, rows in ((held, old), (columns, new))
+        )
         if batch.write == "merge" and columns:
             old = f"select * from ({old}) o where not exists (select 1 from ({new}) n where {same_key(batch.key, 'n', 'o')})"
         return f"{old} union all {new}", wide
@@ -162,7 +168,11 @@ class FileTarget(Target):
             else:
                 Path(shown).touch()
             texts = [looks_like_formula(quote(column.name)) for column in columns if column.type == "string"]
-            if name == "csv" and texts and self._duck.execute(f"select 1 from {relation} where {' or '.join(texts)} limit 1"):
+            if (
+                name == "csv"
+                and texts
+                and self._duck.execute(f"select 1 from {relation} where {' or '.join(texts)} limit 1")
+            ):
                 _log.warning(
                     "In %s, text that a spreadsheet would run as a formula starts with an added apostrophe. "
                     'For a file that programs read, use format="csv-verbatim".',

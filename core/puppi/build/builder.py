@@ -16,7 +16,14 @@ from puppi.build import bundle
 from puppi.build.declarations import Declaration, Surroundings
 from puppi.build.graph import check_graph, read_groups
 from puppi.build.problems import Problems
-from puppi.build.project import connection_specs, default_storages, load_config, load_pipeline, notifications
+from puppi.build.project import (
+    connection_specs,
+    default_storages,
+    expect_project,
+    load_config,
+    load_pipeline,
+    notifications,
+)
 from puppi.build.sources import Sources
 from puppi.build.stub import STUB_FILE, write_stub
 from puppi.contracts.errors import PuppiError
@@ -54,6 +61,7 @@ class Build:
 
 
 def build(root: Path, plugins: Plugins) -> Build:
+    expect_project(root)
     with contextlib.chdir(root):
         config = load_config(root)
         sources = Sources(root)
@@ -75,7 +83,9 @@ def build(root: Path, plugins: Plugins) -> Build:
 def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, problems: Problems) -> Manifest:
     where = sources.location(config.origin)
     if not isinstance(config.connections, Mapping):
-        raise PuppiError(f'{where}: `connections` must map names to connections, like {{"db": {{"type": "postgres"}}}}.')
+        raise PuppiError(
+            f'{where}: `connections` must map names to connections, like {{"db": {{"type": "postgres"}}}}.'
+        )
     _warn_of_shadows(sources, entry, problems)
     declared = load_pipeline(sources, entry)
     connections = connection_specs(config, declared.connectors, plugins, problems, where)

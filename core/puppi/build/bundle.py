@@ -56,7 +56,9 @@ def gather_imported(sources: Sources) -> None:
 def pack(files: Mapping[str, bytes]) -> bytes:
     if sum(map(len, files.values())) > MAX_BYTES:
         largest = max(files, key=lambda name: len(files[name]))
-        raise PuppiError(f"The project's code is over {MAX_BYTES:,} bytes, which is the limit. The largest is {largest}.")
+        raise PuppiError(
+            f"The project's code is over {MAX_BYTES:,} bytes, which is the limit. The largest is {largest}."
+        )
     buffer = io.BytesIO()
     # Stored, not deflated: zlib's output differs between builds of it.
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -234,7 +234,11 @@ class _Walker:
             members += [(name, member.value) for name, member in kind.__members__.items()]
         for name, member in sorted(vars(kind).items()):
             members += [function for function in _functions_in(member) if is_user_code(function.__code__.co_filename)]
-            if isinstance(member, _PLAIN) and not isinstance(member, enum.Enum) and (name in assigned or name[0] != "_"):
+            if (
+                isinstance(member, _PLAIN)
+                and not isinstance(member, enum.Enum)
+                and (name in assigned or name[0] != "_")
+            ):
                 members.append((name, member))
         return self._all(",".join(pieces), members)
 
@@ -273,8 +277,11 @@ def _only_keys(tree: ast.AST) -> set[str]:
         for node in ast.walk(tree)
         if isinstance(node, ast.Call) and node.args and getattr(node.func, "attr", None) in METHODS
     }
-    named = [(node.id if isinstance(node, ast.Name) else node.attr, id(node) in arguments)
-             for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute)]
+    named = [
+        (node.id if isinstance(node, ast.Name) else node.attr, id(node) in arguments)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Name | ast.Attribute)
+    ]
     return {name for name, is_key in named if is_key} - {name for name, is_key in named if not is_key}
 
 

@@ -28,8 +28,22 @@ from puppi.sdk.assets import FIELDS, Asset, Group, key_of
 from puppi.sdk.checks import Check
 from puppi.sdk.schemas import read_schema
 
-_MODES = {"source": ("full_refresh", "append"), "raw": ("full_refresh", "append"), "model": ("table", "view", "incremental")}
-_NOT_IN_CODE_VERSION = ("key", "schedule", "description", "retries", "timeout", "retention", "group", "visibility", "location")
+_MODES = {
+    "source": ("full_refresh", "append"),
+    "raw": ("full_refresh", "append"),
+    "model": ("table", "view", "incremental"),
+}
+_NOT_IN_CODE_VERSION = (
+    "key",
+    "schedule",
+    "description",
+    "retries",
+    "timeout",
+    "retention",
+    "group",
+    "visibility",
+    "location",
+)
 
 
 @attrs.frozen
@@ -88,7 +102,9 @@ class Declaration:
         for step in (self._shared, self._group, role_step, self._producer, self._checks, self._storage, self._columns):
             with self._noting():
                 step()
-        self.spec = AssetSpec(**self._values, deps=tuple(sorted(self.references)), connections=tuple(sorted(self._connections)))
+        self.spec = AssetSpec(
+            **self._values, deps=tuple(sorted(self.references)), connections=tuple(sorted(self._connections))
+        )
         if len(around.problems.errors) == errors:
             with self._noting():
                 self.spec = attrs.evolve(self.spec, code_version=self._code_version())
@@ -158,7 +174,9 @@ class Declaration:
         elif unused := [name for name in ("cursor_start", "lookback") if name in self._given]:
             raise PuppiError(f'`{unused[0]}` needs mode="append". Set that, or remove it.')
         elif "cursor" in self._given and self._asset.role == "source":
-            self._around.problems.warn(self._location, f'{self._asset.key!r}: `cursor` resumes only with mode="append".')
+            self._around.problems.warn(
+                self._location, f'{self._asset.key!r}: `cursor` resumes only with mode="append".'
+            )
 
     def _model(self) -> None:
         mode = self._values["mode"]
@@ -211,7 +229,9 @@ class Declaration:
         if code.function:
             _expect_one_argument(code.function, "The producer")
             for use in scan(code.function, self._around.trees):
-                self._use(use.method, use.name, self._around.sources.location([(use.file, use.line), *self._asset._origin]))
+                self._use(
+                    use.method, use.name, self._around.sources.location([(use.file, use.line), *self._asset._origin])
+                )
         if code.sql is not None:
             self._template(code.sql, code.sql_file)
 
@@ -223,14 +243,18 @@ class Declaration:
         try:
             expand(sql, lambda form, key, line: self._use(form, key, f"{file}:{line}" if file else self._location))
         except TemplateError as error:
-            self._around.problems.error(f"{file}:{error.line}" if file else self._location, f"{self._asset.key!r}: {error}")
+            self._around.problems.error(
+                f"{file}:{error.line}" if file else self._location, f"{self._asset.key!r}: {error}"
+            )
 
     def _use(self, method: str, name: Any, location: str) -> str:
         with self._noting(location):
             if method == "connection":
                 self._connections.add(self._connection(name, "ctx.connection"))
             elif (key := self._depend(name, location)) != self._values.get("cursor") and method == "delta":
-                raise PuppiError(f'delta({key!r}) needs mode="incremental" and cursor={key!r}. Set those, or use input.')
+                raise PuppiError(
+                    f'delta({key!r}) needs mode="incremental" and cursor={key!r}. Set those, or use input.'
+                )
         return ""
 
     def _checks(self) -> None:
@@ -266,7 +290,9 @@ class Declaration:
         elif role in self._around.storages:
             self._values["storage"] = self._around.storages[role]
         elif self._around.connections is not None and (role != "destination" or self._values.get("checks")):
-            raise PuppiError(f"It needs storage. Give it `storage`, or set `default_storage` for {role!r} in the config.")
+            raise PuppiError(
+                f"It needs storage. Give it `storage`, or set `default_storage` for {role!r} in the config."
+            )
 
     def _columns(self) -> None:
         schema: Schema | None = self._values.get("schema")

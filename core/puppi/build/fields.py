@@ -24,7 +24,9 @@ _RESERVED_PREFIXES = ("information_schema", "pg_catalog", "_puppi")
 
 def read_key(key: object) -> str:
     if not isinstance(key, str) or not all(re.fullmatch(r"\w[\w.-]*", part) for part in key.split("/")):
-        raise PuppiError("The key must be like 'prefix/name': letters, digits, '_', '-' and '.', with '/' between parts.")
+        raise PuppiError(
+            "The key must be like 'prefix/name': letters, digits, '_', '-' and '.', with '/' between parts."
+        )
     schema, name = stable_name(key)
     if len(name.encode()) > _MAX_NAME_BYTES or len(schema.encode()) > _MAX_PREFIX_BYTES:
         raise PuppiError(

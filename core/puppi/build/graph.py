@@ -45,7 +45,9 @@ def check_graph(declarations: Sequence[Declaration], problems: Problems) -> None
         for key, location in declaration.references.items():
             with problems.at(location, repr(spec.key)):
                 if key not in assets:
-                    raise PuppiError(f"It depends on the unknown asset {key!r}.{suggest(key, set(assets) - {spec.key})}")
+                    raise PuppiError(
+                        f"It depends on the unknown asset {key!r}.{suggest(key, set(assets) - {spec.key})}"
+                    )
                 _check_edge(spec, assets[key], problems)
     _check_cycles(assets, problems)
 

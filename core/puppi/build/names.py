@@ -38,7 +38,9 @@ def local_imports(tree: ast.AST, namespace: dict[str, Any]) -> dict[str, Any]:
                 if module := _import(alias.name, namespace):
                     top = alias.name.partition(".")[0]
                     bound[alias.asname or top] = module if alias.asname else sys.modules[top]
-        elif isinstance(node, ast.ImportFrom) and (module := _import("." * node.level + (node.module or ""), namespace)):
+        elif isinstance(node, ast.ImportFrom) and (
+            module := _import("." * node.level + (node.module or ""), namespace)
+        ):
             for alias in node.names:
                 found = vars(module).get(alias.name, bound)
                 bound[alias.asname or alias.name] = (

@@ -25,12 +25,16 @@ _NOTIFY_ON = ("failed", "quarantined", "succeeded")
 _SAMPLE = 'from puppi import define_config\n\nconfig = define_config(connections={"files": {"type": "filesystem"}})'
 
 
-def load_config(root: Path) -> Config:
+def expect_project(root: Path) -> None:
     sources = Sources(root)
     if not sources.exists(CONFIG_FILE):
         if sources.exists("puppi.config.json"):
             raise PuppiError(f"puppi.config.json is never read. Write {CONFIG_FILE} in its place:\n\n{_SAMPLE}")
         raise PuppiError(f"There is no {CONFIG_FILE} in {root}. Start a project with `puppi init DIR`, or pass -C DIR.")
+
+
+def load_config(root: Path) -> Config:
+    sources = Sources(root)
     with sources.importable([".", "src"]), registry.collecting(), _as_user_code(sources, CONFIG_FILE):
         config = getattr(sources.run(CONFIG_FILE), "config", None)
     if not isinstance(config, Config):
@@ -111,7 +115,9 @@ def _read_connection(declared: object) -> tuple[dict[str, Any], Connector | None
         with registry.collecting():
             found = list(getattr(declared, "puppi_connectors", list)() or ())
         if len(found) != 1:
-            raise PuppiError(f'module {declared.__name__} does not describe exactly one connector. Use {{"type": ...}}.')
+            raise PuppiError(
+                f'module {declared.__name__} does not describe exactly one connector. Use {{"type": ...}}.'
+            )
         return {"type": found[0].type, "client_module": declared.__name__}, found[0]
     if not isinstance(declared, Mapping) or not isinstance(declared.get("type"), str):
         raise PuppiError('write it as {"type": "postgres"}, or give a connector module.')

@@ -131,7 +131,11 @@ class _Scanner:
         for statement in body:
             for inner in ast.walk(statement):
                 # A name that the body rebinds is not certain, unless it is ctx.
-                if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store) and not _carries_ctx(own.get(inner.id)):
+                if (
+                    isinstance(inner, ast.Name)
+                    and isinstance(inner.ctx, ast.Store)
+                    and not _carries_ctx(own.get(inner.id))
+                ):
                     own[inner.id] = _UNKNOWN
         scope: ChainMap[str, Any] = ChainMap(own, outer)  # type: ignore[arg-type]
         self._active.append(node)

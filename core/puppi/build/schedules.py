@@ -11,7 +11,13 @@ from puppi.contracts.errors import PuppiError
 _EVERY = {"m": 59, "h": 23, "d": 31}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-_FIELDS = (("minute", 0, 59, ()), ("hour", 0, 23, ()), ("day", 1, 31, ()), ("month", 1, 12, _MONTHS), ("weekday", 0, 7, _DAYS))
+_FIELDS = (
+    ("minute", 0, 59, ()),
+    ("hour", 0, 23, ()),
+    ("day", 1, 31, ()),
+    ("month", 1, 12, _MONTHS),
+    ("weekday", 0, 7, _DAYS),
+)
 _TERM = re.compile(r"(?:\*|(\w{1,3})(?:-(\w{1,3}))?)(?:/(\d{1,3}))?", re.ASCII)
 
 
@@ -27,7 +33,9 @@ def read_schedule(schedule: object) -> dict[str, str]:
         raise PuppiError(f"The values of `schedule` must be text, and it is {schedule!r}.")
     if "cron" in found:
         _check_cron(found["cron"])
-    elif not (match := re.fullmatch(r"([0-9]{1,2})([mhd])", found["every"])) or not 0 < int(match[1]) <= _EVERY[match[2]]:
+    elif (
+        not (match := re.fullmatch(r"([0-9]{1,2})([mhd])", found["every"])) or not 0 < int(match[1]) <= _EVERY[match[2]]
+    ):
         raise PuppiError(f"`schedule` has every={found['every']!r}. Use 1m to 59m, 1h to 23h, 1d to 31d, or a cron.")
     return found
 

@@ -126,7 +126,9 @@ def is_user_code(file: str) -> bool:
 
 def _is_installed(folder: Path) -> bool:
     module = sys.modules.get(folder.name)
-    return not isinstance(getattr(module, "__loader__", None), _Loader) and str(folder) in getattr(module, "__path__", ())
+    return not isinstance(getattr(module, "__loader__", None), _Loader) and str(folder) in getattr(
+        module, "__path__", ()
+    )
 
 
 def _is_reserved(name: str) -> bool:

@@ -70,7 +70,9 @@ def _numbers(name: str, array: Any) -> Any:
         return array.cast(pa.int64())
     except pa.ArrowInvalid:
         texts = array.cast(pa.string()).to_pylist()
-        return to_array(name, [text and (int(text) if _PLAIN_NUMBER.fullmatch(text) else Decimal(text)) for text in texts])
+        return to_array(
+            name, [text and (int(text) if _PLAIN_NUMBER.fullmatch(text) else Decimal(text)) for text in texts]
+        )
 
 
 def _temporal(name: str, array: Any) -> Any:
@@ -155,4 +157,6 @@ def normalized(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
             empty = False
             yield normalize_batch(batch.slice(start, _BATCH_ROWS))
     if empty:
-        yield normalize_batch(pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in rows.schema], schema=rows.schema))
+        yield normalize_batch(
+            pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in rows.schema], schema=rows.schema)
+        )

@@ -59,7 +59,9 @@ class Checkpoint:
 
 @attrs.frozen(kw_only=True)
 class Assignment:
-    """One attempt. `purpose` is `build`, `preview` (store nothing) or `verify` (only the checks that always run)."""
+    """One attempt. `purpose` is `build`, `preview` (store nothing) `verify` (only the checks that always run)
+    or `probe` (test the asset's connection).
+    """
 
     protocol: int = PROTOCOL
     purpose: str = "build"

@@ -83,7 +83,7 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
     return pa.schema([(column.name, column.arrow_type()) for column in columns])
 
 
-def number_field(name: str, kind: pa.DataType) -> pa.Field[Any]:
+def number_field(name: str, kind: pa.DataType) -> pa.Field:
     """For `Storage.query`: decimals or text that hold exact numbers, whose type follows from their values."""
     import pyarrow as pa
 

@@ -10,7 +10,10 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Event:
-    """`kind` is run_started, attempt_started, log, progress, attempt_finished or run_finished. `data` is JSON."""
+    """`kind` is run_started, asset_planned, attempt_started, log, progress, attempt_finished or run_finished.
+
+    `data` is JSON. Later releases may add kinds, and keys to `data`.
+    """
 
     kind: str
     run: str

@@ -62,7 +62,9 @@ def periods(first: str, last: str, partitioning: Partitioning) -> list[str]:
 
 
 def too_many(fact: str) -> PuppiError:
-    return PuppiError(f"{fact}, and the limit is {MAX_PARTITIONS:,} partitions for an asset. Partition it more coarsely.")
+    return PuppiError(
+        f"{fact}, and the limit is {MAX_PARTITIONS:,} partitions for an asset. Partition it more coarsely."
+    )
 
 
 def union(tables: Sequence[Table]) -> Table:

@@ -125,8 +125,8 @@ class Storage(ABC):
         """Make a query readable, and never writable, under `name` for the rest of the session."""
         self.query(f"create or replace temporary view {quote(name)} as {sql}").read_all()
 
-    def probe(self, *, write: bool) -> str:
-        """Prove that the storage works, and say what it is. Raise if it does not."""
+    def probe(self) -> str:
+        """For `puppi doctor`: prove that the storage can be used, and say what it is. Raise if it cannot."""
         self.query("select 1").read_all()
         return "runs SQL"
 

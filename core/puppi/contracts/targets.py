@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import attrs
 
 from puppi.contracts.columns import DECIMAL_DIGITS, Column, widen
-from puppi.contracts.sql import quote
 from puppi.contracts.errors import PuppiError
+from puppi.contracts.sql import quote
 from puppi.contracts.storage import StableName, Storage
 from puppi.contracts.tables import Table
 
@@ -126,7 +126,9 @@ def widen_columns(old: Sequence[Column], new: Sequence[Column], remedy: str) -> 
     return tuple(columns.values())
 
 
-def check_widening(storage: Storage, relation: str, have: Sequence[Column], want: Sequence[Column], remedy: str) -> None:
+def check_widening(
+    storage: Storage, relation: str, have: Sequence[Column], want: Sequence[Column], remedy: str
+) -> None:
     """Fail by name unless every value in `relation` survives the cast from its type in `have` to that in `want`."""
     wider = {column.name: column for column in want}
     for column in have:
@@ -136,4 +138,6 @@ def check_widening(storage: Storage, relation: str, have: Sequence[Column], want
             name = quote(column.name)
             sql = f"select cast({name} as text) from {relation} t where {name} >= {limit} or {name} <= -{limit} limit 1"
             if found := storage.query(sql).read_all().column(0).to_pylist():
-                raise PuppiError(f"Column {column.name!r} must widen to {to.type}, which cannot hold {found[0]}. {remedy}")
+                raise PuppiError(
+                    f"Column {column.name!r} must widen to {to.type}, which cannot hold {found[0]}. {remedy}"
+                )

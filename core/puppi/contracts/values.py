@@ -28,7 +28,7 @@ _KINDS: dict[type, str] = {
 _NONE = type(None)
 
 
-def to_array(name: str, values: Sequence[Any]) -> pa.Array[Any]:
+def to_array(name: str, values: Sequence[Any]) -> pa.Array:
     """The array of the narrowest type that holds every value. A column that mixes kinds is JSON."""
     types = set(map(type, values)) - {_NONE}
     if not types <= _KINDS.keys():
@@ -46,7 +46,7 @@ def to_array(name: str, values: Sequence[Any]) -> pa.Array[Any]:
     return _typed(name, values, Column(name, kinds.pop() if kinds else "null").arrow_type())
 
 
-def json_array(name: str, values: Sequence[Any]) -> pa.Array[Any]:
+def json_array(name: str, values: Sequence[Any]) -> pa.Array:
     texts: list[str | None] = []
     for value in values:
         try:
@@ -59,7 +59,7 @@ def json_array(name: str, values: Sequence[Any]) -> pa.Array[Any]:
     return as_json(_typed(name, texts, pa.string()))
 
 
-def as_json(texts: pa.Array[Any]) -> pa.Array[Any]:
+def as_json(texts: pa.Array) -> pa.Array:
     """Mark an array of JSON text as JSON."""
     return pa.ExtensionArray.from_storage(pa.json_(), texts)
 
@@ -79,7 +79,7 @@ def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in zip(*map(to_values, batch.columns), strict=True)]
 
 
-def _typed(name: str, values: Sequence[Any], kind: pa.DataType) -> pa.Array[Any]:
+def _typed(name: str, values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     try:
         array = pa.array(values, kind)
     except UnicodeEncodeError as error:
@@ -122,7 +122,7 @@ def nanoseconds(name: str) -> PuppiError:
     )
 
 
-def _timestamps(name: str, values: Sequence[dt.datetime | None]) -> pa.Array[Any]:
+def _timestamps(name: str, values: Sequence[dt.datetime | None]) -> pa.Array:
     naive = {value.utcoffset() is None for value in values if value is not None}
     if len(naive) > 1:
         return json_array(name, values)
@@ -140,7 +140,7 @@ def out_of_range(name: str) -> PuppiError:
     )
 
 
-def _exact_numbers(name: str, values: Sequence[Any], *, whole: bool) -> pa.Array[Any]:
+def _exact_numbers(name: str, values: Sequence[Any], *, whole: bool) -> pa.Array:
     if whole:
         try:
             return pa.array(values, pa.int64())

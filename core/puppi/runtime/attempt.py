@@ -78,7 +78,9 @@ class Attempt:
         self._checkpoints = Checkpoints(session, emitter, self._reporter.send)
         ctx = Context(session, emitter, self._checkpoints, self._clients, self._reporter)
         code, location = self._code, self._code.sql_file or asset.location
-        production = Production(key=asset.key, options=asset.options, function=code.function, sql=code.sql, location=location)
+        production = Production(
+            key=asset.key, options=asset.options, function=code.function, sql=code.sql, location=location
+        )
         if asset.role == "destination":
             return self._deliver(ctx, production)
         views: list[Draft] = []

@@ -37,7 +37,9 @@ class _Subject:
 
     @property
     def added(self) -> str:
-        return self.output if self._draft.added == self._draft.version.table else self._named("added", self._draft.added)
+        return (
+            self.output if self._draft.added == self._draft.version.table else self._named("added", self._draft.added)
+        )
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -85,13 +87,17 @@ def run_checks(
             continue
         kind = plugins.check_kind(spec.kind)
         try:
-            result = kind.run(_Subject(session, draft, reporter, kind.dependencies(spec.options), function), spec.options)
+            result = kind.run(
+                _Subject(session, draft, reporter, kind.dependencies(spec.options), function), spec.options
+            )
         except Exception as error:
             # Checks are written for the declared types, so with those broken the contract is the verdict.
             if not any(outcome.blocks and outcome.kind == "schema_contract" for outcome in outcomes):
                 raise PuppiError(f"The check {spec.name!r} raised an error. {_brief(error)}") from error
             result = CheckResult(False, f"It could not run on these rows. {_brief(error)}")
-        outcomes.append(CheckOutcome(spec.name, spec.kind, spec.severity, bool(result.passed), str(result.detail)[:_MAX_DETAIL]))
+        outcomes.append(
+            CheckOutcome(spec.name, spec.kind, spec.severity, bool(result.passed), str(result.detail)[:_MAX_DETAIL])
+        )
     return tuple(outcomes)
 
 

@@ -24,7 +24,7 @@ from puppi.runtime.session import Session
 MAX_STATE_BYTES = 1_000_000
 
 
-def positions(start: int, count: int) -> pa.Array[Any]:
+def positions(start: int, count: int) -> pa.Array:
     return pa.array(range(start, start + count), pa.int64())
 
 

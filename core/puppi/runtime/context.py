@@ -131,7 +131,9 @@ class Context:
     def cursor_from(self) -> Any:
         assignment = self._assignment
         if self._asset.mode == "append":
-            return resume_from(self._asset, assignment.previous.watermark if assignment.extends and assignment.previous else None)
+            return resume_from(
+                self._asset, assignment.previous.watermark if assignment.extends and assignment.previous else None
+            )
         return assignment.consumed_watermark.scalar.value if assignment.consumed_watermark else None
 
     @property

@@ -37,7 +37,7 @@ class Cursor:
         self.order = self._order_of_text(spool, before) if column.type == "string" else column.type
         self.hidden = Column(ORDER, self.order, 9 * (self.order == "decimal")) if self.order != column.type else None
 
-    def note(self, batch: pa.RecordBatch, first_row: int) -> pa.Array[Any]:
+    def note(self, batch: pa.RecordBatch, first_row: int) -> pa.Array:
         """Raise the watermark to cover a batch, and give the values by which its rows compare."""
         values = batch.column(self.column.name)
         missing = pc.is_null(values, nan_is_null=True)

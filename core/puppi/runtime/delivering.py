@@ -76,7 +76,15 @@ class Delivering:
             def stream() -> Any:
                 return conform_reader(source.query(sql), rows.columns)
 
-            batch = Batch(write=write, columns=columns, rows=stream, source=source, sql=sql, key=key, delete_missing=delete_missing)
+            batch = Batch(
+                write=write,
+                columns=columns,
+                rows=stream,
+                source=source,
+                sql=sql,
+                key=key,
+                delete_missing=delete_missing,
+            )
             receipt = Receipt(assignment.number, record)
             self._target.deliver(batch, receipt, self._receipt)
             self._receipt = receipt

@@ -32,7 +32,11 @@ class Delta:
         self._asset = asset = session.assignment.asset
         previous = self._assignment.previous
         empty = Table((), key=asset.primary_key, history=History(self._assignment.data_name))
-        self._before = previous if previous and self._assignment.extends else Version(table=empty, storage=asset.storage, row_count=0)
+        self._before = (
+            previous
+            if previous and self._assignment.extends
+            else Version(table=empty, storage=asset.storage, row_count=0)
+        )
         assert self._before.table
         self._base = self._before.table
         self._cursor: Cursor | None = None
@@ -130,7 +134,9 @@ class Delta:
         session, commit, base = self._session, self._assignment.commit, self._base
         hidden = [self._cursor.hidden] if self._cursor and self._cursor.hidden else []
         stored = (*kept, *hidden, *([REPLACES] if base.key else []), COMMIT)
-        sql = f"select {quote_all(c.name for c in stored[:-1])}, cast({commit} as bigint) as {COMMIT.name} from ({sql}) d"
+        sql = (
+            f"select {quote_all(c.name for c in stored[:-1])}, cast({commit} as bigint) as {COMMIT.name} from ({sql}) d"
+        )
         if self._before.row_count:
             # Staged first, so that a delta with nothing new leaves no trace in the shared dataset.
             novel, count = session.copy(session.dataset(temporary=True), sql, stored)
@@ -139,7 +145,9 @@ class Delta:
             sql = parts_sql(session.storage, novel.parts, stored)
         last = base.parts[-1] if base.parts else None
         shared = last and last.columns == stored and self._assignment.purpose == "build"
-        dataset = Dataset(last.dataset, (commit, commit), self._lookups()) if last and shared else self._new_dataset(commit)
+        dataset = (
+            Dataset(last.dataset, (commit, commit), self._lookups()) if last and shared else self._new_dataset(commit)
+        )
         written, count = session.copy(dataset, sql, stored)
         parts = (*base.parts, *written.parts)
         if last and shared:
@@ -148,7 +156,9 @@ class Delta:
         history = History(base.history.stream, add_commits(base.history.commits, ((commit, commit),)))
         replaced = 0
         if base.key and self._before.row_count:
-            replaced = session.one(f"select count(*) from ({parts_sql(session.storage, written.parts, [COMMIT], REPLACES.name)}) t")[0]
+            replaced = session.one(
+                f"select count(*) from ({parts_sql(session.storage, written.parts, [COMMIT], REPLACES.name)}) t"
+            )[0]
         version = attrs.evolve(
             self._before,
             table=Table(columns, parts, key=base.key, history=history),
@@ -157,10 +167,22 @@ class Delta:
             watermark=self._carried_watermark(),
         )
         previous = self._assignment.previous
-        if previous and self._assignment.may_be_unchanged and not self._assignment.extends and self._equals(previous, version):
+        if (
+            previous
+            and self._assignment.may_be_unchanged
+            and not self._assignment.extends
+            and self._equals(previous, version)
+        ):
             return unchanged(previous)
         added = Table((*kept, *(c for c in columns if c.name not in (k.name for k in kept))), written.parts)
-        return Draft(version=version, added=added, added_columns=staged.columns, written=count, previous=previous, fault=self._fault)
+        return Draft(
+            version=version,
+            added=added,
+            added_columns=staged.columns,
+            written=count,
+            previous=previous,
+            fault=self._fault,
+        )
 
     def _carried_watermark(self) -> Watermark | None:
         if self._asset.mode == "incremental":

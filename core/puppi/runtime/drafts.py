@@ -101,7 +101,9 @@ def view(session: Session, sql: str) -> Draft:
     if asset.schema:
         found = {column.name: column for column in columns}
         declared = [
-            _declared(session, sql, found.pop(field.name), field.kind) if field.name in found else Column(field.name, field.kind)
+            _declared(session, sql, found.pop(field.name), field.kind)
+            if field.name in found
+            else Column(field.name, field.kind)
             for field in asset.schema.columns
             if field.name in found or not field.required
         ]

@@ -182,7 +182,9 @@ def _arrow_reader(rows: Any) -> pa.RecordBatchReader:
 def _pandas_batches(frame: Any) -> Iterable[pa.RecordBatch]:
     """Column by column, since pyarrow's guess for an `object` column truncates and drops values."""
     if any(name is not None for name in frame.index.names):
-        frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame.columns])
+        frame = frame.reset_index(
+            [name for name in frame.index.names if name is not None and name not in frame.columns]
+        )
     names = list(frame.columns)
     check_names(names)
     for start in range(0, max(len(frame), 1), _BATCH_ROWS):

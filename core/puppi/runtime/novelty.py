@@ -28,7 +28,9 @@ class Novelty:
         """Per key, the greatest cursor and then the last emitted, unless the current row is the same or newer."""
         key, rows = self._base.key, self._rows
         if self._cursor:
-            rank = f"row_number() over (partition by {quote_all(key)} order by {self._order()} desc, {POSITION.name} desc)"
+            rank = (
+                f"row_number() over (partition by {quote_all(key)} order by {self._order()} desc, {POSITION.name} desc)"
+            )
             nulls = " or ".join(f"{quote(name)} is null" for name in key)
             # Ranked on the narrow columns alone. Rows with a null key go on, to be refused by name.
             winners = f"select {POSITION.name} from (select {POSITION.name}, {nulls} as _puppi_null, {rank} as _puppi_rank from ({rows}) s) s where _puppi_rank = 1 or _puppi_null"
@@ -38,7 +40,9 @@ class Novelty:
         stored = parts_sql(self._storage, self._base.parts, [*self._columns, *self._typed, COMMIT])
         fingerprint = self._storage.fingerprint(self._columns)
         order = f", {self._order()} as _puppi_held" if self._cursor else ""
-        matches = f"select * from ({stored}) b where exists (select 1 from ({self._rows}) s where {same_key(key, 's', 'b')})"
+        matches = (
+            f"select * from ({stored}) b where exists (select 1 from ({self._rows}) s where {same_key(key, 's', 'b')})"
+        )
         current = (
             f"select * from (select {quote_all(key)}, {fingerprint} as _puppi_print{order}, row_number() over "
             f"(partition by {quote_all(key)} order by {COMMIT.name} desc) as _puppi_rank from ({matches}) b) b "
@@ -62,7 +66,9 @@ class Novelty:
         window = f"{self._order()} >= cast({literal(lowest)} as {self._storage.sql_type(column)})"
         # Newest first: a row should cancel against the part that knows the most about it.
         for part in reversed(self._base.parts):
-            stored = f"select * from ({parts_sql(self._storage, [part], [*self._columns, *self._typed])}) b where {window}"
+            stored = (
+                f"select * from ({parts_sql(self._storage, [part], [*self._columns, *self._typed])}) b where {window}"
+            )
             if highest := self._session.one(f"select cast(max({self._order()}) as text) from ({stored}) b")[0]:
                 overlap = f"{self._order()} <= cast({literal(highest)} as {self._storage.sql_type(column)})"
                 kept = self._without(rows, overlap, stored, part)

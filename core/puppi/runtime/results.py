@@ -65,7 +65,9 @@ class Result:
         frame = table.to_pandas(types_mapper=lambda kind: None if pa.types.is_null(kind) else pandas.ArrowDtype(kind))
         for field, column in zip(table.schema, table.columns, strict=True):
             if isinstance(field.type, pa.JsonType):
-                frame[field.name] = pandas.Series([v for chunk in column.chunks for v in to_values(chunk)], dtype=object)
+                frame[field.name] = pandas.Series(
+                    [v for chunk in column.chunks for v in to_values(chunk)], dtype=object
+                )
         return frame
 
     def polars(self) -> pl.DataFrame:

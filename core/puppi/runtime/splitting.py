@@ -37,7 +37,9 @@ def split(session: Session, emitter: Emitter) -> list[Draft]:
             drafts.append(unchanged(earlier[label], label))
         else:
             empty = Table(staged.columns)
-            changed[label] = Version(table=empty, storage=assignment.asset.storage, row_count=count, content_hash=hashed)
+            changed[label] = Version(
+                table=empty, storage=assignment.asset.storage, row_count=count, content_hash=hashed
+            )
     if filled := [label for label in changed if label in groups]:
         part = _write(session, staged, [groups[label]["k"] for label in filled]).parts[0]
         for commit, label in enumerate(filled, assignment.commit):

@@ -20,6 +20,7 @@ from puppi.contracts.redaction import Redactor
 from puppi.contracts.storage import Storage
 from puppi.discovery import Plugins
 from puppi.runtime.attempt import Attempt
+from puppi.runtime.context import Clients
 from puppi.runtime.reporting import Reporter
 from puppi.sdk.registry import Registry
 
@@ -46,9 +47,14 @@ class Worker:
         attempt = None
         try:
             sources, declared = self._load(assignment)
+            if assignment.purpose == "probe":
+                send({"kind": "started"})
+                return dict(dump(Outcome(preview=[{"detail": redactor.text(self._probe(assignment, declared))}])))
             asset = next((asset for asset in declared.assets if asset.key == assignment.asset.key), None)
             if asset is None:
-                raise PuppiError("The pipeline did not declare this asset when the worker loaded it. Make it do so every time.")
+                raise PuppiError(
+                    "The pipeline did not declare this asset when the worker loaded it. Make it do so every time."
+                )
             attempt = Attempt(
                 assignment,
                 code_of(asset, sources),
@@ -79,6 +85,15 @@ class Worker:
             self._imports.enter_context(sources.importable(sources.import_folders(assignment.entry)))
             self._loaded = assignment.bundle, sources, load_pipeline(sources, assignment.entry)
         return self._loaded[1:]
+
+    def _probe(self, assignment: Assignment, declared: Registry) -> str:
+        name = assignment.asset.connection or ""
+        if assignment.asset.storage:
+            with contextlib.closing(self._storage(assignment, name)) as storage:
+                return storage.probe()
+        with contextlib.closing(Clients(lambda name: self._client(assignment, declared, name))) as clients:
+            check = getattr(clients.get(name), "check", None)
+            return str(check() or "answers") if callable(check) else "has a client, which offers no check()"
 
     def _storage(self, assignment: Assignment, name: str) -> Storage:
         roles = [found.role for found in assignment.inputs.values() if found.version.storage == name]

@@ -53,7 +53,9 @@ class Bindings:
         if not isinstance(read_only := binding.get("read_only", False), bool):
             raise PuppiError(f'{where}: "read_only" must be true or false.')
         config = self._config(binding.get("config", {}), spec, where)
-        return Connection(name, spec.type, config, self._secrets(binding.get("secret_refs", {}), spec, where), read_only)
+        return Connection(
+            name, spec.type, config, self._secrets(binding.get("secret_refs", {}), spec, where), read_only
+        )
 
     def _config(self, given: Any, spec: ConnectionSpec, where: str) -> dict[str, Any]:
         _expect_keys(given, None, f'{where}: "config"')

@@ -38,11 +38,20 @@ class Journal:
     def activate(self, manifest: str, bundle: bytes) -> int:
         """Store a deployment, unless an equal one is stored, and make it the active one."""
         digest = hashlib.sha256(manifest.encode() + bundle).hexdigest()
-        same = sa.select(deployments.c.id).where(deployments.c.environment == self._environment, deployments.c.digest == digest)
-        number: int = self._connection.scalar(same) or self._insert(
-            deployments, environment=self._environment, digest=digest, manifest=manifest, bundle=bundle, created_at=time.time()
+        same = sa.select(deployments.c.id).where(
+            deployments.c.environment == self._environment, deployments.c.digest == digest
         )
-        self._connection.execute(environments.update().where(environments.c.id == self._environment).values(deployment=number))
+        number: int = self._connection.scalar(same) or self._insert(
+            deployments,
+            environment=self._environment,
+            digest=digest,
+            manifest=manifest,
+            bundle=bundle,
+            created_at=time.time(),
+        )
+        self._connection.execute(
+            environments.update().where(environments.c.id == self._environment).values(deployment=number)
+        )
         return number
 
     def active_deployment(self) -> Record | None:
@@ -55,7 +64,9 @@ class Journal:
 
     def finish_run(self, number: int, status: str, error: str | None = None) -> None:
         now = time.time()
-        self._connection.execute(runs.update().where(runs.c.id == number).values(status=status, error=error, finished_at=now))
+        self._connection.execute(
+            runs.update().where(runs.c.id == number).values(status=status, error=error, finished_at=now)
+        )
         unfinished = attempts.update().where(attempts.c.run == number, attempts.c.status == "running")
         self._connection.execute(unfinished.values(status=status, error=error, finished_at=now))
 

@@ -27,12 +27,14 @@ class Versions:
 
     def keys(self) -> list[str]:
         """Every asset that has ever had an attempt."""
-        return list(self._connection.scalars(sa.select(assets.c.asset).where(self._of(assets)).order_by(assets.c.asset)))
+        return list(
+            self._connection.scalars(sa.select(assets.c.asset).where(self._of(assets)).order_by(assets.c.asset))
+        )
 
-    def asset(self, key: str) -> AssetState:
+    def asset(self, key: str, partition: str | None = None) -> AssetState:
         query = sa.select(materializations, latests.c.consumed, latests.c.checked_at).join(latests)
         found = {}
-        for row in self._connection.execute(query.where(self._of(latests, key))):
+        for row in self._connection.execute(query.where(self._of(latests, key, partition))):
             latest = Latest(_materialization(row), load(row.consumed, dict[str, Ref]), row.checked_at)
             found[latest.materialization.label] = latest
         return AssetState(key, found, self.facts(key))
@@ -45,7 +47,9 @@ class Versions:
         return [row.asset for row in rows if row.facts.get("name_pending")]
 
     def set_facts(self, key: str, facts: Facts) -> None:
-        if not self._connection.execute(assets.update().where(self._of(assets, key)).values(facts=dump(facts))).rowcount:
+        if not self._connection.execute(
+            assets.update().where(self._of(assets, key)).values(facts=dump(facts))
+        ).rowcount:
             values = {"environment": self._environment, "asset": key, "next_commit": 1, "facts": dump(facts)}
             self._connection.execute(assets.insert().values(values))
 
@@ -106,12 +110,16 @@ class Versions:
     def confirm(self, found: Materialization, consumed: Consumed, content: Content) -> None:
         """Note that it also follows from these inputs."""
         sets = [*(each for each in found.input_sets if not same_inputs(each, consumed)), consumed][-_MAX_INPUT_SETS:]
-        self._update([found.id], input_sets=list(map(_dump_consumed, sets)), content=dump(content), verified_at=time.time())
+        self._update(
+            [found.id], input_sets=list(map(_dump_consumed, sets)), content=dump(content), verified_at=time.time()
+        )
 
     def verify(self, numbers: Sequence[int], checked_at: float) -> None:
         self._update(numbers, verified_at=time.time())
         for chunk in _chunks(numbers):
-            self._connection.execute(latests.update().where(latests.c.materialization.in_(chunk)).values(checked_at=checked_at))
+            self._connection.execute(
+                latests.update().where(latests.c.materialization.in_(chunk)).values(checked_at=checked_at)
+            )
 
     def mark_rolled_back(self, numbers: Sequence[int], rolled_back: bool = True) -> None:
         self._update(numbers, rolled_back=rolled_back)
@@ -119,7 +127,9 @@ class Versions:
     def point(self, key: str, partition: str, number: int, consumed: Consumed, checked_at: float) -> None:
         self.unpoint(key, partition)
         values = {"materialization": number, "consumed": _dump_consumed(consumed), "checked_at": checked_at}
-        self._connection.execute(latests.insert().values(environment=self._environment, asset=key, partition=partition, **values))
+        self._connection.execute(
+            latests.insert().values(environment=self._environment, asset=key, partition=partition, **values)
+        )
 
     def unpoint(self, key: str, partition: str | None) -> None:
         """Remove one latest, or with None all of them."""
@@ -130,7 +140,9 @@ class Versions:
             self._connection.execute(materializations.delete().where(materializations.c.id.in_(chunk)))
 
     def checkpoint(self, key: str, partition: str, token: str) -> Checkpoint | None:
-        query = sa.select(checkpoints.c.content).where(self._of(checkpoints, key, partition), checkpoints.c.token == token)
+        query = sa.select(checkpoints.c.content).where(
+            self._of(checkpoints, key, partition), checkpoints.c.token == token
+        )
         content = self._connection.scalar(query)
         return load(content, Checkpoint) if content else None
 

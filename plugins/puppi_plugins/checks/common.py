@@ -11,7 +11,9 @@ from puppi.plugin import CheckSubject, suggest, to_json
 PASSED = CheckResult(True)
 
 
-def expect_options(kind: str, options: Mapping[str, Any], required: Sequence[str], optional: Sequence[str] = ()) -> None:
+def expect_options(
+    kind: str, options: Mapping[str, Any], required: Sequence[str], optional: Sequence[str] = ()
+) -> None:
     for name in options:
         if name not in (*required, *optional):
             raise PuppiError(f"The check {kind} has no option `{name}`.{suggest(name, (*required, *optional))}")

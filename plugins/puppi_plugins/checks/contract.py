@@ -70,4 +70,6 @@ def _wrong_type(subject: CheckSubject, field: Field, column: Column) -> str:
         naive = bool(example(subject, f"{present} and cast({quote(field.name)} as text) ~ $1", [pattern]))
     observed = "json (mixed or nested values)" if column.type == "json" else column.type
     hint = _NAIVE_HINT if naive else ""
-    return f"Column {field.name!r}: expected {field.type}, observed {observed}.{hint} {shown or example(subject, present)}"
+    return (
+        f"Column {field.name!r}: expected {field.type}, observed {observed}.{hint} {shown or example(subject, present)}"
+    )

@@ -33,7 +33,9 @@ class NotNull(_OnColumns):
         rows = f"select * from {subject.added} a where"
         if offenders(subject, f"{rows} not ({_all_present(options['columns'], 'a')})", "").passed:
             return PASSED
-        results = [offenders(subject, f"{rows} {quote(n)} is null", f"Column {n!r} is null") for n in options["columns"]]
+        results = [
+            offenders(subject, f"{rows} {quote(n)} is null", f"Column {n!r} is null") for n in options["columns"]
+        ]
         return CheckResult(False, "\n".join(result.detail for result in results if not result.passed))
 
 

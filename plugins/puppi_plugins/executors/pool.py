@@ -85,7 +85,9 @@ class _Process:
         last_words: deque[str] = deque(maxlen=5)
         while not cancel.is_set():
             if deadline and time.monotonic() > deadline:
-                raise PuppiError(f"It passed its timeout of {job.timeout:g}s, and was stopped. Raise `timeout`, or do less.")
+                raise PuppiError(
+                    f"It passed its timeout of {job.timeout:g}s, and was stopped. Raise `timeout`, or do less."
+                )
             try:
                 kind, line = self._inbox.get(timeout=_POLL_SECONDS)
             except queue.Empty:

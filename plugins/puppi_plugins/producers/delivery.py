@@ -22,7 +22,9 @@ class DeliveryProducer(Producer):
             "write": delivery.write,
             "key": list(delivery.key),
             "delete_missing": delivery.delete_missing,
-            "history": {"stream": history.stream, "commits": [list(span) for span in history.commits]} if history else None,
+            "history": {"stream": history.stream, "commits": [list(span) for span in history.commits]}
+            if history
+            else None,
             "digest": None if history else delivery.digest(),
         }
         last = delivery.delivered()
@@ -46,7 +48,13 @@ def _merge(delivery: Delivery, record: dict[str, Any], last: dict[str, Any] | No
     same_way = last is not None and all(last[field] == record[field] for field in ("write", "key", "delete_missing"))
     # Under another key than the upstream's, a changed row can take a key away.
     keys_may_leave = delivery.delete_missing and upstream.key not in ((), delivery.key)
-    if before and upstream.history and upstream.history.extends(before) and same_way and not (delivery.forced or keys_may_leave):
+    if (
+        before
+        and upstream.history
+        and upstream.history.extends(before)
+        and same_way
+        and not (delivery.forced or keys_may_leave)
+    ):
         delivery.send("merge", upstream.since(before), record)
     else:
         delivery.send("merge", upstream, record, delete_missing=delivery.delete_missing)

@@ -34,5 +34,9 @@ def _expect_one_select(sql: str) -> None:
     words = [token.text.lower() for token in tokenize(sql) if not token.blank]
     while words and words[-1] == ";":
         words.pop()
-    if ";" in words or not words or words[0] in ("insert", "update", "delete", "create", "drop", "alter", "copy", "truncate"):
+    if (
+        ";" in words
+        or not words
+        or words[0] in ("insert", "update", "delete", "create", "drop", "alter", "copy", "truncate")
+    ):
         raise PuppiError("A model's SQL must be a single select, whose rows Puppi stores. Remove other statements.")

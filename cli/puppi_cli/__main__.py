@@ -1,0 +1,3 @@
+from puppi_cli.main import main
+
+main()

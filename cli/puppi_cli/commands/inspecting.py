@@ -1,0 +1,172 @@
+"""Commands that read verdicts, runs and rows."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from typing import Any
+
+import click
+
+from puppi_cli.engines import open_engine
+from puppi_cli.options import Invocation, command, complete_key, key_argument, partition_option
+from puppi_cli.output import count, local_time, named, say, table, write_json, write_rows
+from puppi_cli.progress import in_words, summarize
+
+_SHOWN_ROWS = 20
+
+
+@command("assets")
+@key_argument(required=False)
+def assets(invocation: Invocation, key: str | None) -> None:
+    """List the assets, with their verdicts and latests."""
+    with open_engine(invocation, "current") as engine:
+        found = engine.assets(key)
+    if invocation.as_json:
+        return write_json(invocation, found)
+    table(["asset", "role", "verdict", "rows", "verified", "notes"], map(_asset_line, found))
+    if key:
+        _describe(found[0])
+    return None
+
+
+def _asset_line(asset: dict[str, Any]) -> list[Any]:
+    latest, parts, notes = asset["latest"] or {}, asset["partitions"], in_words(asset["reasons"])
+    if parts and parts["count"]:
+        span = f", {parts['first']} to {parts['last']}" if parts["by"] == "time" else ""
+        notes.append(
+            count(parts["count"], "partition") + span + (f", {parts['stale']:,} stale" if parts["stale"] else "")
+        )
+    verdict = "always runs" if asset["role"] in ("source", "raw") else "stale" if asset["stale"] else "current"
+    return [
+        asset["key"],
+        asset["role"],
+        verdict,
+        latest.get("row_count"),
+        local_time(latest.get("verified_at")),
+        "; ".join(notes),
+    ]
+
+
+def _describe(asset: dict[str, Any]) -> None:
+    columns = [f"{column['name']} {column['type']}" for column in (asset["latest"] or {}).get("columns", ())]
+    facts = {
+        "About": asset["description"],
+        "Declared at": asset["location"],
+        "Mode": asset["mode"],
+        "Storage": asset["storage"],
+        "Reads": ", ".join(asset["deps"]),
+        "Checks": ", ".join(asset["checks"]),
+        "Columns": ", ".join(columns),
+        "Watermark": (asset["latest"] or {}).get("watermark"),
+        "Code version": asset["code_version"],
+    }
+    say("\n" + "\n".join(f"{title}: {value}" for title, value in facts.items() if value))
+    if parts := (asset["partitions"] or {}).get("list"):
+        say()
+        lines = [
+            [
+                p["partition"],
+                *((p["latest"] or {}).get(k) for k in ("id", "row_count")),
+                "; ".join(in_words(p["reasons"])),
+            ]
+            for p in parts
+        ]
+        table(["partition", "latest", "rows", "stale"], lines, styled=False)
+
+
+@command("lineage")
+@key_argument(required=False)
+def lineage(invocation: Invocation, key: str | None) -> None:
+    """Show what feeds what, or only what lies upstream and downstream of KEY."""
+    with open_engine(invocation, "current") as engine:
+        nodes = {node["key"]: node for node in engine.lineage(key)}
+    if invocation.as_json:
+        return write_json(invocation, list(nodes.values()))
+    seen: set[str] = set()
+    todo = [(root, "", "") for root, node in reversed(nodes.items()) if not nodes.keys() & set(node["deps"])]
+    while todo:
+        name, lead, under = todo.pop()
+        children = [child for child in nodes[name]["downstream"] if child in nodes]
+        say(f"{lead}{name} ({nodes[name]['role']}){' ...' if name in seen and children else ''}")
+        for index, child in enumerate(reversed(children) if name not in seen else ()):
+            todo.append((child, under + ("├─ " if index else "└─ "), under + ("│  " if index else "   ")))
+        seen.add(name)
+    return None
+
+
+@command("show")
+@key_argument()
+@click.option("--at", metavar="ID", help="This materialization, even a quarantined one, in place of latest.")
+@click.option(
+    "--limit", type=click.IntRange(0, 2**62), metavar="N", help=f"Default: {_SHOWN_ROWS}, or all with --json."
+)
+@partition_option
+def show(invocation: Invocation, key: str, at: str | None, limit: int | None, partition: str | None) -> None:
+    """Print an asset's rows."""
+    cut = limit is None and not invocation.as_json
+    with (
+        open_engine(invocation, "any") as engine,
+        engine.show(key, at, partition, _SHOWN_ROWS if cut else limit) as found,
+    ):
+        if write_rows(invocation, found.columns, found.rows) == _SHOWN_ROWS and cut:
+            say(f"\nThe first {_SHOWN_ROWS} rows. For more, use --limit.")
+
+
+@command("query")
+@click.argument("sql")
+def query(invocation: Invocation, sql: str) -> None:
+    """Run a select over the latests. The asset core/order is the table core.order."""
+    with open_engine(invocation, "any") as engine, engine.query(sql) as found:
+        write_rows(invocation, found.columns, found.rows)
+
+
+@command("runs")
+@click.option("--limit", type=click.IntRange(1, 2**62), default=50, show_default=True, metavar="N")
+def runs(invocation: Invocation, limit: int) -> None:
+    """List runs, newest first."""
+    with open_engine(invocation, "none") as engine:
+        found = engine.runs(limit)
+    if invocation.as_json:
+        return write_json(invocation, found)
+
+    def line(run: dict[str, Any]) -> list[Any]:
+        tally = ", ".join(f"{n:,} {status}" for status, n in Counter(a["status"] for a in run["attempts"]).items())
+        return [
+            run["id"],
+            run["status"],
+            local_time(run["started_at"]),
+            " ".join([run["kind"] + ":", *(run["select"] or ["all"])]),
+            tally,
+        ]
+
+    return table(["id", "status", "started", "asked", "attempts"], map(line, found))
+
+
+@command("status")
+@click.argument("run", required=False)
+def status(invocation: Invocation, run: str | None) -> None:
+    """Show how a run went. Default: the newest."""
+    with open_engine(invocation, "none") as engine:
+        report = engine.status(run)
+    write_json(invocation, report) if invocation.as_json else summarize(report)
+
+
+@command("logs")
+@click.argument("run", required=False)
+@click.option("--asset", metavar="KEY", shell_complete=complete_key, help="Only this asset's lines.")
+def logs(invocation: Invocation, run: str | None, asset: str | None) -> None:
+    """Print a run's logs and trace. Default: the newest."""
+    with open_engine(invocation, "none") as engine:
+        lines = engine.logs(run, asset)
+    if invocation.as_json:
+        return write_json(invocation, lines)
+    for line in lines:
+        trace = f" {json.dumps(line['trace'], ensure_ascii=False)}" if line["trace"] else ""
+        say(
+            f"{local_time(line['time'])} {line['level']:5} {named(line['asset'], line['partition'])}: {line['message']}{trace}"
+        )
+    return None
+
+
+COMMANDS = (assets, lineage, show, query, runs, status, logs)

@@ -1,0 +1,147 @@
+"""Commands that list, compare, move and remove versions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from puppi_cli.engines import cancelling_on_signals, open_engine
+from puppi_cli.options import Invocation, command, key_argument, partition_option
+from puppi_cli.output import cell, count, indented, local_time, named, say, table, write_json
+from puppi_cli.progress import Watcher
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+
+
+@command("history")
+@key_argument()
+@partition_option
+def history(invocation: Invocation, key: str, partition: str | None) -> None:
+    """List an asset's materializations, newest first."""
+    with open_engine(invocation, "any") as engine:
+        found = engine.history(key, partition)
+    if invocation.as_json:
+        return write_json(invocation, found)
+
+    def line(each: dict[str, Any]) -> list[Any]:
+        notes = ["latest"] * each["latest"] + ["rolled back"] * each["rolled_back"]
+        notes += [f"{check['name']} failed" for check in each["checks"] if not check["passed"]]
+        notes += [f"watermark {each['watermark']}"] if each["watermark"] else []
+        return [
+            named(each["id"], each["partition"]),
+            each["status"],
+            each["row_count"],
+            local_time(each["created_at"]),
+            each["run"],
+            "; ".join(notes),
+        ]
+
+    return table(["id", "status", "rows", "created", "run", "notes"], map(line, found))
+
+
+@command("diff")
+@key_argument()
+@click.argument("ids", nargs=-1, metavar="[A B]")
+@partition_option
+@click.option(
+    "--samples", type=click.IntRange(0, 1000), default=5, show_default=True, help="Rows to show of each kind."
+)
+def diff(invocation: Invocation, key: str, ids: tuple[str, ...], partition: str | None, samples: int) -> None:
+    """Compare two materializations.
+
+    With no ids: latest with a newer quarantined one, or else with the one that it replaced.
+    """
+    if len(ids) > 2:
+        raise click.UsageError("Give at most two materialization ids.")
+    with open_engine(invocation, "any") as engine:
+        found = engine.diff(key, ids, partition, samples)
+    if invocation.as_json:
+        return write_json(invocation, found)
+    changed = f", {found['changed']:,} changed" if found["key"] else ""
+    say(
+        f"{key}, from {found['from']} to {found['to']}: {count(found['added'], 'row')} added, {found['removed']:,} removed{changed}."
+    )
+    for kind in ("added", "removed"):
+        for name in found["columns"][kind]:
+            say(f"Column {name} was {kind}.")
+    for column in found["columns"]["changed"]:
+        say(f"Column {column['name']} went from {column['from']} to {column['to']}.")
+    marked = [("+", row) for row in found["samples"]["added"]] + [("-", row) for row in found["samples"]["removed"]]
+    marked += [
+        pair for change in found["samples"]["changed"] for pair in (("was", change["from"]), ("now", change["to"]))
+    ]
+    if marked:
+        say()
+        table(["", *marked[0][1]], [[mark, *map(cell, row.values())] for mark, row in marked], styled=False)
+    return None
+
+
+@command("release")
+@key_argument()
+@click.argument("materialization", metavar="ID")
+def release(invocation: Invocation, key: str, materialization: str) -> None:
+    """Publish a quarantined materialization on purpose."""
+    with open_engine(invocation, "any") as engine:
+        found = engine.release(key, materialization)
+    if invocation.as_json:
+        return write_json(invocation, found)
+    return say(
+        f"{found['id']} is now the latest of {named(key, found['partition'])}. Its downstream follows on the next run."
+    )
+
+
+@command("rollback")
+@key_argument()
+@click.option("--to", metavar="ID", help="Default: the materialization that latest replaced.")
+@partition_option
+@dry_run_option
+def rollback(invocation: Invocation, key: str, to: str | None, partition: str | None, dry_run: bool) -> int:
+    """Move an asset back to an older version, and its downstream with it."""
+    with Watcher() as watcher, open_engine(invocation, "any", watcher) as engine, cancelling_on_signals(engine):
+        report = engine.rollback(key, to, partition, dry_run=dry_run)
+    if invocation.as_json:
+        write_json(invocation, report)
+    else:
+        table(
+            ["asset", "action", "notes"],
+            [[step["asset"], step["action"], _step_note(step)] for step in report["steps"]],
+        )
+        for step in report["steps"]:
+            if step["error"]:
+                say(
+                    f"\n{step['asset']} {step['status']}, and stays stale until a run reaches it:\n{indented(step['error'])}"
+                )
+        for line in [*report["warnings"], *["Nothing was changed."] * dry_run]:
+            say(f"\n{line}")
+    return int(report.get("status", "succeeded") != "succeeded")
+
+
+def _step_note(step: dict[str, Any]) -> str:
+    moves = step.get("moves", ())
+    if len(moves) > 5:
+        return count(len(moves), "partition")
+    words = [named(f"{move['from']} -> {move['to'] or 'none'}", move["partition"]) for move in moves]
+    return "; ".join([*words, *filter(None, [step["status"], step["note"]])])
+
+
+@command("gc")
+@dry_run_option
+def gc(invocation: Invocation, dry_run: bool) -> int:
+    """Remove old versions, orphaned data and old runs, and merge small files."""
+    with open_engine(invocation, "current") as engine:
+        report = engine.gc(dry_run=dry_run)
+    if invocation.as_json:
+        write_json(invocation, report)
+    else:
+        nouns = {"versions": "version", "datasets": "dataset", "pieces": "unused piece", "runs": "run"}
+        removed = ", ".join(count(report[name], noun) for name, noun in nouns.items())
+        verbs = ("Would remove", "merge") if dry_run else ("Removed", "merged")
+        say(f"{verbs[0]} {removed}, and {verbs[1]} {count(report['compacted'], 'small file')}.")
+        for asset in report["assets"]:
+            if asset["busy"] or asset["error"]:
+                say(f"{asset['asset']} was passed over: {asset['error'] or 'it is in use.'}")
+    return int(any(asset["error"] for asset in report["assets"]))
+
+
+COMMANDS = (history, diff, release, rollback, gc)

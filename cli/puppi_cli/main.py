@@ -1,0 +1,29 @@
+"""The command group."""
+
+from __future__ import annotations
+
+import click
+
+from puppi_cli.commands import inspecting, projects, running, versions
+from puppi_cli.options import Invocation, shared_options
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="puppi", prog_name="puppi")
+@shared_options
+@click.pass_context
+def cli(context: click.Context) -> None:
+    """Data pipelines in which every write is a version, bad data never reaches readers, and unchanged work is skipped.
+
+    Start with `puppi init demo`, then `puppi -C demo run`.
+    """
+    context.ensure_object(Invocation)
+
+
+for module in (projects, running, inspecting, versions):
+    for command in module.COMMANDS:
+        cli.add_command(command)
+
+
+def main() -> None:
+    cli(prog_name="puppi")

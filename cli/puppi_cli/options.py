@@ -1,0 +1,130 @@
+"""The options that every command takes, before or after its name, and how a command's faults are shown."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Invocation:
+    directory: str | None = None
+    as_json: bool = False
+    env: str | None = None
+    local: bool = False
+    bindings: str | None = None
+    engine_url: str | None = None
+    # Standard output, kept for the command's own result.
+    out: IO[str] = field(default_factory=lambda: sys.stdout)
+    # Masks the secrets that the command has resolved so far.
+    redact: Callable[[str], str] = str
+    wrote_json: bool = False
+
+    @property
+    def root(self) -> Path:
+        """The project's folder: -C, or else the nearest one at or above the shell's that has a config."""
+        if self.directory:
+            return Path(self.directory).resolve()
+        here = Path.cwd()
+        markers = ("puppi.config.py", "puppi.config.json")
+        return next(
+            (folder for folder in (here, *here.parents) if any((folder / name).exists() for name in markers)), here
+        )
+
+
+def _remember(context: click.Context, parameter: click.Parameter, value: Any) -> None:
+    if value:
+        setattr(context.find_root().ensure_object(Invocation), parameter.name or "", value)
+
+
+def shared_options(function: F) -> F:
+    option = functools.partial(click.option, expose_value=False, callback=_remember)
+    for decorate in (
+        option("--engine-url", metavar="URL", help="Use a server, and not this machine."),
+        option("--bindings", metavar="FILE", help="Read this in place of bindings.local.json."),
+        option("--local", is_flag=True, help="Run an engine inside this command."),
+        option("--env", metavar="NAME", help="The environment."),
+        option("--json", "as_json", is_flag=True, help="Write one JSON value to standard output."),
+        option("-C", "directory", metavar="DIR", type=click.Path(file_okay=False), help="The project's folder."),
+    ):
+        function = decorate(function)
+    return function
+
+
+def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
+    """A command whose function takes the `Invocation` first, and returns the exit code."""
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(function)
+        def run(**arguments: Any) -> None:
+            invocation = click.get_current_context().find_root().ensure_object(Invocation)
+            with _reporting_faults(invocation), _own_output(invocation):
+                code = function(invocation, **arguments)
+            sys.exit(code or 0)
+
+        made = click.command(name)(shared_options(run))
+        made.params.sort(key=lambda parameter: not parameter.expose_value)
+        return made
+
+    return decorate
+
+
+@contextlib.contextmanager
+def _own_output(invocation: Invocation) -> Iterator[None]:
+    """With --json, whatever a pipeline or a plugin prints goes to standard error, even from C or a child process."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if invocation.as_json:
+        invocation.out = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(2, 1)
+    yield
+    invocation.out.flush()
+
+
+@contextlib.contextmanager
+def _reporting_faults(invocation: Invocation) -> Iterator[None]:
+    from puppi import PuppiError
+
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), invocation.out.fileno())
+        sys.exit(1)
+    except (PuppiError, OSError, KeyboardInterrupt) as error:
+        from puppi_cli.output import printable
+
+        message = invocation.redact(str(error)) or "Interrupted."
+        click.echo(f"Error: {printable(message)}", err=True)
+        if invocation.as_json and not invocation.wrote_json:
+            invocation.out.write(json.dumps({"error": message}) + "\n")
+        invocation.out.flush()
+        sys.exit(1)
+
+
+def complete_key(context: click.Context, _: click.Parameter, incomplete: str) -> list[CompletionItem]:
+    """Keys from the last build, so that a tab press never runs the project's code."""
+    root = context.find_root().ensure_object(Invocation).root
+    lead = "+" if incomplete.startswith("+") else ""
+    with contextlib.suppress(OSError, ValueError):
+        keys = json.loads((root / ".puppi" / "keys.json").read_bytes())
+        return [CompletionItem(lead + key) for key in keys if (lead + key).startswith(incomplete)]
+    return []
+
+
+def key_argument(*, required: bool = True) -> Callable[[F], F]:
+    return click.argument("key", required=required, shell_complete=complete_key)
+
+
+partition_option = click.option("--partition", metavar="P", help="One partition: a period, a key, or <null>.")

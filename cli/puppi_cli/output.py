@@ -1,0 +1,121 @@
+"""Writes results for people and for programs. Users' text is never taken as markup or as terminal codes."""
+
+from __future__ import annotations
+
+import base64
+import datetime as dt
+import itertools
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from puppi_cli.options import Invocation
+
+STYLES = {
+    **dict.fromkeys(("materialized", "succeeded", "published", "current", "ok", "passed", "repointed", "run"), "green"),
+    **dict.fromkeys(("failed", "quarantined", "error"), "red"),
+    **dict.fromkeys(("blocked", "cancelled", "stale", "warn", "rebuilt", "maybe"), "yellow"),
+    **dict.fromkeys(("skipped", "unchanged", "kept", "skip", "debug"), "dim"),
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CELL_LENGTH = 300
+_PAGE_ROWS = 1000
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def warn(text: str) -> None:
+    click.echo(f"Warning: {printable(text)}", err=True)
+
+
+def indented(text: str) -> str:
+    return "\n".join(f"    {line}" for line in text.splitlines())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def local_time(moment: str | None) -> str:
+    return dt.datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else ""
+
+
+def named(asset: str | None, partition: str | None) -> str:
+    return (asset or "") + ("" if partition is None else f" [{partition}]")
+
+
+def plain(value: Any) -> Any:
+    """A row's value as JSON: decimals and times as text, and binary as base64."""
+    from puppi.contracts.jsontext import jsonable
+
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list) else jsonable(value)
+
+
+def write_json(invocation: Invocation, value: Any) -> None:
+    invocation.wrote_json = True
+    invocation.out.write(json.dumps(plain(value), indent=2) + "\n")
+
+
+def write_rows(invocation: Invocation, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> int:
+    """Streams, so that memory does not grow with the rows. Gives their count."""
+    total = 0
+    if invocation.as_json:
+        invocation.wrote_json = True
+        invocation.out.write("[")
+        for total, row in enumerate(rows, 1):
+            invocation.out.write(("\n" if total == 1 else ",\n") + json.dumps(plain(row)))
+        invocation.out.write("\n]\n" if total else "]\n")
+        return total
+    remaining = iter(rows)
+    while (page := list(itertools.islice(remaining, _PAGE_ROWS))) or not total:
+        table(columns, [[cell(row[name]) for name in columns] for row in page], styled=False)
+        if not page:
+            break
+        total += len(page)
+    return total
+
+
+def cell(value: Any) -> str:
+    value = plain(value)
+    text = "NULL" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return (text if len(text) <= _CELL_LENGTH else text[: _CELL_LENGTH - 3] + "...").replace("\n", "\\n")
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[Any]], *, styled: bool = True) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def text(value: Any) -> Text:
+        shown = "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
+        return Text(shown, STYLES.get(shown, "") if styled else "")
+
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        # In a pipe, a row stays on one line.
+        console = Console(highlight=False, width=100_000)
+    shown = Table(box=box.SIMPLE_HEAD if console.is_terminal else None, show_edge=False, pad_edge=False)
+    for title in titles:
+        shown.add_column(Text(printable(title)), overflow="fold")
+    for row in rows:
+        shown.add_row(*map(text, row))
+    with console.capture() as capture:
+        console.print(shown)
+    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))

@@ -1,0 +1,67 @@
+"""Writes a new project."""
+
+from __future__ import annotations
+
+import json
+import re
+from importlib import resources
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from puppi import PuppiError
+from puppi.discovery import Plugins
+from puppi.plugin import Connector, suggest
+
+_TEMPLATES = {"puppi.config.py": "config.txt", "src/pipeline.py": "pipeline.txt", ".gitignore": "gitignore.txt"}
+_STORAGE, _FALLBACK = "warehouse", "filesystem"
+
+
+def scaffold(root: Path, adapter: str, plugins: Plugins) -> tuple[list[str], list[str]]:
+    """Gives the files that it wrote, and the variables that the bindings name."""
+    connectors = {_STORAGE: _connector(adapter, plugins)}
+    if not plugins.offers_storage(adapter):
+        connectors = {_STORAGE: _connector(_FALLBACK, plugins), adapter: connectors[_STORAGE]}
+    listed = json.dumps({name: {"type": connector.type} for name, connector in connectors.items()})
+    folder = resources.files("puppi_cli") / "templates"
+    files = {
+        name: Template((folder / file).read_text("utf-8")).substitute(connections=listed)
+        for name, file in _TEMPLATES.items()
+    }
+    files["bindings.local.json"] = bindings = json.dumps(_bindings(connectors), indent=2) + "\n"
+    if clashes := [name for name in files if name != ".gitignore" and (root / name).exists()]:
+        raise PuppiError(
+            f"{root} already has {', '.join(clashes)}, and nothing was overwritten. Choose another folder."
+        )
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        with (root / name).open("a", encoding="utf-8") as file:
+            file.write(f"\n{text}" if file.tell() else text)
+    return list(files), re.findall(r'"env": "(\w+)"', bindings)
+
+
+def _connector(name: str, plugins: Plugins) -> Connector:
+    if (connector := plugins.connector(name)) is None:
+        raise PuppiError(
+            f"No adapter of type {name!r} is installed. Install puppi-adapter-{name}.{suggest(name, plugins.adapter_types)}"
+        )
+    return connector
+
+
+def _bindings(connectors: dict[str, Connector]) -> dict[str, Any]:
+    bindings: dict[str, Any] = {}
+    secrets: dict[str, Any] = {}
+    for name, connector in connectors.items():
+        sample, config, refs = connector.sample_binding, {}, {}
+        for field, kind in (connector.config_schema or {}).items():
+            default = {"default": connector.config_defaults.get(field)} if kind.endswith("null") else {}
+            config[field] = sample.get(field, {"env": _variable(connector, field), **default})
+        for field in connector.secret_fields or ():
+            refs[field] = f"{name}_{field}"
+            secrets[refs[field]] = sample.get(field, {"env": _variable(connector, field)})
+        bindings[name] = {"config": config, **({"secret_refs": refs} if refs else {})}
+    return {"environment": "dev", "bindings": bindings, "secrets": secrets}
+
+
+def _variable(connector: Connector, field: str) -> str:
+    return re.sub(r"\W", "_", f"{connector.type}_{field}").upper()

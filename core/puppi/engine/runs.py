@@ -1,0 +1,157 @@
+"""A run: gives each planned asset its turn once its upstreams have had theirs."""
+
+from __future__ import annotations
+
+import contextlib
+import graphlib
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.events import Event
+from puppi.contracts.records import dump
+from puppi.engine.assigning import bundle_file, connections_of
+from puppi.engine.building import Running
+from puppi.engine.publishing import Publisher
+from puppi.engine.recording import BROKEN, Ending, Recorder
+from puppi.engine.reports import run_report
+from puppi.engine.requests import Request
+from puppi.engine.retention import tidy_after_run
+from puppi.engine.turns import Broken, Turn
+from puppi.engine.workspace import Deployment, Storages, Workspace
+from puppi.state.records import label_of
+
+EXECUTOR = "local"
+_TICK_SECONDS = 0.25
+_log = logging.getLogger("puppi")
+TakeTurn = Callable[[Running, str, Broken], list[Ending]]
+
+
+class Run:
+    def __init__(
+        self,
+        workspace: Workspace,
+        deployment: Deployment,
+        request: Request,
+        keys: Sequence[str],
+        observe: Callable[[Event], None],
+        cancel: threading.Event,
+    ) -> None:
+        self._workspace, self._deployment, self._request, self._keys = workspace, deployment, request, keys
+        self._manifest, self._observe = deployment.manifest, observe
+        self.cancel = cancel
+        self.endings: dict[str, list[Ending]] = {}
+        self.number = 0
+        for key in keys:
+            for name in sorted(connections_of(self._manifest.by_key[key])):
+                workspace.connection(self._manifest, name)
+
+    def execute(self, take_turn: TakeTurn | None = None) -> dict[str, Any]:
+        """Run to the end, or until `cancel` is set, and give the run's report."""
+        reads = [key for planned in self._keys for key in (planned, *self._manifest.by_key[planned].deps)]
+        with self._recorded() as running:
+            with self._workspace.pinning(reads):
+                self._repair_names()
+                self._take_turns(running, take_turn or (lambda *turn: Turn(*turn).take()))
+            wrote = [
+                key
+                for key, endings in self.endings.items()
+                if any(e.status in ("materialized", "quarantined") for e in endings)
+            ]
+            if not self.cancel.is_set():
+                for warning in tidy_after_run(self._workspace, self._manifest, wrote):
+                    running.recorder.log(None, "", warning, "warn")
+        with self._workspace.store.reading() as state:
+            report = run_report(state.journal.run(self.number) or {}, state.journal.attempts(self.number))
+        running.recorder.announce("run_finished", **report)
+        return report
+
+    @contextlib.contextmanager
+    def _recorded(self) -> Iterator[Running]:
+        workspace = self._workspace
+        jobs = self._request.jobs or min(max(os.cpu_count() or 1, 2), 8)
+        with contextlib.closing(workspace.plugins.executor(EXECUTOR, str(workspace.bindings.project))) as executor:
+            bundle = bundle_file(workspace, self._deployment)
+            with workspace.store.writing() as state:
+                deployment = state.journal.activate(self._manifest.to_json(), self._deployment.bundle)
+                self.number = state.journal.start_run(deployment, dump(self._request), workspace.owner)
+            recorder = Recorder(workspace, self.number, self._observe)
+            status, error = "failed", None
+            try:
+                recorder.announce("run_started", assets=list(self._keys))
+                yield Running(
+                    workspace=workspace,
+                    deployment=self._deployment,
+                    bundle=bundle,
+                    request=self._request,
+                    recorder=recorder,
+                    executor=executor,
+                    cancel=self.cancel,
+                    jobs=jobs,
+                    slots=threading.Semaphore(jobs),
+                )
+                broken = any(ending.status in BROKEN for endings in self.endings.values() for ending in endings)
+                status = "cancelled" if self.cancel.is_set() else "failed" if broken else "succeeded"
+            except Exception as fault:
+                error = workspace.redactor.text(str(fault))
+                raise
+            finally:
+                recorder.flush()
+                with workspace.store.writing() as state:
+                    state.journal.finish_run(self.number, status, error)
+
+    def _take_turns(self, running: Running, take_turn: TakeTurn) -> None:
+        planned = set(self._keys)
+        # Through assets that are not planned too, so that selecting the two ends of a chain keeps their order.
+        order = graphlib.TopologicalSorter({key: asset.deps for key, asset in self._manifest.by_key.items()})
+        order.prepare()
+        broken: dict[str, dict[str | None, str]] = {}
+        turns: dict[Future[list[Ending]], str] = {}
+        with ThreadPoolExecutor(running.jobs) as pool:
+            try:
+                while order.is_active():
+                    for key in (ready := order.get_ready()):
+                        if key in planned:
+                            turns[pool.submit(_contained, take_turn, running, key, dict(broken))] = key
+                        else:
+                            order.done(key)
+                    for turn in wait(turns, 0 if ready else _TICK_SECONDS, FIRST_COMPLETED).done:
+                        key = turns.pop(turn)
+                        self.endings[key] = turn.result()
+                        broken[key] = {label_of(e.partition): e.status for e in self.endings[key] if e.status in BROKEN}
+                        order.done(key)
+                    self._tick(running)
+            except BaseException:
+                self.cancel.set()
+                raise
+
+    def _tick(self, running: Running) -> None:
+        running.recorder.flush()
+        with self._workspace.store.reading() as state:
+            if (state.journal.run(self.number) or {}).get("cancel_requested"):
+                self.cancel.set()
+
+    def _repair_names(self) -> None:
+        with self._workspace.store.reading() as state:
+            pending = state.versions.pending_names()
+        for key in pending:
+            with self._workspace.holding_if_free(key) as free, Storages(self._workspace, self._manifest) as storages:
+                found = self._workspace.store.states([key])[key]
+                if free and found.newest:
+                    with contextlib.suppress(PuppiError):
+                        Publisher(self._workspace, storages, found, found.newest.content.role).repair_name()
+
+
+def _contained(take_turn: TakeTurn, running: Running, key: str, broken: Broken) -> list[Ending]:
+    """A fault in a plugin that the engine calls fails that asset alone."""
+    try:
+        return take_turn(running, key, broken)
+    except Exception as error:
+        _log.debug("The turn of %s raised.", key, exc_info=True)
+        ending = Ending(asset=key, partition="", status="failed", error=f"{type(error).__name__}: {error}")
+        running.recorder.finish([ending])
+        return [ending]

@@ -1,0 +1,156 @@
+"""The one interface to an engine. It takes plain values, and gives JSON."""
+
+from __future__ import annotations
+
+import datetime as dt
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.events import Event
+from puppi.contracts.manifest import Manifest
+from puppi.engine import reading, trials, verdicts
+from puppi.engine.release import release
+from puppi.engine.reports import log_report, materialization_report, run_report
+from puppi.engine.requests import Request
+from puppi.engine.retention import Collector
+from puppi.engine.rollback import Rollback
+from puppi.engine.runs import Run
+from puppi.engine.staleness import Judge
+from puppi.engine.workspace import Deployment, Workspace
+from puppi.state.journal import Record
+from puppi.state.store import Transaction
+
+Json = dict[str, Any]
+
+
+class Engine:
+    """`deployment` is the code that verdicts and runs go by. With None, that is what the last run used."""
+
+    def __init__(
+        self, workspace: Workspace, deployment: Deployment | None, observe: Callable[[Event], None] = lambda event: None
+    ) -> None:
+        self._workspace, self._given, self._observe = workspace, deployment, observe
+        # Set it, from any thread or a signal handler, to stop the run under way.
+        self.cancel = threading.Event()
+
+    @property
+    def deployment(self) -> Deployment:
+        if self._given is None:
+            with self._workspace.store.reading() as state:
+                if (active := state.journal.active_deployment()) is None:
+                    raise PuppiError("Nothing has run here yet. Start with `puppi run`.")
+            self._given = Deployment(Manifest.from_json(active["manifest"]), active["bundle"])
+        return self._given
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self.deployment.manifest
+
+    def run(self, request: Request) -> Json:
+        if self._manifest.notify:
+            raise PuppiError("This release cannot send alerts. Remove `notify` from the config, and use the exit code.")
+        return self._new_run(request, request.plan(self._manifest, dt.datetime.now(dt.UTC))).execute()
+
+    def plan(self, request: Request) -> list[Json]:
+        return verdicts.plan(self._workspace, self._manifest, request)
+
+    def preview(self, key: str, partition: str | None, limit: int, log: trials.Log) -> Json:
+        return trials.preview(self._workspace, self.deployment, key, partition, limit, log)
+
+    def doctor(self) -> list[Json]:
+        return trials.doctor(self._workspace, self.deployment)
+
+    def assets(self, key: str | None = None) -> list[Json]:
+        manifest = self._manifest
+        chosen = [manifest.asset(key)] if key else list(manifest.by_key.values())
+        states = self._workspace.store.states({each for asset in chosen for each in (asset.key, *asset.deps)})
+        return [verdicts.asset_report(Judge(manifest, asset, states), detailed=key is not None) for asset in chosen]
+
+    def lineage(self, key: str | None = None) -> list[Json]:
+        manifest, keys = self._manifest, set(self._manifest.by_key)
+        if key is not None:
+            start = [manifest.asset(key).key]
+            keys = {*manifest.reach(start, downstream=False), *manifest.reach(start, downstream=True)}
+        return [
+            {"key": asset.key, "role": asset.role, "deps": list(asset.deps), "downstream": manifest.children[asset.key]}
+            for asset in manifest.by_key.values()
+            if asset.key in keys
+        ]
+
+    def history(self, key: str, partition: str | None = None) -> list[Json]:
+        reading.known_key(self._workspace, self._manifest, key)
+        with self._workspace.store.reading() as state:
+            found, latests = state.versions.history(key), set(state.versions.latest_ids(key).values())
+        return [materialization_report(m, latest=m.id in latests) for m in found if partition in (None, m.label)]
+
+    def show(
+        self, key: str, at: str | None, partition: str | None, limit: int | None
+    ) -> AbstractContextManager[reading.Rows]:
+        return reading.show(self._workspace, self._manifest, key, at, partition, limit)
+
+    def query(self, sql: str) -> AbstractContextManager[reading.Rows]:
+        return reading.query(self._workspace, self._manifest, sql)
+
+    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
+        from puppi.engine.diffing import diff
+
+        return diff(self._workspace, self._manifest, key, ids, partition, samples)
+
+    def runs(self, limit: int) -> list[Json]:
+        with self._workspace.store.reading() as state:
+            return [run_report(run, state.journal.attempts(run["id"])) for run in state.journal.runs(limit)]
+
+    def status(self, run: str | None = None) -> Json:
+        with self._workspace.store.reading() as state:
+            found = _find_run(state, run)
+            return run_report(found, state.journal.attempts(found["id"]))
+
+    def logs(self, run: str | None = None, asset: str | None = None) -> list[Json]:
+        with self._workspace.store.reading() as state:
+            return [log_report(line) for line in state.journal.logs(_find_run(state, run)["id"], asset)]
+
+    def request_cancel(self, run: str) -> Json:
+        with self._workspace.store.writing() as state:
+            if (found := _find_run(state, run))["status"] != "running":
+                raise PuppiError(f"Run {run} is not running: it {found['status']}.")
+            state.journal.request_cancel(found["id"])
+        return self.status(run)
+
+    def release(self, key: str, materialization: str) -> Json:
+        return release(self._workspace, self._manifest, key, materialization, self._new_run)
+
+    def rollback(self, key: str, to: str | None = None, partition: str | None = None, *, dry_run: bool = False) -> Json:
+        rollback = Rollback(self._workspace, self.deployment, key, to, partition)
+        return rollback.preview() if dry_run else rollback.execute(self._new_run)
+
+    def gc(self, *, dry_run: bool = False) -> Json:
+        with self._workspace.store.reading() as state:
+            keys = state.versions.keys()
+        collector = Collector(self._workspace, self._manifest, thorough=True, dry_run=dry_run)
+        collector.collect(keys)
+        totals = {
+            name: sum(report[name] for report in collector.reports)
+            for name in ("versions", "datasets", "pieces", "compacted")
+        }
+        assets = sorted(collector.reports, key=lambda report: report["asset"])
+        return {"dry_run": dry_run, **totals, "runs": collector.expire_runs(), "assets": assets}
+
+    def _new_run(self, request: Request, keys: Sequence[str]) -> Run:
+        return Run(self._workspace, self.deployment, request, keys, self._observe, self.cancel)
+
+
+def _find_run(state: Transaction, run: str | None) -> Record:
+    if run is None:
+        found = next(iter(state.journal.runs(1)), None)
+    else:
+        found = state.journal.run(int(run)) if reading.is_id(run) else None
+    if found is None:
+        raise PuppiError(
+            f"There is no run {run!r}. `puppi runs` lists them."
+            if run
+            else "Nothing has run here yet. Start with `puppi run`."
+        )
+    return found
