@@ -120,7 +120,8 @@ def summarize(run: dict[str, Any]) -> None:
     )
     took = ""
     if run["finished_at"]:
-        took = f" in {(dt.datetime.fromisoformat(run['finished_at']) - dt.datetime.fromisoformat(run['started_at'])).total_seconds():.1f}s"
+        start, end = (dt.datetime.fromisoformat(run[name]) for name in ("started_at", "finished_at"))
+        took = f" in {(end - start).total_seconds():.1f}s"
     say(f"\nRun {run['id']} {run['status']}{took}: {tally or 'nothing to do'}. {run['error'] or ''}".rstrip())
 
 
@@ -142,7 +143,8 @@ def _explain(attempt: dict[str, Any]) -> None:
         key, number = attempt["asset"], attempt["materialization"]
         say(
             indented(
-                f"See the rows with `puppi show {key} --at {number}`, or publish them with `puppi release {key} {number}`."
+                f"See the rows with `puppi show {key} --at {number}`, or publish them with `puppi release {key} "
+                f"{number}`."
             )
         )
     for check in attempt["checks"]:

@@ -43,7 +43,8 @@ def scaffold(root: Path, adapter: str, plugins: Plugins) -> tuple[list[str], lis
 def _connector(name: str, plugins: Plugins) -> Connector:
     if (connector := plugins.connector(name)) is None:
         raise PuppiError(
-            f"No adapter of type {name!r} is installed. Install puppi-adapter-{name}.{suggest(name, plugins.adapter_types)}"
+            f"No adapter of type {name!r} is installed. Install "
+            f"puppi-adapter-{name}.{suggest(name, plugins.adapter_types)}"
         )
     return connector
 
@@ -55,8 +56,9 @@ def _bindings(connectors: dict[str, Connector]) -> dict[str, Any]:
         sample, config, refs = connector.sample_binding, {}, {}
         for field, kind in (connector.config_schema or {}).items():
             default = {"default": connector.config_defaults.get(field)} if kind.endswith("null") else {}
-            config[field] = sample.get(field, {"env": _variable(connector, field), **default})
-        for field in connector.secret_fields or ():
+            if (value := sample.get(field, {"env": _variable(connector, field), **default})) is not None:
+                config[field] = value
+        for field in (field for field in connector.secret_fields or () if sample.get(field, "") is not None):
             refs[field] = f"{name}_{field}"
             secrets[refs[field]] = sample.get(field, {"env": _variable(connector, field)})
         bindings[name] = {"config": config, **({"secret_refs": refs} if refs else {})}

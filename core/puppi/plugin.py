@@ -6,7 +6,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from puppi.contracts.checks import CheckKind, CheckSubject, Field
-from puppi.contracts.columns import COMMIT, ISO_PATTERNS, Column, arrow_schema, check_names, columns_of, number_field
+from puppi.contracts.columns import (
+    COMMIT,
+    DECIMAL_DIGITS,
+    ISO_PATTERNS,
+    Column,
+    arrow_schema,
+    check_names,
+    columns_of,
+    number_field,
+)
 from puppi.contracts.connections import Connection, Connector, Environment
 from puppi.contracts.durations import seconds
 from puppi.contracts.errors import refuse_newer, suggest
@@ -24,13 +33,15 @@ from puppi.sdk.assets import key_of
 
 if TYPE_CHECKING:
     from puppi.contracts.arrow import conform_reader
+    from puppi.runtime.results import Rows
     from puppi.runtime.worker import Worker
 
 # These import pyarrow, which describing a connector must not.
-_LATE = {"conform_reader": "puppi.contracts.arrow", "Worker": "puppi.runtime.worker"}
+_LATE = {"conform_reader": "puppi.contracts.arrow", "Rows": "puppi.runtime.results", "Worker": "puppi.runtime.worker"}
 
 __all__ = [
     "COMMIT",
+    "DECIMAL_DIGITS",
     "ISO_PATTERNS",
     "Address",
     "Batch",
@@ -53,6 +64,7 @@ __all__ = [
     "Producer",
     "Production",
     "Receipt",
+    "Rows",
     "StableName",
     "Storage",
     "Table",

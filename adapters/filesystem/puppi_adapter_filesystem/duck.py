@@ -6,8 +6,8 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from puppi import PuppiError, TransientError
 from puppi.plugin import Column, check_names, literal, quote, subquery, tokenize
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
 
+T = TypeVar("T")
 _MEGABYTES_PER_THREAD = 100
 _BATCH_ROWS = 20_000
 _PLAIN = {
@@ -69,7 +70,7 @@ class Duck:
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
         with self._explaining():
-            return self._run(sql, params).fetchall()
+            return self._run(sql, lambda: self._connection.execute(sql, list(params)).fetchall())
 
     def stream(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
         import pyarrow as pa
@@ -77,8 +78,14 @@ class Duck:
         from puppi.plugin import number_field
 
         outputs = self.describe(sql, params) if self.is_query(sql) else None
+        wrapped = self.wrap(sql, outputs) if outputs else sql
+
+        def start() -> Any:
+            relation = self._connection.sql(wrapped, params=list(params) or None)
+            return pa.table({}).to_reader() if relation is None else relation.to_arrow_reader(_BATCH_ROWS)
+
         with self._explaining():
-            reader = self._run(self.wrap(sql, outputs) if outputs else sql, params).to_arrow_reader(_BATCH_ROWS)
+            reader = self._run(wrapped, start)
         fields = list(reader.schema)
         for index, (column, _) in enumerate(outputs or ()):
             if column.type in ("json", "null"):
@@ -124,17 +131,17 @@ class Duck:
         if connection := self.__dict__.pop("_connection", None):
             connection.close()
 
-    def _run(self, sql: str, params: Sequence[Any]) -> duckdb.DuckDBPyConnection:
+    def _run(self, sql: str, action: Callable[[], T]) -> T:
         import duckdb
 
         try:
-            return self._connection.execute(sql, list(params))
+            return action()
         except duckdb.OutOfMemoryException:
             if os.environ.get("PUPPI_SQL_MEMORY") or not (self.is_query(sql) or sql.startswith("copy (")):
                 raise
         # Some queries cannot spill to disk. They get the machine's memory, not a failure.
         self._connection.execute("reset memory_limit")
-        return self._connection.execute(sql, list(params))
+        return action()
 
     @contextlib.contextmanager
     def _explaining(self, *, streaming: bool = False) -> Iterator[None]:

@@ -123,7 +123,10 @@ class Folder:
                 Path(draft).replace(self.path(name))
                 _sync(posixpath.dirname(self.path(name)))
             else:
-                self.fs.put_file(draft, self.path(name))
+                self.upload(draft, name)
+
+    def upload(self, file: str, name: str) -> None:
+        self.fs.put_file(file, self.path(name))
 
     def move(self, name: str, to: str) -> None:
         """Replace `to` in one step. It does nothing if `name` is gone."""

@@ -187,7 +187,7 @@ class ParquetStorage(Storage):
         if part.commits is None:
             return [f"{place}/{WHOLE}"] if not folder.local or folder.exists(f"{place}/{WHOLE}") else None
         pieces = covering(live_pieces(folder.entries(place)), part.commits)
-        return pieces and [f"{place}/{piece.name}" for piece in pieces]
+        return [f"{place}/{piece.name}" for piece in pieces or ()]
 
     def _writing(self, dataset: Dataset) -> Any:
         if not dataset.temporary:
@@ -197,11 +197,8 @@ class ParquetStorage(Storage):
 
     def _store(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> int:
         with self._writing(dataset) as draft:
-            return int(
-                self._duck.execute(f"copy ({sql}) to {literal(draft)} (format parquet, use_tmp_file false)", params)[0][
-                    0
-                ]
-            )
+            statement = f"copy ({sql}) to {literal(draft)} (format parquet, use_tmp_file false)"
+            return int(self._duck.execute(statement, params)[0][0])
 
     def _settled(self, sql: str, output: Output) -> Output:
         column, name = output.column, quote(output.column.name)
@@ -209,7 +206,10 @@ class ParquetStorage(Storage):
             message = f"Column {column.name!r} has nanoseconds, and timestamps are stored to the microsecond. Round it."
             return Output(Column(column.name, "timestamp"), refusing(f"epoch_ns({name}) % 1000 <> 0", name, message))
         if column.type == "number":
-            wide = f"select 1 from {subquery(sql)} q where try_cast({name} as bigint) is null and {name} is not null limit 1"
+            wide = (
+                f"select 1 from {subquery(sql)} q where try_cast({name} as bigint) is null and {name} is not null "
+                "limit 1"
+            )
             return Output(Column(column.name, "decimal" if self._duck.execute(wide) else "integer"), name)
         return output
 

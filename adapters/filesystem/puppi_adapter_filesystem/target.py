@@ -153,7 +153,10 @@ class FileTarget(Target):
             f"select {projection(storage, have, wide)} from {rows} r" for have, rows in ((held, old), (columns, new))
         )
         if batch.write == "merge" and columns:
-            old = f"select * from ({old}) o where not exists (select 1 from ({new}) n where {same_key(batch.key, 'n', 'o')})"
+            old = (
+                f"select * from ({old}) o where not exists (select 1 from ({new}) n where "
+                f"{same_key(batch.key, 'n', 'o')})"
+            )
         return f"{old} union all {new}", wide
 
     def _write(self, sql: str, columns: tuple[Column, ...], rows: str, file: str) -> None:

@@ -164,7 +164,8 @@ def logs(invocation: Invocation, run: str | None, asset: str | None) -> None:
     for line in lines:
         trace = f" {json.dumps(line['trace'], ensure_ascii=False)}" if line["trace"] else ""
         say(
-            f"{local_time(line['time'])} {line['level']:5} {named(line['asset'], line['partition'])}: {line['message']}{trace}"
+            f"{local_time(line['time'])} {line['level']:5} {named(line['asset'], line['partition'])}: "
+            f"{line['message']}{trace}"
         )
     return None
 

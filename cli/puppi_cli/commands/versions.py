@@ -60,7 +60,8 @@ def diff(invocation: Invocation, key: str, ids: tuple[str, ...], partition: str 
         return write_json(invocation, found)
     changed = f", {found['changed']:,} changed" if found["key"] else ""
     say(
-        f"{key}, from {found['from']} to {found['to']}: {count(found['added'], 'row')} added, {found['removed']:,} removed{changed}."
+        f"{key}, from {found['from']} to {found['to']}: {count(found['added'], 'row')} added, {found['removed']:,} "
+        f"removed{changed}."
     )
     for kind in ("added", "removed"):
         for name in found["columns"][kind]:
@@ -110,7 +111,8 @@ def rollback(invocation: Invocation, key: str, to: str | None, partition: str | 
         for step in report["steps"]:
             if step["error"]:
                 say(
-                    f"\n{step['asset']} {step['status']}, and stays stale until a run reaches it:\n{indented(step['error'])}"
+                    f"\n{step['asset']} {step['status']}, and stays stale until a run reaches "
+                    f"it:\n{indented(step['error'])}"
                 )
         for line in [*report["warnings"], *["Nothing was changed."] * dry_run]:
             say(f"\n{line}")

@@ -68,7 +68,8 @@ def build(root: Path, plugins: Plugins) -> Build:
         entry = sources.relative(config.entry)
         if entry is None or not entry.endswith(".py") or not sources.exists(entry):
             raise PuppiError(
-                f"{CONFIG_FILE}: the entry {config.entry} is not a Python file in the project. Create it, or set `entry`."
+                f"{CONFIG_FILE}: the entry {config.entry} is not a Python file in the project. Create it, or set "
+                "`entry`."
             )
         out = Path(os.path.normpath(root / config.out))
         bundle.gather(sources, entry, out)

@@ -30,7 +30,8 @@ def read_key(key: object) -> str:
     schema, name = stable_name(key)
     if len(name.encode()) > _MAX_NAME_BYTES or len(schema.encode()) > _MAX_PREFIX_BYTES:
         raise PuppiError(
-            f"The key is too long. Keep its prefix within {_MAX_PREFIX_BYTES} bytes, and the rest within {_MAX_NAME_BYTES}."
+            f"The key is too long. Keep its prefix within {_MAX_PREFIX_BYTES} bytes, and the rest within "
+            f"{_MAX_NAME_BYTES}."
         )
     if schema in _RESERVED_PREFIXES:
         raise PuppiError(f"The prefix {schema!r} is reserved. Choose another.")

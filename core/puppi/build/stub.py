@@ -27,6 +27,7 @@ _TYPES = {
 _HEAD = """\
 # Written by `puppi build`. Edits are overwritten.
 # ruff: noqa
+import abc as _abc
 import datetime as _dt
 import decimal as _decimal
 import enum as _enum
@@ -43,7 +44,7 @@ class _ArrowStream(Protocol):
 
 _Row = TypeVar("_Row", default={rows})
 
-class Ctx(puppi.Ctx, Generic[_Row]):
+class Ctx(puppi.Ctx, Generic[_Row], metaclass=_abc.ABCMeta):
     def input(self, key: AssetKey | puppi.Asset | Callable[..., Any]) -> str: ...
     def delta(self, key: AssetKey | puppi.Asset | Callable[..., Any]) -> str: ...
     # Mapping[str, Never] admits dict[str, Any], whose values are unknown, but no dict that is known to be wrong.

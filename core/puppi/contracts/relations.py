@@ -38,7 +38,7 @@ def parts_sql(storage: Storage, parts: Sequence[Part], columns: Sequence[Column]
     for part in parts:
         conditions = [where] if where else []
         if part.commits is not None:
-            conditions.append(in_commits(part.commits))
+            conditions.append(storage.condition(part))
         selects.append(
             f"select {projection(storage, part.columns, columns)} from {storage.scan(part)} p"
             + (f" where {' and '.join(conditions)}" if conditions else "")

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from puppi.contracts.columns import DECIMAL_DIGITS, Column
-from puppi.contracts.relations import table_sql
+from puppi.contracts.relations import in_commits, table_sql
 from puppi.contracts.sql import quote
 from puppi.contracts.tables import Commits, Dataset, Part, Table
 
@@ -81,6 +81,10 @@ class Storage(ABC):
     @abstractmethod
     def scan(self, part: Part) -> str:
         """A `from` item for the part's dataset. It may hold other commits too. Raise if the data is missing."""
+
+    def condition(self, part: Part) -> str:
+        """What picks a part's own commits out of its `scan`."""
+        return in_commits(part.commits or ())
 
     @abstractmethod
     def exists(self, parts: Sequence[Part]) -> bool:

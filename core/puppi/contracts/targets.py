@@ -88,7 +88,7 @@ class Delivery(Protocol):
 
     @property
     def forced(self) -> bool:
-        """Whether to write even if the target seems to hold these rows: the run is forced, or the declaration changed."""
+        """Whether to write even rows that the target holds: the run is forced, or the declaration changed."""
 
     @property
     def full_refresh(self) -> bool: ...

@@ -102,7 +102,8 @@ def _unwrap(name: str, value: Any) -> Any:
         return dt.datetime.combine(value.date(), value.timetz())
     if isinstance(value, str):
         return str.__str__(value)
-    for base in (int, float, bytes, Decimal):
+    bases: tuple[Any, ...] = (int, float, bytes, Decimal)
+    for base in bases:
         if isinstance(value, base):
             return base(value)
     if isinstance(value, dt.date):

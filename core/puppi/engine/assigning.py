@@ -110,7 +110,7 @@ def assign(
         return assignment, None
     cause = full_rebuild_cause(asset, latest, unit, request) or (None if usable else "its stored data is missing")
     if cause or latest is None:
-        return assignment, latest and f"rebuilt in full, since {cause}"
+        return assignment, f"rebuilt in full, since {cause}" if latest else None
     now, before = unit.inputs[asset.cursor or ""], latest.consumed[asset.cursor or ""]
     nothing_new = now.id == before.id or now.history == before.history
     return attrs.evolve(

@@ -81,7 +81,7 @@ def _common(old: Column, new: Column) -> Column:
 def _compare(
     storage: Storage, tables: Sequence[Table], columns: list[Column], key: Sequence[str], limit: int
 ) -> dict[str, Any]:
-    """Rows are compared on the shared columns, counting duplicates. A removed and an added row with one key are a change."""
+    """On the shared columns, counting duplicates. A removed and an added row with one key are a change."""
     fingerprint, listed = storage.fingerprint(columns), quote_all(column.name for column in columns)
     for name, table in zip(("old", "new"), tables, strict=True):
         rows = f"select {projection(storage, table.columns, columns)} from ({storage.select(table)}) t"

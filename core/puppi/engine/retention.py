@@ -36,11 +36,17 @@ def expired(
     for found in sorted(history, key=lambda m: (m.sequence or 0, m.id), reverse=True):
         if found.id not in latests:
             counts[found.partition, found.published] += 1
-            if retention is None or (found.published and found.partition.partition("=")[0] != scheme) or counts[found.partition, found.published] > (
-                retention.versions if found.published else QUARANTINED_KEPT
-            ) or (found.published and retention.days is not None and found.created_at < now - retention.days * _DAY):
+            place = counts[found.partition, found.published]
+            if retention is None or not _is_kept(found, place, retention, scheme, now):
                 doomed.append(found.id)
     return doomed
+
+
+def _is_kept(found: Materialization, place: int, retention: Retention, scheme: str | None, now: float) -> bool:
+    if not found.published:
+        return place <= QUARANTINED_KEPT
+    young = retention.days is None or found.created_at >= now - retention.days * _DAY
+    return young and place <= retention.versions and found.partition.partition("=")[0] == scheme
 
 
 @attrs.define
@@ -82,11 +88,12 @@ class Collector:
     def _collect(self, key: str, storages: Storages, report: dict[str, Any]) -> bool:
         asset, prefix = self.manifest.by_key.get(key), self.workspace.data_prefix(key)
         with self.workspace.store.writing() as state:
-            if key in state.journal.pinned():
+            # A stable name that has yet to follow latest still reads an older version.
+            if key in state.journal.pinned() or state.versions.facts(key).name_pending:
                 return False
             history, latests = state.versions.history(key), state.versions.latest_ids(key)
-            scheme = next((partition.partition("=")[0] for partition in latests), asset and scheme_of(asset))
-            doomed = expired(history, set(latests.values()), asset and asset.retention, scheme, time.time())
+            scheme = next((slot.partition("=")[0] for slot in latests), scheme_of(asset) if asset else None)
+            doomed = expired(history, set(latests.values()), asset.retention if asset else None, scheme, time.time())
             self._doomed.update(doomed)
             if not self.dry_run:
                 state.versions.remove(doomed)

@@ -60,7 +60,7 @@ class Rollback:
             judge = Judge(self._manifest, self._asset, self._workspace.store.states([key, *self._asset.deps]))
             moves = self._moves(judge, storages)
             self._move(judge, moves, Publisher(self._workspace, storages, judge.states[key], self._asset.role))
-        report = run.execute(lambda *turn: _WalkTurn(*turn, self.walked, self._steps).take())
+        report = run.execute(lambda *turn: _WalkTurn(self.walked, self._steps, *turn).take())
         steps = [
             _step_report(self._steps.get(each) or Step(self._manifest.by_key[each]), run.endings.get(each, ()))
             for each in self.walked[1:]
@@ -78,7 +78,7 @@ class Rollback:
     def _move(self, judge: Judge, moves: Moves, publisher: Publisher) -> None:
         key, latests = self._asset.key, publisher.state.latests
         with publisher.moving(
-            publisher.state.scheme or "", {label: m and m.version for label, m in moves.items()}
+            publisher.state.scheme or "", {label: m.version if m else None for label, m in moves.items()}
         ) as state:
             history = state.versions.history(key)
             for label, found in moves.items():
@@ -129,7 +129,10 @@ class Rollback:
             if not found or (
                 consumed_by(found, inputs) is not inputs and not (judge.settled(label) and judge.follows_clock)
             ):
-                return f"The next run will undo this rollback, since the inputs of {asset.key} have moved on. Roll back the upstream instead."
+                return (
+                    f"The next run will undo this rollback, since the inputs of {asset.key} have moved on. "
+                    "Roll back the upstream instead."
+                )
         return None
 
 
@@ -146,7 +149,7 @@ def _step_report(step: Step, endings: Sequence[Ending]) -> dict[str, Any]:
 
 class _WalkTurn(Turn):
     def __init__(
-        self, running: Running, key: str, broken: Broken, walked: Collection[str], steps: dict[str, Step]
+        self, walked: Collection[str], steps: dict[str, Step], running: Running, key: str, broken: Broken
     ) -> None:
         super().__init__(running, key, broken)
         self._walked, self._steps = walked, steps

@@ -63,7 +63,8 @@ class Turn:
                         self._manifest, self._asset, self._workspace.store.states([self._asset.key, *self._asset.deps])
                     )
                     publisher = Publisher(self._workspace, storages, judge.states[self._asset.key], self._asset.role)
-                    return self._work(judge, publisher, storages)
+                    self._work(judge, publisher, storages)
+                return
             except TransientError as error:
                 if tries > self._asset.retries or self._endings:
                     raise
@@ -108,7 +109,9 @@ class Turn:
     def _carry_out(
         self, units: Sequence[Unit], judge: Judge, publisher: Publisher, storages: Storages, gone: set[str | None]
     ) -> None:
-        blocked, current, work = [], [], []
+        blocked: list[Ending] = []
+        current: list[Unit] = []
+        work: list[Unit] = []
         verifies = any(check.always for check in self._asset.checks) and self._asset.role != "destination"
         for unit in units:
             if cause := self._blocker(judge, unit):

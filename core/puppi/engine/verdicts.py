@@ -117,8 +117,8 @@ def _notes(judge: Judge, units: Sequence[Unit], request: Request, moving: Sequen
         notes.append("its stored data is missing")
     if asset.mode == "incremental" and latest:
         cause = full_rebuild_cause(asset, latest, units[0], request)
-        if not cause and asset.cursor in moving:
-            if request.full_refresh or not judge.manifest.by_key[asset.cursor].yields_deltas:
-                cause = f"{asset.cursor} yields whole copies, and not deltas"
+        cursor = judge.manifest.by_key[asset.cursor or ""]
+        if not cause and cursor.key in moving and not cursor.yields_deltas:
+            cause = f"{cursor.key} yields whole copies, and not deltas"
         notes += [f"a full rebuild, since {cause}"] if cause else []
     return notes

@@ -43,7 +43,8 @@ def first_moves(
     """Where the named asset goes. With partitions and no choice, those that its last run changed go back."""
     if asset.mode == "view":
         raise PuppiError(
-            f"{asset.key} is a view, and holds no rows of its own. Roll back one of its inputs: {', '.join(asset.deps)}."
+            f"{asset.key} is a view, and holds no rows of its own. Roll back one of its inputs: "
+            f"{', '.join(asset.deps)}."
         )
     if asset.role == "destination":
         raise PuppiError(f"{asset.key} is a destination, and follows its upstream. Roll back {asset.upstream}.")

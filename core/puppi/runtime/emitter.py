@@ -17,7 +17,7 @@ from puppi.contracts.errors import PuppiError
 from puppi.contracts.jsontext import fields_of, jsonable, plain_scalar
 from puppi.contracts.tables import Table
 from puppi.contracts.values import json_array, to_array, to_rows
-from puppi.runtime.results import Result
+from puppi.runtime.results import Result, Rows
 from puppi.runtime.session import Session, table_of
 from puppi.runtime.spool import Spool
 
@@ -55,6 +55,8 @@ class Emitter:
             with self._session.lock:
                 if not self._capture(rows):
                     self._add_batches(rows.spool().originals())
+        elif isinstance(rows, Rows):
+            self._add_batches(rows._batches())
         elif type(rows).__module__.startswith("pandas") and hasattr(rows, "columns"):
             self._add_batches(_pandas_batches(rows))
         elif hasattr(rows, "__arrow_c_stream__") or isinstance(rows, pa.RecordBatch):

@@ -33,7 +33,10 @@ class Novelty:
             )
             nulls = " or ".join(f"{quote(name)} is null" for name in key)
             # Ranked on the narrow columns alone. Rows with a null key go on, to be refused by name.
-            winners = f"select {POSITION.name} from (select {POSITION.name}, {nulls} as _puppi_null, {rank} as _puppi_rank from ({rows}) s) s where _puppi_rank = 1 or _puppi_null"
+            winners = (
+                f"select {POSITION.name} from (select {POSITION.name}, {nulls} as _puppi_null, {rank} as "
+                f"_puppi_rank from ({rows}) s) s where _puppi_rank = 1 or _puppi_null"
+            )
             rows = f"select * from ({rows}) s where {POSITION.name} in ({winners})"
         if not self._base.parts:
             return f"select *, false as {REPLACES.name} from ({rows}) s"
@@ -51,7 +54,8 @@ class Novelty:
         newer = f" and {self._order('n.')} >= c._puppi_held" if self._cursor else ""
         return (
             f"select n.*, c._puppi_print is not null as {REPLACES.name} "
-            f"from (select *, {fingerprint} as _puppi_new from ({rows}) s) n left join ({current}) c on {same_key(key, 'n', 'c')} "
+            f"from (select *, {fingerprint} as _puppi_new from ({rows}) s) n left join ({current}) c on "
+            f"{same_key(key, 'n', 'c')} "
             f"where c._puppi_print is null or (c._puppi_print <> n._puppi_new{newer})"
             + (f" order by n.{POSITION.name}" if self._cursor else "")
         )
@@ -86,9 +90,18 @@ class Novelty:
             f"order by _puppi_fuller, {POSITION.name}) as _puppi_rank from (select {POSITION.name}, {fingerprint} as "
             f"_puppi_print, {' or '.join(unseen) or 'false'} as _puppi_fuller from ({rows}) s where {overlap}) s"
         )
-        counts = f"select _puppi_print, count(*) as n from (select {fingerprint} as _puppi_print from ({stored}) b) b group by 1"
-        again = f"select r.{POSITION.name} from ({ranked}) r join ({counts}) c on r._puppi_print = c._puppi_print and r._puppi_rank <= c.n"
-        return f"select * from ({rows}) s where not exists (select 1 from ({again}) a where a.{POSITION.name} = s.{POSITION.name})"
+        counts = (
+            f"select _puppi_print, count(*) as n from (select {fingerprint} as _puppi_print from ({stored}) b) b "
+            "group by 1"
+        )
+        again = (
+            f"select r.{POSITION.name} from ({ranked}) r join ({counts}) c on r._puppi_print = c._puppi_print and "
+            "r._puppi_rank <= c.n"
+        )
+        return (
+            f"select * from ({rows}) s where not exists (select 1 from ({again}) a where a.{POSITION.name} = "
+            f"s.{POSITION.name})"
+        )
 
     def _order(self, alias: str = "") -> str:
         assert self._cursor

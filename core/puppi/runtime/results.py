@@ -1,7 +1,8 @@
-"""What `ctx.query` returns."""
+"""What `ctx.query` and connectors' queries return."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,26 +22,13 @@ if TYPE_CHECKING:
 _ROWS_AT_ONCE = 2000
 
 
-class Result:
-    """A select waits until it is read, so that `emit` can have the storage run it in place."""
+class _Spooled(ABC):
+    """The forms of a `QueryResult`."""
 
-    def __init__(self, session: Session, sql: str, params: Sequence[Any]) -> None:
-        self.session, self.sql, self.params = session, sql, params
-        self._spool: Spool | None = None
+    _spool: Spool | None = None
 
-    @property
-    def ran(self) -> bool:
-        return self._spool is not None
-
-    def spool(self) -> Spool:
-        with self.session.lock:
-            if self._spool is None:
-                self.session.forget(self)
-                spool = Spool(self.session.scratch, allow_hidden=True)
-                for batch in normalized(self.session.storage.query(self.sql, self.params)):
-                    spool.add(batch)
-                self._spool = spool
-            return self._spool
+    @abstractmethod
+    def spool(self) -> Spool: ...
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         spool = self.spool()
@@ -73,6 +61,58 @@ class Result:
     def polars(self) -> pl.DataFrame:
         frame: pl.DataFrame = _optional("polars").from_arrow(self.arrow())
         return frame
+
+
+class Result(_Spooled):
+    """A select waits until it is read, so that `emit` can have the storage run it in place."""
+
+    def __init__(self, session: Session, sql: str, params: Sequence[Any]) -> None:
+        self.session, self.sql, self.params = session, sql, params
+
+    @property
+    def ran(self) -> bool:
+        return self._spool is not None
+
+    def spool(self) -> Spool:
+        with self.session.lock:
+            if self._spool is None:
+                self.session.forget(self)
+                spool = Spool(self.session.scratch, allow_hidden=True)
+                for batch in normalized(self.session.storage.query(self.sql, self.params)):
+                    spool.add(batch)
+                self._spool = spool
+            return self._spool
+
+
+class Rows(_Spooled):
+    """A connector's Arrow stream as a `QueryResult`.
+
+    Iterating and `ctx.emit` stream it, and use it up. The other forms keep the rows, which can then be read again.
+    """
+
+    def __init__(self, reader: pa.RecordBatchReader) -> None:
+        self._reader: pa.RecordBatchReader | None = reader
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        if self._spool is not None:
+            return self._spool.originals()
+        reader, self._reader = self._reader, None
+        if reader is None:
+            raise PuppiError("These rows were a stream, and have been read. Ask for them again, or use `.rows` first.")
+        return normalized(reader)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self._batches():
+            for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
+                yield from to_rows(batch.slice(start, _ROWS_AT_ONCE))
+
+    def spool(self) -> Spool:
+        if self._spool is None:
+            spool = Spool(None)
+            for batch in self._batches():
+                spool.add(batch)
+            self._spool = spool
+        return self._spool
 
 
 def _optional(name: str) -> Any:

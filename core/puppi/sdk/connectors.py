@@ -26,7 +26,8 @@ def adapter(
     """Describe a connection type. Called in a pipeline, it also registers the client.
 
     `client(config, secrets)` is called at most once per attempt. Relative values of `path_fields` resolve against
-    the project folder. `sample_binding` holds the values that `puppi init` writes for config and secret fields.
+    the project folder. `sample_binding` holds the values that `puppi init` writes for config and secret fields;
+    None leaves a field out.
     """
     if not isinstance(type, str) or not type:
         raise PuppiError(f"adapter() needs a `type` such as 'stripe', not {type!r}.")

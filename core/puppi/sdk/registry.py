@@ -45,7 +45,7 @@ def collecting() -> Iterator[Registry]:
 
 
 def origin() -> Origin:
-    frames = []
+    frames: list[tuple[str, int]] = []
     frame = sys._getframe(1).f_back
     while frame and len(frames) < 30:
         if not frame.f_globals.get("__name__", "").startswith("puppi."):

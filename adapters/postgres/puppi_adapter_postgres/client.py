@@ -1,0 +1,63 @@
+"""What `ctx.connection` gives for a database."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from puppi import PuppiError, QueryResult
+from puppi_adapter_postgres.server import Server
+
+
+class Client:
+    read_only = False
+
+    def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
+        self._reader, self._writer = Server(config, secrets), Server(config, secrets)
+        self._in_snapshot = False
+        self._unread = 0
+
+    def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
+        """Stream a select, with `$1` parameters. All queries see one read-only snapshot, until an `execute`."""
+        from puppi.plugin import Rows
+        from puppi_adapter_postgres.reading import returned, stream
+        from puppi_adapter_postgres.types import is_query
+
+        sql = self._reader.bind(sql, _values(params))
+        if not self._in_snapshot:
+            self._reader.run("begin isolation level repeatable read read only; select")
+            self._in_snapshot = True
+        if not is_query(sql):
+            if sql.split()[:1] not in (["show"], ["SHOW"], ["explain"], ["EXPLAIN"]) or ";" in sql.rstrip("; \n"):
+                raise PuppiError("`query` takes a single select. For other statements, use `execute`.")
+            with self._reader.transaction():
+                return Rows(returned(self._reader, sql))
+        reader = stream(self._reader, sql, self._one_less)
+        self._unread += 1
+        return Rows(reader)
+
+    def execute(self, sql: str, params: Sequence[Any] | None = None) -> int:
+        """Run and commit statements, and give the count of rows that the last one changed."""
+        if self.read_only:
+            raise PuppiError("Cannot execute: the connection is bound with read_only. Remove that to write.")
+        if self._in_snapshot and not self._unread:
+            self._in_snapshot = False
+            self._reader.run("commit")
+        return max(self._writer.run(self._writer.bind(sql, _values(params))).rowcount, 0)
+
+    def check(self) -> str:
+        """For `puppi doctor`."""
+        return f"{self._reader} answers, as {self._reader.value('select current_user')}"
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    def _one_less(self) -> None:
+        self._unread -= 1
+
+
+def _values(params: Sequence[Any] | None) -> list[Any]:
+    if isinstance(params, str | bytes | dict):
+        raise PuppiError("Give a list of the values for $1, $2 and so on.")
+    return list(params or ())

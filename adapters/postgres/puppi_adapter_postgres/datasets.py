@@ -1,0 +1,172 @@
+"""Datasets as tables in the schema `<environment>__puppi`, with a ledger of what each should hold."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+
+from puppi import PuppiError
+from puppi.plugin import COMMIT, Column, Commits, Dataset, Environment, Part, add_commits, in_commits, quote
+from puppi_adapter_postgres import schemas
+from puppi_adapter_postgres.server import Server, sqlstate
+
+_REPLACES = "_puppi_replaces"
+# ANALYZE reads about this many rows, so up to here it is quick and exact.
+_SAMPLE_ROWS = 30_000
+_IN_USE = ("2BP01", "55P03")
+
+
+class Datasets:
+    def __init__(self, server: Server, environment: Environment) -> None:
+        self._server, self._environment = server, environment
+        self.schema = f"{environment.name}__puppi"
+        self._ledger = schemas.qualified(self.schema, "_puppi_ledger")
+        # The stable names that Puppi made, each with a hash of its query.
+        self.views = schemas.qualified(self.schema, "_puppi_views")
+        self._claimed = False
+
+    def claim(self) -> None:
+        if not self._claimed:
+            setup = (
+                f"create table if not exists {self._ledger} (dataset text primary key, commits jsonb, filled boolean);"
+                f"create table if not exists {self.views} (view regclass primary key, digest text)"
+            )
+            schemas.claim(self._server, self.schema, self._environment, setup)
+            self._claimed = True
+
+    def table(self, name: str, temporary: bool = False) -> str:
+        return schemas.qualified("pg_temp" if temporary else self.schema, name)
+
+    def add(self, dataset: Dataset, columns: Sequence[Column], fill: Callable[[str], int]) -> int:
+        """Create the table if need be, have `fill` add the rows, and record them, in one transaction."""
+        from puppi_adapter_postgres.writing import definitions
+
+        server, table = self._server, self.table(dataset.name, dataset.temporary)
+        with server.transaction():
+            if not server.has(table):
+                server.lock(table)
+            # By a query, since the server's cache of names may not show what came during the wait.
+            if new := not self._size(dataset.name, dataset.temporary):
+                server.run(f"create table {table} ({definitions(columns)})")
+            count = fill(table)
+            if new and dataset.commits and not dataset.temporary:
+                self._index(table, dataset, columns)
+            self.record(dataset, count, new=new)
+        return count
+
+    def record(self, dataset: Dataset, count: int, *, new: bool) -> None:
+        server, table = self._server, self.table(dataset.name, dataset.temporary)
+        if new or self._size(dataset.name, dataset.temporary)[0] < max(_SAMPLE_ROWS, 10 * count):
+            server.run(f"analyze (skip_locked) {table}")
+        if dataset.temporary:
+            return
+        held, filled = ((), False) if new else self._entry(dataset.name, lock=True)
+        self._enter(dataset.name, add_commits(held, (dataset.commits,) if dataset.commits else ()), filled or count > 0)
+
+    def condition(self, part: Part) -> str:
+        commits = part.commits or ()
+        if part.temporary or not commits or sum(self._size(part.dataset)) < _SAMPLE_ROWS:
+            return in_commits(commits)
+        held = self._entry(part.dataset)[0]
+        if not held or commits[0][0] <= held[0][0] or 2 * _count(commits) > _count(held):
+            return in_commits(commits)
+        # Statistics miss a few new commits in a large table, and a guess of one row leads to quadratic joins.
+        # Bounds that the planner cannot see get its default guess, and still use the index.
+        span = f"{COMMIT.name} between (select {commits[0][0]}) and (select {commits[-1][1]})"
+        return span if len(commits) == 1 else f"{span} and ({in_commits(commits)})::integer > 0"
+
+    def hold(self, parts: Sequence[Part]) -> bool:
+        for part in parts:
+            table = self.table(part.dataset, part.temporary)
+            if not self._size(part.dataset, part.temporary):
+                return False
+            if not part.temporary:
+                held, filled = self._entry(part.dataset)
+                if _without(part.commits or (), held) or (filled and not self._any(table)):
+                    return False
+        return True
+
+    def names(self) -> list[str]:
+        found = self._server.rows(
+            "select relname from pg_class where relnamespace = to_regnamespace($1) and relkind = 'r'",
+            quote(self.schema),
+        )
+        return [name for (name,) in found if not name.startswith("_puppi_")]
+
+    def drop(self, name: str) -> None:
+        """A table that someone is reading, or has a view on, is left for next time."""
+        server = self._server
+        try:
+            with server.transaction():
+                server.run(f"set local lock_timeout = '2s'; drop table if exists {self.table(name)}")
+                server.run(server.bind(f"delete from {self._ledger} where dataset = $1", [name]))
+        except PuppiError as error:
+            if sqlstate(error) not in _IN_USE:
+                raise
+
+    def prune(self, name: str, keep: Commits, *, dry_run: bool) -> int:
+        with self._server.transaction():
+            held, filled = self._entry(name, lock=not dry_run)
+            if (doomed := _without(held, keep)) and not dry_run:
+                table = self.table(name)
+                # An emptied table stays marked as filled, so that its loss is still seen.
+                emptied = filled and not self._any(table)
+                self._server.run(f"delete from {table} where {in_commits(doomed)}")
+                self._enter(name, _without(held, doomed), emptied or self._any(table))
+        return _count(doomed)
+
+    def _index(self, table: str, dataset: Dataset, columns: Sequence[Column]) -> None:
+        keyed = any(column.name == _REPLACES for column in columns)
+        # A text cursor is compared byte by byte.
+        ordered = {column.name for column in columns if column.type == "string" and not keyed}
+        for names in ((COMMIT.name,), *dataset.lookups):
+            listed = ", ".join(quote(name) + ' collate "C"' * (name in ordered) for name in names)
+            self._server.run(f"create index on {table} ({listed})")
+        if keyed:
+            # With no statistics the planner expects many replaced rows, and hashes them, which is safe for few too.
+            self._server.run(
+                f"alter table {table} alter {_REPLACES} set statistics 0;"
+                f"create index on {table} ({COMMIT.name}) where {_REPLACES}"
+            )
+
+    def _size(self, name: str, temporary: bool = False) -> list[float]:
+        """The table's estimated rows, or nothing if it is not there."""
+        schema = (
+            "pg_my_temp_schema()" if temporary else f"to_regnamespace({self._server.bind('$1', [quote(self.schema)])})"
+        )
+        found = self._server.rows(
+            f"select reltuples from pg_class where relname = $1 and relnamespace = {schema}", name
+        )
+        return [rows for (rows,) in found]
+
+    def _any(self, table: str) -> bool:
+        return bool(self._server.value(f"select true from {table} limit 1"))
+
+    def _entry(self, name: str, *, lock: bool = False) -> tuple[Commits, bool]:
+        sql = f"select commits, filled from {self._ledger} where dataset = $1{' for update' * lock}"
+        commits, filled = next(iter(self._server.rows(sql, name)), ((), False))
+        return tuple((low, high) for low, high in commits), filled
+
+    def _enter(self, name: str, commits: Commits, filled: bool) -> None:
+        sql = (
+            f"insert into {self._ledger} values ($1, $2, $3) "
+            "on conflict (dataset) do update set commits = excluded.commits, filled = excluded.filled"
+        )
+        self._server.run(self._server.bind(sql, [name, json.dumps(commits), filled]))
+
+
+def _count(commits: Commits) -> int:
+    return sum(high - low + 1 for low, high in commits)
+
+
+def _without(commits: Commits, others: Commits) -> Commits:
+    left, index = [], 0
+    for low, high in commits:
+        while index < len(others) and others[index][0] <= high and low <= high:
+            if others[index][0] > low:
+                left.append((low, others[index][0] - 1))
+            low = max(low, others[index][1] + 1)
+            index += others[index][1] <= high
+        if low <= high:
+            left.append((low, high))
+    return tuple(left)

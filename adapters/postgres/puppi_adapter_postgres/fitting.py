@@ -1,0 +1,117 @@
+"""Fits a staged batch to a target's columns, so that no value changes on the way in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import attrs
+
+from puppi import PuppiError, TransientError
+from puppi.plugin import ISO_PATTERNS, Column, literal, quote, widen_columns
+from puppi_adapter_postgres.server import Server
+from puppi_adapter_postgres.types import TEXT, VARCHAR, column_of, sql_type
+
+_NUMBERS = {"integer", "float", "decimal", "number"}
+_CHAR = 1042
+_COLUMNS = """
+    select attname, coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod),
+        format_type(atttypid, atttypmod)
+    from pg_attribute join pg_type t on t.oid = atttypid
+    where attrelid = $1::regclass and attnum > 0 and not attisdropped
+"""
+
+
+class _Held(NamedTuple):
+    column: Column
+    oid: int
+    sql_type: str
+
+
+def target_type(column: Column) -> str:
+    return "text" if column.type == "null" else sql_type(column)
+
+
+@attrs.frozen
+class Fitting:
+    """Only in a table that Puppi `created` does a column's type ever change."""
+
+    server: Server
+    table: str
+    staged: str
+    created: bool
+
+    def values(self, columns: Sequence[Column]) -> dict[str, str]:
+        """Add and widen the table's columns as need be. Gives each one's value, over the staged rows as `s`."""
+        held = {
+            name.lower(): _Held(column_of(name, oid, modifier), oid, spelled)
+            for name, oid, modifier, spelled in self.server.rows(_COLUMNS, self.table)
+        }
+        return {column.name: self._value(column, held.get(column.name.lower())) for column in columns}
+
+    def _value(self, column: Column, held: _Held | None) -> str:
+        name, value = quote(column.name), f"s.{quote(column.name)}"
+        if held is None:
+            self.server.run(f"alter table {self.table} add {name} {target_type(column)}")
+            return value
+        if held.column.name != column.name:
+            raise PuppiError(
+                f"Column {column.name!r} differs only in case from {held.column.name!r} in {self.table}. Rename one."
+            )
+        if held.sql_type == target_type(column):
+            return value
+        if not self.server.value(f"select true from {self.staged} s where {value} is not null limit 1"):
+            return f"cast(null as {held.sql_type})"
+        if self.created and held.column.type != "number" and held.sql_type == sql_type(held.column):
+            held = self._widened(column, held)
+        return self._cast(self.staged, column, held)
+
+    def _widened(self, column: Column, held: _Held) -> _Held:
+        name = quote(column.name)
+        filled = self.server.value(f"select true from {self.table} where {name} is not null limit 1")
+        remedy = f"Convert it upstream, or drop that column of {self.table}."
+        wide = widen_columns([held.column], [column], remedy)[0] if filled else column
+        if wide == held.column:
+            return held
+        wider = _Held(wide, TEXT, sql_type(wide))
+        using = self._cast(self.table, held.column, wider).replace(f"s.{name}", name) if filled else "null"
+        try:
+            self.server.run(f"alter table {self.table} alter {name} type {wider.sql_type} using {using}")
+        except TransientError:
+            raise
+        except PuppiError as error:
+            raise PuppiError(f"Column {column.name!r} of {self.table} must become {wider.sql_type}. {error}") from error
+        return wider
+
+    def _cast(self, relation: str, column: Column, to: _Held) -> str:
+        value, kind = f"s.{quote(column.name)}", to.column.type
+        # Through text, a float keeps all its digits.
+        source = f"cast({value} as text)" if column.type == "float" and kind in ("decimal", "number") else value
+        cast = f"cast({source} as {to.sql_type})"
+        if to.sql_type == sql_type(column):
+            return value
+        if column.type == "string" and kind in ISO_PATTERNS:
+            exact = (
+                f"{value} ~ {literal(f'^{ISO_PATTERNS[kind]}$')} and {cast} = cast({value} as {sql_type(to.column)})"
+            )
+        elif column.type == kind == "string" and to.oid not in (TEXT, VARCHAR, _CHAR):
+            # A uuid, an enum and the like parse the text or refuse it.
+            exact = f"{cast} is not null"
+        elif column.type == kind or {column.type, kind} <= _NUMBERS:
+            exact = f"cast({cast} as {sql_type(column)}) = {value}"
+        else:
+            exact = "false"
+        fault = f"Column {column.name!r} is {to.sql_type} in {self.table}, which cannot hold the {column.type}"
+        remedy = "Convert it upstream, or change the column's type."
+        try:
+            found = self.server.rows(
+                f"select case when length({value}::text) < 200 then {value}::text else '...' end from {relation} s "
+                f"where {value} is not null and not ({exact}) limit 1"
+            )
+        except TransientError:
+            raise
+        except PuppiError as error:
+            raise PuppiError(f"{fault} values. {str(error).removeprefix('The SQL failed. ')} {remedy}") from error
+        if found:
+            raise PuppiError(f"{fault} {found[0][0]!r} exactly. {remedy}")
+        return cast

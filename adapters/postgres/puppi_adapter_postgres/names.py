@@ -1,0 +1,89 @@
+"""Stable names: views that follow latest, and keep their grants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from puppi import PuppiError
+from puppi.plugin import Column, literal, quote
+from puppi_adapter_postgres.server import Server, sqlstate
+
+_CANNOT_REPLACE = "42P16"
+_GRANTS = """
+    select a.privilege_type, g.attname, case a.grantee when 0 then 'public' else a.grantee::regrole::text end,
+        a.is_grantable
+    from (select null::name as attname, relacl as acl, relowner from pg_class where oid = $1::regclass
+          union all select attname, attacl, null from pg_attribute where attrelid = $1::regclass) g, aclexplode(g.acl) a
+    where a.grantee is distinct from g.relowner
+"""
+_DEPENDENTS = """
+    select distinct case when r.oid is null then pg_describe_object(d.classid, d.objid, 0)
+        else pg_describe_object('pg_class'::regclass, r.ev_class, 0) end
+    from pg_depend d left join pg_rewrite r on d.classid = 'pg_rewrite'::regclass and r.oid = d.objid
+    where d.deptype = 'n' and r.ev_class is distinct from $1::regclass
+        and (d.refobjid = $1::regclass or d.refobjid = (select reltype from pg_class where oid = $1::regclass))
+    order by 1
+"""
+
+
+def view_sql(rows: str, columns: Sequence[Column]) -> str:
+    """Over a subquery, which makes the view read-only. A decimal's scale is left open, so that it can change."""
+    loose = {"decimal": "numeric", "null": "text"}
+    listed = [
+        f"cast({quote(c.name)} as {loose[c.type]}) as {quote(c.name)}" if c.type in loose else quote(c.name)
+        for c in columns
+    ]
+    return f"select {', '.join(listed)} from ({rows}) t"
+
+
+def swap(server: Server, view: str, rows: str, columns: Sequence[Column]) -> None:
+    """Point an existing view at other rows, in the caller's transaction."""
+    if _replaced(server, view, rows, columns):
+        return
+    if dependents := _dependents(server, view):
+        # A view can only gain columns at its end.
+        held = server.rows("select attname from pg_attribute where attrelid = $1::regclass order by attnum", view)
+        place = {name: index for index, (name,) in enumerate(held)}
+        if _replaced(server, view, rows, sorted(columns, key=lambda column: place.get(column.name, len(place)))):
+            return
+        raise _prevented(view, dependents, "lose a column or change one's type")
+    grants = server.rows(_GRANTS, view)
+    owner, comment = server.rows(
+        "select relowner::regrole::text, obj_description(oid, 'pg_class') from pg_class where oid = $1::regclass", view
+    )[0]
+    server.run(f"drop view {view}; create view {view} as {view_sql(rows, columns)}; alter view {view} owner to {owner}")
+    # Default privileges have just granted again what someone may have revoked.
+    statements = [f"revoke all on {view} from {grantee}" for _, _, grantee, _ in server.rows(_GRANTS, view)]
+    for privilege, name, grantee, grantable in grants:
+        if name is None or name in (column.name for column in columns):
+            on = f"{privilege} ({quote(name)})" if name else privilege
+            statements.append(f"grant {on} on {view} to {grantee}{' with grant option' * grantable}")
+    server.run("; ".join([*statements, f"comment on view {view} is {literal(comment or '')}"]))
+
+
+def remove(server: Server, view: str) -> None:
+    if dependents := _dependents(server, view):
+        raise _prevented(view, dependents, "be removed")
+    server.run(f"drop view {view}")
+
+
+def _replaced(server: Server, view: str, rows: str, columns: Sequence[Column]) -> bool:
+    try:
+        with server.transaction():
+            server.run(f"create or replace view {view} as {view_sql(rows, columns)}")
+    except PuppiError as error:
+        if sqlstate(error) != _CANNOT_REPLACE:
+            raise
+        return False
+    return True
+
+
+def _dependents(server: Server, view: str) -> list[str]:
+    return [name for (name,) in server.rows(_DEPENDENTS, view)]
+
+
+def _prevented(view: str, dependents: Sequence[str], change: str) -> PuppiError:
+    return PuppiError(
+        f"The stable name {view} must {change}, and {', '.join(dependents)} depends on it, so latest has not moved. "
+        "Drop that, try again, and then create it again."
+    )

@@ -1,0 +1,50 @@
+"""Which environment a schema belongs to. A one-row table in it says so."""
+
+from __future__ import annotations
+
+from puppi import PuppiError
+from puppi.plugin import Environment, quote, refuse_newer
+from puppi_adapter_postgres.server import Server, check_name
+
+FORMAT = 1
+_MARK = "_puppi_owner"
+
+
+def qualified(schema: str, name: str) -> str:
+    return f"{quote(check_name(schema, 'Schema'))}.{quote(check_name(name, 'Table'))}"
+
+
+def is_ours(server: Server, schema: str, environment: Environment) -> bool:
+    """False for a schema with no mark. Raises for another environment's."""
+    mark = qualified(schema, _MARK)
+    if not server.has(mark) or not (found := server.rows(f"select format, environment, id from {mark}")):
+        return False
+    version, name, owner = found[0]
+    refuse_newer(f"The schema {schema}", version, FORMAT)
+    if owner != environment.id:
+        raise PuppiError(
+            f"The schema {schema} on {server} belongs to another environment named {name!r}, with other state. "
+            f"To adopt it, run `drop table {mark}` there. Or choose another environment name or database."
+        )
+    return True
+
+
+def create(server: Server, schema: str) -> None:
+    """Call it in a transaction. An existing schema needs no right to create one."""
+    server.lock(f"schema {schema}")
+    if not server.value("select 1 from pg_namespace where nspname = $1", schema):
+        server.run(f"create schema {quote(check_name(schema, 'Schema'))}")
+
+
+def claim(server: Server, schema: str, environment: Environment, setup: str = "") -> None:
+    """Create the schema if need be, mark it, and run `setup` with that."""
+    if is_ours(server, schema, environment):
+        return
+    with server.transaction():
+        create(server, schema)
+        if not is_ours(server, schema, environment):
+            mark = qualified(schema, _MARK)
+            server.run(f"create table if not exists {mark} (format integer, environment text, id text); {setup}")
+            server.run(
+                server.bind(f"insert into {mark} values ($1, $2, $3)", [FORMAT, environment.name, environment.id])
+            )

@@ -1,0 +1,248 @@
+"""Versions as tables, with all the SQL run inside the server."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from puppi import PuppiError
+from puppi.plugin import (
+    Column,
+    Commits,
+    Connection,
+    Dataset,
+    Environment,
+    Part,
+    StableName,
+    Storage,
+    Table,
+    columns_of,
+    quote,
+    tokenize,
+)
+from puppi_adapter_postgres import names, schemas, types
+from puppi_adapter_postgres.datasets import Datasets
+from puppi_adapter_postgres.server import Server
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class PostgresStorage(Storage):
+    def __init__(self, connection: Connection, environment: Environment) -> None:
+        self._connection, self._environment = connection, environment
+        self.server = Server(connection.config, connection.secrets)
+        self._datasets = Datasets(self.server, environment)
+        self._reading = False
+
+    def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
+        from puppi_adapter_postgres.writing import copy_in
+
+        self._prepare(writes=not dataset.temporary)
+        return self._datasets.add(dataset, columns_of(rows.schema), lambda table: copy_in(self.server, table, rows))
+
+    def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> int:
+        self._prepare(writes=not dataset.temporary)
+        return self._datasets.add(
+            dataset, columns, lambda table: self.server.run(f"insert into {table} {sql}").rowcount
+        )
+
+    def capture(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> tuple[tuple[Column, ...], int] | None:
+        self._prepare(writes=not dataset.temporary)
+        server, table = self.server, self._datasets.table(dataset.name, dataset.temporary)
+        outputs = types.describe(server, sql := server.bind(sql, params))
+        with server.transaction():
+            count = server.run(f"create table {table} as {types.wrap(sql, outputs)}").rowcount
+            columns = types.settle(server, table, [output.column for output in outputs])
+            if any(column.type == "number" for column in columns):
+                server.run(f"drop table {table}")
+                return None
+            settled = [column for column, output in zip(columns, outputs, strict=True) if column != output.column]
+            if changes := ", ".join(f"alter {quote(column.name)} type {self.sql_type(column)}" for column in settled):
+                server.run(f"alter table {table} {changes}")
+            self._datasets.record(dataset, count, new=True)
+        return tuple(columns), count
+
+    def is_select(self, sql: str, params: Sequence[Any] = ()) -> bool:
+        self._prepare()
+        return types.is_query(sql) and bool(types.describe(self.server, self.server.bind(sql, params)))
+
+    def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
+        from puppi_adapter_postgres.reading import returned
+
+        self._prepare()
+        sql = self.server.bind(sql, params)
+        if types.is_query(sql):
+            return self._stream("begin", sql)
+        with self.server.transaction():
+            # Or a `begin` in it would leave Puppi's own writes uncommitted.
+            if any(word in ("begin", "start") for word in _first_words(sql)):
+                raise PuppiError("ctx.query commits each call by itself. Leave `begin` out, and send the rest at once.")
+            return returned(self.server, sql)
+
+    def normalize(self, sql: str) -> tuple[str, tuple[Column, ...]]:
+        self._prepare()
+        outputs = types.describe(self.server, sql)
+        sql = types.wrap(sql, outputs)
+        columns = types.settle(self.server, f"({sql})", [output.column for output in outputs])
+        if wide := next((column for column in columns if column.type == "number"), None):
+            raise PuppiError(f"Column {wide.name!r} holds NaN, infinity or over 38 digits. Round it, or make it text.")
+        return types.wrap(sql, [types.Output(column, types.TEXT) for column in columns]), tuple(columns)
+
+    def scan(self, part: Part) -> str:
+        return self._datasets.table(part.dataset, part.temporary)
+
+    def condition(self, part: Part) -> str:
+        self._prepare()
+        return self._datasets.condition(part)
+
+    def exists(self, parts: Sequence[Part]) -> bool:
+        self._prepare()
+        return self._datasets.hold(parts)
+
+    def fingerprint(self, columns: Sequence[Column]) -> str:
+        return f"cast({self._md5(columns)} as uuid)"
+
+    def checksum(self, columns: Sequence[Column]) -> str:
+        halves = [f"sum(('x' || substr({self._md5(columns)}, {start}, 16))::bit(64)::bigint)" for start in (1, 17)]
+        return f"concat({halves[0]}, ':', {halves[1]})"
+
+    def sql_type(self, column: Column) -> str:
+        return types.sql_type(column)
+
+    def datasets(self) -> list[str]:
+        self._prepare()
+        return self._datasets.names()
+
+    def drop(self, dataset: str) -> None:
+        self._prepare(writes=True)
+        self._datasets.drop(dataset)
+
+    def prune(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
+        self._prepare(writes=not dry_run)
+        return self._datasets.prune(dataset, keep, dry_run=dry_run)
+
+    @contextlib.contextmanager
+    def publish(self, name: StableName, table: Table | None) -> Iterator[None]:
+        self._prepare()
+        server, view = self.server, self._view(name)
+        found = self._digest_of(view)
+        if found == (table and _digest(table)):
+            yield
+            return
+        self._prepare(writes=True)
+        schemas.claim(server, self._schema(name.schema), self._environment)
+        with server.transaction():
+            if table is None:
+                names.remove(server, view)
+            else:
+                if found:
+                    names.swap(server, view, self.select(table), table.columns)
+                elif server.has(view):
+                    raise PuppiError(f"{view} exists, and is not Puppi's view. Drop it, or choose another key.")
+                else:
+                    server.run(f"create view {view} as {names.view_sql(self.select(table), table.columns)}")
+                record = (
+                    f"delete from {self._datasets.views} where view = $1::regclass or view = any($3::oid[]);"
+                    f"insert into {self._datasets.views} values ($1::regclass, $2)"
+                )
+                server.run(server.bind(record, [view, _digest(table), self._dropped_views()]))
+            yield
+
+    def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader | None:
+        self._prepare()
+        if not types.is_query(sql):
+            raise PuppiError("Only a single select can be run here, since stored versions never change.")
+        if any(self._digest_of(self._view(name)) != _digest(table) for name, table in tables.items()):
+            return None
+        tokens = [token for token in tokenize(sql) if not token.blank]
+        spelled = [(token.name or token.text).lower() for token in tokens]
+        named = {n for n in range(len(tokens) - 2) if spelled[n + 1] == "." and (spelled[n], spelled[n + 2]) in tables}
+        pieces, position = [], 0
+        for token in tokenize(sql):
+            pieces.append(
+                quote(self._schema(spelled[position])) if not token.blank and position in named else token.text
+            )
+            position += not token.blank
+        path = "select set_config('search_path', $1 || current_setting('search_path'), true)"
+        begin = f"begin read only; {self.server.bind(path, [quote(self._schema('main')) + ','])}"
+        return self._stream(begin, "".join(pieces))
+
+    def expose(self, name: str, sql: str) -> None:
+        self._prepare()
+        # Over a subquery, so that no statement can write through it.
+        self.server.run(f"create or replace temporary view {quote(name)} as select * from ({sql}) t")
+
+    def probe(self) -> str:
+        self._prepare(writes=True)
+        server = self.server
+        with server.transaction():
+            server.lock("probe")
+            for table in (self._datasets.table("_puppi_probe", temporary) for temporary in (True, False)):
+                server.run(f"create table {table} (); drop table {table}")
+        encrypted = ", over TLS," if server.connection.pgconn.ssl_in_use else ""
+        return f"{server} (version {server.connection.info.server_version // 10_000}){encrypted} is writable"
+
+    def close(self) -> None:
+        # Now, since the server clears them only after we have gone, and until then they hold on to tables.
+        with contextlib.suppress(PuppiError):
+            if self.server.connected:
+                self._prepare()
+                self.server.run("discard temp")
+        self.server.close()
+
+    def _prepare(self, *, writes: bool = False) -> None:
+        """End a read that was left unfinished, and make sure of the right to write."""
+        if self._reading:
+            self._reading = False
+            self.server.run("rollback")
+        if writes:
+            self._connection.expect_writable()
+            self._datasets.claim()
+
+    def _stream(self, begin: str, sql: str) -> pa.RecordBatchReader:
+        from puppi_adapter_postgres.reading import stream
+
+        def finished() -> None:
+            self._reading = False
+            self.server.run("commit")
+
+        self._reading = True
+        self.server.run(begin)
+        return stream(self.server, sql, finished)
+
+    def _md5(self, columns: Sequence[Column]) -> str:
+        values = [f"cast({quote(c.name)} as {self.sql_type(c)})" for c in columns if c.type != "null"]
+        return f"md5(record_send(row({', '.join(values)})))"
+
+    def _schema(self, prefix: str) -> str:
+        return f"{self._environment.name}_{prefix}"
+
+    def _view(self, name: StableName) -> str:
+        return schemas.qualified(self._schema(name.schema), name.name)
+
+    def _digest_of(self, view: str) -> str | None:
+        if not self.server.has(self._datasets.views):
+            return None
+        sql = f"select digest from {self._datasets.views} where view = to_regclass($1)"
+        found: str | None = self.server.value(sql, view)
+        return found
+
+    def _dropped_views(self) -> list[int]:
+        sql = (
+            f"select view::oid from {self._datasets.views} where not exists (select from pg_class where oid = view) "
+            "for update skip locked"
+        )
+        return [oid for (oid,) in self.server.rows(sql)]
+
+
+def _digest(table: Table) -> str:
+    return hashlib.sha256(ascii((table.columns, table.parts, table.key, table.view)).encode()).hexdigest()
+
+
+def _first_words(sql: str) -> list[str]:
+    words = [";", *(token.text.lower() for token in tokenize(sql) if not token.blank)]
+    return [word for before, word in itertools.pairwise(words) if before == ";"]

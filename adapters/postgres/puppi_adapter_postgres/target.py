@@ -1,0 +1,242 @@
+"""A destination that is a table. Its receipt is a row of `_puppi_deliveries` in the same schema."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from puppi import PuppiError, TransientError
+from puppi.plugin import (
+    Address,
+    Batch,
+    Connection,
+    Environment,
+    Receipt,
+    Target,
+    quote,
+    quote_all,
+    refuse_newer,
+    tokenize,
+)
+from puppi_adapter_postgres import schemas
+from puppi_adapter_postgres.fitting import Fitting, target_type
+from puppi_adapter_postgres.server import Server
+from puppi_adapter_postgres.storage import PostgresStorage
+
+_STAGED = "pg_temp._puppi_batch"
+
+
+class _Record(NamedTuple):
+    format: int
+    owner: str
+    environment: str
+    asset: str
+    attempt: int
+    content: dict[str, object]
+    # Whether Puppi made the table, whether it left rows in it, and every column that it has delivered.
+    created: bool
+    filled: bool
+    columns: list[str]
+
+
+_FIELDS = (
+    "target regclass primary key, format integer, owner text, environment text, asset text, attempt bigint, "
+    "content jsonb, created boolean, filled boolean, columns text[]"
+)
+
+
+class TableTarget(Target):
+    def __init__(self, connection: Connection, address: Address, environment: Environment) -> None:
+        if address.path or address.format:
+            raise PuppiError(f"Connection {connection.name!r} holds tables. Give the destination `table`, not a file.")
+        self._connection, self._address, self._environment = connection, address, environment
+        self._server = Server(connection.config, connection.secrets)
+        schema, name = address.stable_name
+        self._parts = _parse(address.table) if address.table else [f"{environment.name}_{schema}", name]
+
+    def __str__(self) -> str:
+        return ".".join(self._parts)
+
+    @property
+    def _schema(self) -> str:
+        if len(self._parts) == 1:
+            sql = (
+                "select nspname from pg_namespace n join pg_class c on n.oid = relnamespace where c.oid = "
+                "to_regclass($1)"
+            )
+            found = self._server.value(sql, quote(self._parts[0])) or self._server.value("select current_schema()")
+            self._parts.insert(0, found or "public")
+        return self._parts[0]
+
+    @property
+    def _table(self) -> str:
+        return schemas.qualified(self._schema, self._parts[-1])
+
+    @property
+    def _receipts(self) -> str:
+        return schemas.qualified(self._schema, "_puppi_deliveries")
+
+    def receipt(self) -> Receipt | None:
+        return self._receipt_of(self._record())
+
+    def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
+        self._connection.expect_writable()
+        server, table = self._server, self._table
+        self._record()
+        self._make_room()
+        with server.transaction():
+            self._stage(batch)
+            server.lock(table)
+            record = self._record()
+            if self._receipt_of(record) != expected:
+                raise TransientError(f"Another delivery reached {self} first, so this one wrote nothing.")
+            if new := not self._kind():
+                server.run(
+                    f"create table {table} ({', '.join(f'{quote(c.name)} {target_type(c)}' for c in batch.columns)})"
+                )
+            created = new or bool(record and record.created)
+            values = Fitting(server, table, _STAGED, created).values(batch.columns)
+            delivered = list(dict.fromkeys([*(record.columns if record else ()), *values]))
+            self._write(batch, values, [name for name in delivered if name not in values])
+            if created and batch.key and values:
+                self._index(batch.key)
+            filled = bool(server.value(f"select true from {table} limit 1"))
+            environment = self._environment
+            row = _Record(
+                schemas.FORMAT,
+                environment.id,
+                environment.name,
+                self._address.asset,
+                receipt.attempt,
+                receipt.content,
+                created,
+                filled,
+                delivered,
+            )
+            slots = ", ".join(f"${number + 2}" for number in range(len(row)))
+            statements = (
+                f"delete from {self._receipts} where target = $1::regclass;"
+                f"insert into {self._receipts} values ($1::regclass, {slots})"
+            )
+            server.run(server.bind(statements, [table, *row]))
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _kind(self) -> str | None:
+        found: str | None = self._server.value(
+            "select relkind::text from pg_class c join pg_namespace n on n.oid = relnamespace "
+            "where nspname = $1 and relname = $2",
+            self._schema,
+            self._parts[-1],
+        )
+        return found
+
+    def _record(self) -> _Record | None:
+        """Raises unless this destination may write the table."""
+        server, named = self._server, self._address.table is not None
+        schemas.is_ours(server, self._schema, self._environment)
+        if not (kind := self._kind()):
+            return None
+        if kind not in "rp":
+            raise PuppiError(f"{self} exists, and is not a table. Drop it, or set `table` to another name.")
+        sql = f"select {quote_all(_Record._fields)} from {self._receipts} where target = $1::regclass"
+        if not (found := server.rows(sql, self._table) if server.has(self._receipts) else []):
+            if not named:
+                raise PuppiError(f"{self} exists, and Puppi did not create it. To write to it, name it in `table`.")
+            return None
+        record = _Record(*found[0])
+        refuse_newer(f"The receipt of {self}", record.format, schemas.FORMAT)
+        if record.owner != self._environment.id:
+            raise PuppiError(
+                f"{self} belongs to another environment, named {record.environment!r}. Put {{environment}} in `table` "
+                f"to give each its own. To adopt it, drop it, or delete its row in {self._receipts}."
+            )
+        if record.asset != self._address.asset and not named:
+            raise PuppiError(f"{self} was delivered by {record.asset!r}. To take it over, name it in `table`.")
+        return record
+
+    def _receipt_of(self, record: _Record | None) -> Receipt | None:
+        if record is None:
+            return None
+        # Whoever reads appended rows may clear them away, and they must not come again.
+        must_hold = record.filled and record.content.get("write") != "append"
+        if must_hold and not self._server.value(f"select true from {self._table} limit 1"):
+            return None
+        return Receipt(record.attempt, record.content)
+
+    def _make_room(self) -> None:
+        server = self._server
+        if self._address.table is None:
+            schemas.claim(server, self._schema, self._environment)
+        if not server.has(self._receipts):
+            with server.transaction():
+                schemas.create(server, self._schema)
+                server.run(f"create table if not exists {self._receipts} ({_FIELDS})")
+
+    def _stage(self, batch: Batch) -> None:
+        from puppi_adapter_postgres.writing import copy_in, definitions
+
+        server, source = self._server, batch.source
+        server.run(f"create table {_STAGED} ({definitions(batch.columns)}) on commit drop")
+        if batch.columns and isinstance(source, PostgresStorage) and source.server.options == server.options:
+            server.run(f"insert into {_STAGED} {batch.sql}")
+        elif batch.columns:
+            copy_in(server, _STAGED, batch.rows())
+        server.run(f"analyze {_STAGED}")
+
+    def _write(self, batch: Batch, values: Mapping[str, str], vanished: Sequence[str]) -> None:
+        server, table, only_new = self._server, self._table, ""
+        if batch.write == "replace" or (batch.delete_missing and not values):
+            self._expect_no_cascade()
+            # Not TRUNCATE, which would block readers, and show an empty table to older snapshots.
+            server.run(f"delete from {table}")
+        elif batch.write == "merge" and values:
+            same = " and ".join(f"t.{quote(name)} = {values[name]}" for name in batch.key if name in values) or "false"
+            if batch.delete_missing:
+                server.run(f"delete from {table} t where not exists (select from {_STAGED} s where {same})")
+            held = {
+                name for (name,) in server.rows("select attname from pg_attribute where attrelid = $1::regclass", table)
+            }
+            changes = {name: value for name, value in values.items() if name not in batch.key}
+            if changes := changes | {name: "null" for name in vanished if name in held}:
+                listed = ", ".join(f"{quote(name)} = {value}" for name, value in changes.items())
+                differs = " or ".join(f"t.{quote(n)}::text is distinct from ({v})::text" for n, v in changes.items())
+                server.run(f"update {table} t set {listed} from {_STAGED} s where {same} and ({differs})")
+            only_new = f"where not exists (select from {table} t where {same})"
+        if values:
+            server.run(
+                f"insert into {table} ({quote_all(values)}) overriding system value "
+                f"select {', '.join(values.values())} from {_STAGED} s {only_new}"
+            )
+
+    def _expect_no_cascade(self) -> None:
+        sql = (
+            "select conname, conrelid::regclass::text from pg_constraint "
+            "where confrelid = $1::regclass and conrelid <> confrelid and confdeltype in ('c', 'n', 'd')"
+        )
+        for constraint, other in self._server.rows(sql, self._table):
+            raise PuppiError(f'Replacing {self} would change rows of {other}, through {constraint}. Use write="merge".')
+
+    def _index(self, key: Sequence[str]) -> None:
+        sql = (
+            "select 1 from pg_index where indrelid = $1::regclass and $2::name[] = "
+            "array(select attname from unnest(indkey) with ordinality k(n, place) "
+            "join pg_attribute on attrelid = indrelid and attnum = n order by place)"
+        )
+        if not self._server.value(sql, self._table, list(key)):
+            self._server.run(f"create index on {self._table} ({quote_all(key)}); analyze {self._table}")
+
+
+def _parse(table: str) -> list[str]:
+    """`name` or `schema.name`, taken as they are written. Double quotes are for a part that holds a dot."""
+    tokens = list(tokenize(table))
+    if any(token.kind == "quoted" for token in tokens) and all(
+        token.text == "." if index % 2 else token.name for index, token in enumerate(tokens)
+    ):
+        parts = [token.name or "" if token.kind == "quoted" else token.text for token in tokens[::2]]
+    else:
+        parts = table.split(".")
+    if len(parts) > 2 or not all(parts):
+        raise PuppiError(f"`table` is {table!r}. Write it as name, or schema.name.")
+    return parts

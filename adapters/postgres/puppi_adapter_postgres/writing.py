@@ -1,0 +1,68 @@
+"""Arrow to a table through COPY. It is CSV, so the server parses each value for the column's own type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from puppi import PuppiError
+from puppi.plugin import Column, quote, quote_all
+from puppi_adapter_postgres.server import Server, check_name
+from puppi_adapter_postgres.types import sql_type
+
+_ESCAPED_NUL = r"(^|[^\\])(\\\\)*\\u0000"
+
+
+def definitions(columns: Sequence[Column]) -> str:
+    return ", ".join(f"{quote(check_name(column.name, 'Column'))} {sql_type(column)}" for column in columns)
+
+
+def copy_in(server: Server, table: str, rows: pa.RecordBatchReader) -> int:
+    count, names = 0, rows.schema.names
+    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
+    statement = f"copy {table} ({quote_all(names)}) from stdin (format csv)"
+    with server.explaining(), server.connection.cursor().copy(statement.encode()) as copy:
+        for batch in rows:
+            arrays = [_writable(name, array, count) for name, array in zip(names, batch.columns, strict=True)]
+            text = pa.BufferOutputStream()
+            pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(arrays, names=names), text, options)
+            copy.write(text.getvalue().to_pybytes())
+            _flush(server)
+            count += batch.num_rows
+    return count
+
+
+def _flush(server: Server) -> None:
+    """libpq would buffer all that the server has not taken yet, and memory would grow with the rows."""
+    import selectors
+
+    line = server.connection.pgconn
+    with selectors.DefaultSelector() as selector:
+        selector.register(line.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+        while line.flush():
+            selector.select(1)
+            line.consume_input()
+
+
+def _writable(name: str, array: pa.Array, rows_before: int) -> pa.Array:
+    kind = array.type
+    if isinstance(kind, pa.JsonType) or pa.types.is_string(kind):
+        plain = pa.types.is_string(kind)
+        array = array if plain else array.storage
+        found = pc.match_substring(array, "\0") if plain else pc.match_substring_regex(array, _ESCAPED_NUL)
+        if (index := pc.index(found, True).as_py()) >= 0:
+            raise PuppiError(
+                f"Column {name!r} holds a NUL character in row {rows_before + index + 1}, and Postgres text cannot. "
+                "Remove it, or emit the value as bytes."
+            )
+    elif pa.types.is_binary(kind):
+        return pa.array([None if value is None else f"\\x{value.hex()}" for value in array.to_pylist()], pa.string())
+    elif pa.types.is_timestamp(kind):
+        # The session is in UTC, and Arrow formats a zoned value several times slower.
+        return array.cast(pa.timestamp("us"))
+    elif pa.types.is_null(kind):
+        return array.cast(pa.string())
+    return array

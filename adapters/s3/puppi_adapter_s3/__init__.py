@@ -1,0 +1,49 @@
+"""The `s3` connection: what `filesystem` does, in a bucket of any S3 server."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from puppi import adapter, hookimpl
+from puppi.plugin import Address, Connection, Connector, Environment, Storage, Target
+from puppi_adapter_filesystem import FileClient, FileTarget, ParquetStorage
+from puppi_adapter_s3.bucket import Bucket
+
+__all__ = ["Client"]
+
+TYPE = "s3"
+_SECRETS = ("access_key_id", "secret_access_key", "session_token")
+
+
+class Client(FileClient):
+    def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
+        super().__init__(Bucket(config, secrets))
+
+
+@hookimpl
+def puppi_connectors() -> list[Connector]:
+    optional = {"prefix": "S3_PREFIX", "region": "AWS_REGION", "endpoint_url": "AWS_ENDPOINT_URL"}
+    variables = optional | {name: f"AWS_{name.upper()}" for name in _SECRETS}
+    return [
+        adapter(
+            type=TYPE,
+            client=Client,
+            config_schema={"bucket": "string", **dict.fromkeys(optional, "string|null")},
+            secret_fields=_SECRETS,
+            sample_binding={field: {"env": variable, "default": None} for field, variable in variables.items()},
+        )
+    ]
+
+
+@hookimpl
+def puppi_storage(connection: Connection, environment: Environment) -> Storage | None:
+    if connection.type != TYPE:
+        return None
+    return ParquetStorage(Bucket(connection.config, connection.secrets), connection, environment)
+
+
+@hookimpl
+def puppi_target(connection: Connection, address: Address, environment: Environment) -> Target | None:
+    if connection.type != TYPE:
+        return None
+    return FileTarget(Bucket(connection.config, connection.secrets), connection, address, environment)
