@@ -1,0 +1,25 @@
+"""Test a pipeline, or a plugin. Only `storage_suite` and the `puppi_project` fixture need pytest."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from puppi.contracts.attempts import CheckOutcome
+from puppi.testing.assets import AssetResult, run_asset
+from puppi.testing.projects import CommandResult, Project
+
+if TYPE_CHECKING:
+    from puppi.testing.fixtures import puppi_project
+    from puppi.testing.storages import storage_suite
+
+_LATE = {"puppi_project": "puppi.testing.fixtures", "storage_suite": "puppi.testing.storages"}
+
+__all__ = ["AssetResult", "CheckOutcome", "CommandResult", "Project", "puppi_project", "run_asset", "storage_suite"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LATE:
+            raise AttributeError(f"module 'puppi.testing' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LATE[name]), name)

@@ -1,0 +1,131 @@
+"""Runs one producer and its checks in this process, on a storage that vanishes afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import attrs
+
+from puppi.build.declarations import Code, Declaration, Surroundings, code_of
+from puppi.build.problems import Problems
+from puppi.build.sources import Sources
+from puppi.contracts.attempts import Assignment, CheckOutcome, Input, Output
+from puppi.contracts.connections import Environment
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.manifest import AssetSpec, Partitioning
+from puppi.contracts.reading import all_rows
+from puppi.contracts.redaction import Redactor
+from puppi.contracts.storage import Storage
+from puppi.discovery import Plugins
+from puppi.runtime.attempt import Attempt
+from puppi.runtime.reporting import Reporter
+from puppi.sdk.assets import Asset, Key, declared_by, key_of
+from puppi.sdk.config import CONFIG_FILE
+
+_STORAGE = "scratch"
+
+
+@attrs.frozen
+class AssetResult:
+    rows: list[dict[str, Any]]
+    checks: list[CheckOutcome]
+    logs: list[str]
+
+    @property
+    def passed(self) -> bool:
+        """Whether a run would publish these rows."""
+        return not any(check.blocks for check in self.checks)
+
+
+def run_asset(
+    asset: Key,
+    inputs: Mapping[Any, Any] | None = None,
+    connections: Mapping[str, Any] | None = None,
+    *,
+    partition: str | None = None,
+) -> AssetResult:
+    """`inputs` maps each upstream to anything that `ctx.emit` takes, and `connections` each name to a client.
+
+    An upstream given as its declaration, and not its key, has its schema applied. What the producer raises is raised.
+    """
+    if isinstance(asset, str):
+        raise PuppiError(f"run_asset needs the decorated function or the declaration of {asset!r}, and not its key.")
+    key_of(asset)
+    plugins = Plugins()
+    spec, code = _describe(declared_by(asset)[0], plugins)
+    if spec.role == "destination":
+        raise PuppiError(f"{spec.key!r} is a destination, and has no producer of yours. Test it with a Project.")
+    if spec.partitioned and spec.partitioning.by == "time" and partition is None:
+        raise PuppiError(f"{spec.key!r} is partitioned {spec.partitioning}. Give run_asset a `partition`.")
+    given = {key_of(key): (key, rows) for key, rows in (inputs or {}).items()}
+    if missing := [key for key in spec.deps if key not in given and key != spec.key]:
+        raise PuppiError(f"{spec.key!r} reads {missing[0]!r}. Add its rows to `inputs`.")
+    with contextlib.closing(plugins.scratch_storage()) as storage:
+        bench = _Bench(plugins, storage, connections or {})
+        pinned = {name: bench.load(*pair) for name, pair in given.items()}
+        whole = spec if partition is not None else attrs.evolve(spec, partitioning=Partitioning())
+        output = bench.attempt(whole, code, inputs=pinned, partition=partition)
+        assert output.version.table
+        return AssetResult(all_rows(storage, storage.select(output.version.table)), list(output.checks), bench.logs)
+
+
+def _describe(asset: Asset, plugins: Plugins) -> tuple[AssetSpec, Code]:
+    folders = [folder for file, _ in asset._origin[:1] for folder in Path(file).resolve().parents]
+    sources = Sources(next((folder for folder in folders if (folder / CONFIG_FILE).exists()), Path.cwd()))
+    problems = Problems()
+    spec = Declaration(asset, Surroundings(sources, plugins, problems)).spec
+    problems.stop_if_any()
+    return spec, code_of(asset, sources)
+
+
+@attrs.frozen
+class _Lent:
+    """A storage that outlasts the attempts which use it."""
+
+    _storage: Storage
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._storage, name)
+
+    def close(self) -> None:
+        pass
+
+
+@attrs.frozen
+class _Bench:
+    plugins: Plugins
+    storage: Storage
+    clients: Mapping[str, Any]
+    logs: list[str] = attrs.field(factory=list)
+
+    def load(self, key: Key, rows: Any) -> Input:
+        schema = None if isinstance(key, str) else _describe(declared_by(key)[0], self.plugins)[0].schema
+        spec = AssetSpec(key=key_of(key), role="source", mode="full_refresh", schema=schema)
+        return Input(role="source", version=self.attempt(spec, Code(lambda ctx: ctx.emit(rows), None, ())).version)
+
+    def attempt(self, spec: AssetSpec, code: Code, **fields: Any) -> Output:
+        name = f"t{uuid.uuid4().hex[:12]}_"
+        assignment = Assignment(
+            number=1,
+            commit=1,
+            data_prefix=name,
+            data_name=name,
+            asset=attrs.evolve(spec, storage=_STORAGE),
+            environment=Environment("test", "test"),
+            **fields,
+        )
+        lent, reporter = cast(Storage, _Lent(self.storage)), Reporter(self._receive, Redactor(()))
+        return Attempt(assignment, code, self.plugins, reporter, lambda _: lent, self._client).run().outputs[0]
+
+    def _client(self, name: str) -> Any:
+        if name not in self.clients:
+            raise PuppiError(f"The producer uses the connection {name!r}. Add a stand-in for it to `connections`.")
+        return self.clients[name]
+
+    def _receive(self, message: dict[str, Any]) -> None:
+        if message["kind"] == "log" and not message.get("trace"):
+            self.logs.append(message["message"])

@@ -1,0 +1,86 @@
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import forking, servers
+from support.projects import Pipeline
+
+for name in [name for name in os.environ if name.startswith(("PUPPI_", "PG", "AWS_"))]:
+    del os.environ[name]
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
+
+
+@pytest.fixture(scope="session")
+def forks():
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "support.forking", f"{folder}/forks"]
+        with subprocess.Popen(command, cwd=Path(__file__).parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            os.environ[forking.ADDRESS] = command[-1]
+            yield
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres("fsync=off", "full_page_writes=off") as admin:
+        yield admin
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with servers.moto() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def seaweedfs():
+    with servers.seaweedfs() as server:
+        yield server
+
+
+@pytest.fixture
+def db(postgres):
+    return postgres.sibling()
+
+
+@pytest.fixture
+def proxy():
+    with contextlib.ExitStack() as stack:
+        yield lambda port: stack.enter_context(contextlib.closing(servers.Proxy(port)))
+
+
+@pytest.fixture
+def project(forks, tmp_path):
+    return Pipeline(tmp_path / "project")
+
+
+@pytest.fixture
+def connect(project, request):
+    """Binds a connection of the project to `files`, `postgres`, `moto` or `seaweedfs`."""
+
+    def bind(name, kind):
+        if kind == "files":
+            project.connect(name, "filesystem", {"root": name})
+        elif kind == "postgres":
+            db = request.getfixturevalue("db")
+            project.connect(name, "postgres", db.config, db.secrets)
+        else:
+            server = request.getfixturevalue(kind)
+            project.connect(name, "s3", config := server.new_config(), server.secrets)
+            return server, config
+
+    return bind
+
+
+@pytest.fixture(params=["files", "postgres"])
+def stored(project, connect, request):
+    """The project, once for each SQL engine."""
+    connect("warehouse", request.param)
+    project.kind = request.param
+    return project

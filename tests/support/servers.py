@@ -1,0 +1,186 @@
+"""Real servers on loopback and free ports, and a proxy that can fail between them and Puppi."""
+
+import contextlib
+import glob
+import json
+import os
+import pwd
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+HOST = "127.0.0.1"
+PASSWORD = "pg-s3cret/with@signs"
+KEYS = {"access_key_id": "test-key-id", "secret_access_key": "test-s3cret-key"}
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "It did not happen in time."
+        time.sleep(0.02)
+    return found
+
+
+@contextlib.contextmanager
+def running(command, folder, is_ready, stop=signal.SIGKILL, **options):
+    log = Path(folder, "log")
+    with log.open("wb") as output:
+        process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=folder, **options)
+
+    def answers():
+        assert process.poll() is None, log.read_text()
+        with contextlib.suppress(Exception):
+            return is_ready() or True
+
+    try:
+        wait_for(answers)
+        yield
+    finally:
+        process.send_signal(stop)
+        process.wait()
+
+
+class Database:
+    def __init__(self, port, name):
+        self.config = {"host": HOST, "port": port, "database": name, "user": "puppi", "sslmode": "disable"}
+        self.secrets = {"password": PASSWORD}
+
+    def connect(self, **options):
+        import psycopg
+
+        config = {"dbname" if name == "database" else name: value for name, value in self.config.items()}
+        return psycopg.connect(**config | self.secrets | options, autocommit=True)
+
+    def sql(self, statement):
+        with self.connect() as connection:
+            cursor = connection.execute(statement.encode())
+            return cursor.fetchall() if cursor.description else None
+
+    def sibling(self):
+        self.sql(f"create database {(name := f'd{uuid.uuid4().hex[:12]}')}")
+        return Database(self.config["port"], name)
+
+
+@contextlib.contextmanager
+def postgres(*settings):
+    folders = [*os.get_exec_path(), *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]  # noqa: PTH207
+    if not (initdb := shutil.which("initdb", path=os.pathsep.join(folders))):
+        missing("PostgreSQL's initdb is neither on PATH nor in /usr/lib/postgresql. Install the package postgresql.")
+    nobody = pwd.getpwnam("nobody")
+    user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []} if os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory(prefix="puppi-pg-") as folder:
+        Path(folder, "password").write_text(PASSWORD)
+        certificate = f"openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN={HOST}"
+        if user:
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+        setup = [initdb, *"-D data -U puppi -A md5 --pwfile password -E UTF8 --no-locale --no-sync".split()]
+        for command in (setup, certificate.split()):
+            subprocess.run(command, cwd=folder, check=True, capture_output=True, **user)
+        admin = Database(free_ports(1)[0], "postgres")
+        admin.certificate = f"{folder}/cert"
+        # The zone and the date style are unusual on purpose: nothing may depend on them.
+        usual = [f"listen_addresses={HOST}", "unix_socket_directories=", "timezone=Asia/Kathmandu", "datestyle=SQL,DMY"]
+        tls = ["ssl=on", f"ssl_cert_file={folder}/cert", f"ssl_key_file={folder}/key"]
+        command = [Path(initdb).resolve().with_name("postgres"), "-D", "data", "-p", admin.config["port"]]
+        command += [f"--{setting}" for setting in (*usual, *tls, *settings)]
+        with running(command, folder, lambda: admin.sql("select 1"), signal.SIGQUIT, **user):
+            yield admin
+
+
+class S3:
+    def __init__(self, port):
+        import boto3
+        from botocore.config import Config
+
+        self.port, self.secrets = port, KEYS
+        self.api = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=f"http://{HOST}:{port}",
+            config=Config(retries={"total_max_attempts": 1}),
+            **{f"aws_{name}": value for name, value in KEYS.items()},
+        )
+
+    def prepare(self):
+        with contextlib.suppress(self.api.exceptions.BucketAlreadyExists, self.api.exceptions.BucketAlreadyOwnedByYou):
+            self.api.create_bucket(Bucket="lake")
+        self.api.put_object(Bucket="lake", Key="ready", Body=b"x" * 2000)
+
+    def new_config(self):
+        endpoint = f"http://{HOST}:{self.port}"
+        return {"bucket": "lake", "prefix": f"{uuid.uuid4().hex[:8]}/a=b c", "region": "us-east-1", "endpoint_url": endpoint}
+
+
+@contextlib.contextmanager
+def moto():
+    server = S3(free_ports(1)[0])
+    command = [sys.executable, "-m", "moto.server", "-H", HOST, "-p", server.port]
+    with tempfile.TemporaryDirectory() as folder, running(command, folder, server.prepare):
+        yield server
+
+
+@contextlib.contextmanager
+def seaweedfs():
+    if not (weed := shutil.which("weed")):
+        missing("SeaweedFS's weed is not on PATH. Install seaweedfs from conda-forge.")
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    server = S3(ports["s3.port"])
+    with tempfile.TemporaryDirectory() as folder:
+        keys = {"accessKey": KEYS["access_key_id"], "secretKey": KEYS["secret_access_key"]}
+        identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "List", "Write"]}
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        command = [weed, "server", "-s3", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}", "-s3.config=s3.json"]
+        command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=64", "-volume.max=64"]
+        with running([*command, *(f"-{name}={port}" for name, port in ports.items())], folder, server.prepare):
+            yield server
+
+
+class Proxy:
+    """Passes connections on to a test's server. It drops each that sends more than `limit` bytes."""
+
+    def __init__(self, port):
+        self._to, self.limit = port, None
+        self._listener = socket.create_server((HOST, 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=self._pass, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _pass(self, client):
+        sent = 0
+        with contextlib.suppress(OSError), client, socket.create_connection((HOST, self._to)) as server:
+            for side in (client, server):
+                side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := (side := select.select([client, server], [], [])[0][0]).recv(65_536):
+                sent += len(data) * (side is client)
+                if self.limit is not None and sent > self.limit:
+                    break
+                (server if side is client else client).sendall(data)
