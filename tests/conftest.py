@@ -16,11 +16,21 @@ os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # SeaweedFS is slow to start, so only one of the parallel processes does.
+    for item in items:
+        if "seaweedfs" in item.nodeid.lower():
+            item.add_marker(pytest.mark.xdist_group("seaweedfs"))
+
+
 @pytest.fixture(scope="session")
 def forks():
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "support.forking", f"{folder}/forks"]
-        with subprocess.Popen(command, cwd=Path(__file__).parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        with subprocess.Popen(
+            command, cwd=Path(__file__).parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as server:
             assert server.stdout.readline() == b"ready\n"
             os.environ[forking.ADDRESS] = command[-1]
             yield

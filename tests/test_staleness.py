@@ -27,7 +27,12 @@ def test_only_what_changed_is_built(stored):
     assert stored.stale() == {"m/b": ["input_newer"]}
     assert stored.run() == {"s/a": "unchanged", "m/b": "unchanged", "m/c": "skipped", "m/v": "skipped"}
 
-    assert stored.load([{"n": 3}, {"n": 4}]) == {"s/a": "materialized", "m/b": "materialized", "m/c": "unchanged", "m/v": "materialized"}
+    assert stored.load([{"n": 3}, {"n": 4}]) == {
+        "s/a": "materialized",
+        "m/b": "materialized",
+        "m/c": "unchanged",
+        "m/v": "materialized",
+    }
     assert stored.tuples("m/v") == [(6,), (8,)]
     assert stored.stale() == {}
 

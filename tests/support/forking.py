@@ -31,7 +31,11 @@ class Forked:
         self.returncode = None
         if files is None:
             (a, stdin), (stdout, b), (stderr, c) = os.pipe(), os.pipe(), os.pipe()
-            self.stdin, self.stdout, self.stderr = os.fdopen(stdin, "wb"), os.fdopen(stdout, "rb"), os.fdopen(stderr, "rb")
+            self.stdin, self.stdout, self.stderr = (
+                os.fdopen(stdin, "wb"),
+                os.fdopen(stdout, "rb"),
+                os.fdopen(stderr, "rb"),
+            )
         self._line = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         self._line.connect(env[ADDRESS])
         socket.send_fds(self._line, [b"!"], [file.fileno() for file in files] if files else [a, b, c])

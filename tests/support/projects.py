@@ -6,7 +6,6 @@ import tempfile
 import textwrap
 
 from puppi.testing import CommandResult, Project
-
 from support.forking import Forked
 
 PRELUDE = """\
@@ -63,9 +62,9 @@ class Pipeline(Project):
         assert old in text
         (self.root / file).write_text(text.replace(old, new))
 
-    def feed(self, rows=None, **feeds):
+    def feed(self, *rows, **feeds):
         (self.root / "feeds").mkdir(exist_ok=True)
-        for name, value in (feeds if rows is None else {"rows": rows, **feeds}).items():
+        for name, value in (dict(zip(["rows"], rows, strict=False)) | feeds).items():
             (self.root / "feeds" / name).write_bytes(pickle.dumps(value))
 
     def attempts(self, *arguments, code=0):

@@ -45,7 +45,9 @@ def wait_for(condition, seconds=60):
 def running(command, folder, is_ready, stop=signal.SIGKILL, **options):
     log = Path(folder, "log")
     with log.open("wb") as output:
-        process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=folder, **options)
+        process = subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=folder, **options
+        )
 
     def answers():
         assert process.poll() is None, log.read_text()
@@ -93,7 +95,23 @@ def postgres(*settings):
         certificate = f"openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN={HOST}"
         if user:
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-        setup = [initdb, *"-D data -U puppi -A md5 --pwfile password -E UTF8 --no-locale --no-sync".split()]
+        setup = [
+            initdb,
+            *[
+                "-D",
+                "data",
+                "-U",
+                "puppi",
+                "-A",
+                "md5",
+                "--pwfile",
+                "password",
+                "-E",
+                "UTF8",
+                "--no-locale",
+                "--no-sync",
+            ],
+        ]
         for command in (setup, certificate.split()):
             subprocess.run(command, cwd=folder, check=True, capture_output=True, **user)
         admin = Database(free_ports(1)[0], "postgres")
@@ -128,7 +146,12 @@ class S3:
 
     def new_config(self):
         endpoint = f"http://{HOST}:{self.port}"
-        return {"bucket": "lake", "prefix": f"{uuid.uuid4().hex[:8]}/a=b c", "region": "us-east-1", "endpoint_url": endpoint}
+        return {
+            "bucket": "lake",
+            "prefix": f"{uuid.uuid4().hex[:8]}/a=b c",
+            "region": "us-east-1",
+            "endpoint_url": endpoint,
+        }
 
 
 @contextlib.contextmanager

@@ -64,8 +64,10 @@ class Duck:
             raise PuppiError(f"DuckDB cannot start: {error}. Set PUPPI_SQL_MEMORY to a size such as 4GB.") from error
         connection.execute("set global TimeZone = 'UTC'; set enable_progress_bar = false")
         if not self._folder.local:
+            from puppi_adapter_filesystem.remote import Remembering
+
             connection.execute("set autoload_known_extensions = false")
-            connection.register_filesystem(self._folder.fs)
+            connection.register_filesystem(Remembering(self._folder.fs, self._folder.protocol))
         return connection
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:

@@ -149,6 +149,9 @@ class Folder:
         if self.local:
             with contextlib.suppress(OSError):
                 Path(self.path(name)).rmdir()
+        else:
+            # Some servers go on listing a folder that is empty.
+            self.remove(name)
 
     @contextlib.contextmanager
     def _draft(self, name: str, scratch: str | None) -> Iterator[str]:

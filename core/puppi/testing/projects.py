@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -77,5 +78,7 @@ class Project:
         """What a command writes with `--json`. It must exit with `code`."""
         result = self.puppi("--json", *arguments)
         if result.code != code:
-            raise AssertionError(f"`puppi {' '.join(arguments)}` exited with {result.code}, and not {code}:\n{result}")
+            errors = [json.loads(text) for text in re.findall(r'"error": (".*")', result.out)]
+            said = "\n".join([result.err, *errors])
+            raise AssertionError(f"`puppi {' '.join(arguments)}` exited with {result.code}, and not {code}:\n{said}")
         return json.loads(result.out)

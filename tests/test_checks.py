@@ -1,0 +1,86 @@
+import datetime as dt
+
+from support.projects import mentions
+
+EVERY_KIND = """
+    source("s/parent", run=lambda ctx: [{"key": 1}, {"key": 2}])
+    source("s/a", run=lambda ctx: fed(), checks=[
+        check("not_null", columns=["v"], severity="warn"),
+        check("unique", columns=["id"], severity="warn"),
+        check("accepted_values", column="v", values=["a", "it's"], severity="warn"),
+        check("references", columns=["id"], to="s/parent", to_columns=["key"], severity="warn"),
+        check("volume", min_rows=2, severity="warn", name="least"),
+        check("volume", max_drop=0.5, severity="warn", name="drop"),
+        check("freshness", column="at", max_age="1h", severity="warn"),
+        check(lambda ctx: all(row["id"] < 3 for row in ctx.rows), severity="warn", name="small"),
+    ])
+"""
+GUARDED = """
+    source("s/a", run=lambda ctx: [{"n": fed()}], checks=[check("not_null", columns=["n"])])
+    source("s/other", run=lambda ctx: [{"n": 1}])
+    model("m/b", sql='select count(n) as n from {{ input("s/a") }}')
+"""
+
+
+def test_every_kind(stored):
+    now = dt.datetime.now(dt.UTC)
+
+    def failing(*rows, at=now):
+        stored.feed([{"id": id, "v": v, "at": at} for id, v in rows])
+        attempt = stored.attempts()["s/a"]
+        assert attempt["status"] == "materialized"
+        return {check["name"] for check in attempt["checks"] if not check["passed"]}
+
+    stored.declare(EVERY_KIND)
+    assert failing((1, "a"), (2, "it's")) == set()
+    assert failing((1, None), (1, "b"), (3, "a")) == {"not_null", "unique", "accepted_values", "references", "small"}
+    assert failing((1, "a"), at=now - dt.timedelta(hours=2)) == {"least", "drop", "freshness"}
+
+
+def test_quarantine_and_release(stored):
+    stored.declare(GUARDED)
+    stored.load(1)
+    assert stored.load(None, code=1) == {"s/a": "quarantined", "s/other": "unchanged", "m/b": "blocked"}
+    bad, good = stored.json("history", "s/a")
+    assert [(found["status"], found["latest"]) for found in (bad, good)] == [
+        ("quarantined", False),
+        ("published", True),
+    ]
+    assert (stored.json("query", "select n from s.a"), stored.rows("s/a", "--at", bad["id"])) == (
+        [{"n": 1}],
+        [{"n": None}],
+    )
+    assert f"puppi release s/a {bad['id']}" in stored.puppi("status").out
+
+    stored.load(2)
+    stored.json("release", "s/a", bad["id"])
+    assert (stored.rows("s/a"), stored.stale()) == ([{"n": None}], {"m/b": ["input_newer"]})
+    assert "already published" in stored.fails("release", "s/a", good["id"])
+
+
+def test_a_check_that_raises_fails_the_attempt(project):
+    project.declare('source("s/a", run=lambda ctx: [{"n": 1}], checks=[check(lambda ctx: 1 / 0, name="mine")])')
+    attempt = project.attempts(code=1)["s/a"]
+    assert attempt["status"] == "failed"
+    assert mentions(attempt["error"], "'mine' raised", "ZeroDivisionError", "src/pipeline.py")
+    assert project.json("history", "s/a") == []
+
+
+def test_freshness_also_judges_skipped_and_unchanged_attempts(project):
+    project.declare("""
+        fresh = [check("freshness", column="at", max_age="1h")]
+        source("s/a", run=lambda ctx: [{"at": fed()}], checks=fresh)
+        model("m/b", run=lambda ctx: [{"at": fed()}], checks=fresh)
+    """)
+    project.feed(dt.datetime.now(dt.UTC) - dt.timedelta(hours=2))
+    for key, attempt in project.attempts(code=1).items():
+        project.json("release", key, attempt["materialization"])
+    assert project.run(code=1) == {"s/a": "failed", "m/b": "failed"}
+    assert len(project.json("history", "m/b")) == 1
+
+
+def test_a_primary_key_is_never_null_or_repeated(project):
+    project.declare('source("s/a", primary_key="id", run=lambda ctx: [{"id": id} for id in fed()])')
+    for ids, words in (([1, 1], "is repeated"), ([1, None], "is null")):
+        project.feed(ids)
+        assert words in project.fails("run")
