@@ -16,6 +16,10 @@ os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="Kill 200 runs at random, and try far more histories.")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     # SeaweedFS is slow to start, so only one of the parallel processes does.
@@ -75,6 +79,7 @@ def connect(project, request):
     """Binds a connection of the project to `files`, `postgres`, `moto` or `seaweedfs`."""
 
     def bind(name, kind):
+        bucket = None
         if kind == "files":
             project.connect(name, "filesystem", {"root": name})
         elif kind == "postgres":
@@ -83,7 +88,8 @@ def connect(project, request):
         else:
             server = request.getfixturevalue(kind)
             project.connect(name, "s3", config := server.new_config(), server.secrets)
-            return server, config
+            bucket = server, config
+        return bucket
 
     return bind
 

@@ -11,7 +11,7 @@ PROBLEMS = {
     f'source("a/x", {RUN}); source("a/x", {RUN})': "duplicate key",
     """model("a/typo", sql='select * from {{ input("a/xx") }}')""": "Did you mean 'a/x'",
     f'model("c/a", deps=["c/b"], {RUN}); model("c/b", deps=["c/a"], {RUN})': "c/a -> c/b -> c/a",
-    f'source("v/a", group=group("g", visibility="group"), {RUN}); model("v/b", deps=["v/a"], {RUN})': "limited to the group",
+    f'source("v/a", group=group("g", "group"), {RUN}); model("v/b", deps=["v/a"], {RUN})': "limited to the group",
     f'source("v/c", visibility="group", {RUN})': "narrower",
     f'source("p/a", partitioning={{"by": "time", "grain": "day"}}, {RUN}); '
     f'model("p/b", deps=["p/a"], partitioning={{"by": "key", "column": "k"}}, {RUN})': "Partition them alike",
@@ -32,7 +32,7 @@ PROBLEMS = {
     'model("m/file", sql=Path("nowhere.sql"))': "no file nowhere.sql",
     'model("m/form", sql="select {{ ref(1) }}")': "not a template form",
     'destination("d/a", from_="a/x")': "needs `connection` and `write`",
-    'destination("d/b", from_="a/x", connection="warehouse", write="replace", path="../x.csv")': "leaves the connection",
+    'destination("d/b", from_="a/x", connection="warehouse", write="replace", path="../x")': "leaves the connection",
     **{
         f'source("t/s{n}", schedule={schedule}, {RUN})': "`schedule`"
         for n, schedule in enumerate(
@@ -69,7 +69,7 @@ def test_the_scan_follows_ctx(project):
     project.declare("""
         import helpers
         for name in "abcd":
-            made = source(f"s/{name}", run=lambda ctx: [{"n": 1}], schedule={"cron": "0 6 * jan 7", "timezone": "Mars/X"})
+            made = source(f"s/{name}", run=lambda ctx: [], schedule={"cron": "0 6 * jan 7", "timezone": "Mars/X"})
 
         @model("m/a")
         def a(anything):

@@ -46,7 +46,8 @@ def test_one_pipeline_gives_the_same_rows_anywhere(project, connect, kinds):
         source("s/e", mode="append", cursor="t", primary_key="id", run=lambda ctx: fed())
         model("m/i", mode="incremental", cursor="s/e", primary_key="id", sql='select * from {{ delta("s/e") }}')
         model("m/v", mode="view", sql='select * from {{ input("m/i") }}')
-        model("m/t", sql='select sum(d) as d, count(s) as n from {{ input("m/v") }}', checks=[check("not_null", columns=["d"])])
+        model("m/t", sql='select sum(d) as d, count(s) as n from {{ input("m/v") }}',
+              checks=[check("not_null", columns=["d"])])
     """)
     project.load([ROWS[0] | {"s": "old"}])
     project.load(ROWS)

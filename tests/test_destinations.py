@@ -237,7 +237,8 @@ def test_text_formats(project, connect, kind):
     project.declare(
         DELTAS,
         *(
-            f'destination("bi/{name[0]}", from_="s/a", connection="out", write="append", path="x/{name}", format={form!r})'
+            f'destination("bi/{name[0]}", from_="s/a", connection="out", write="append", '
+            f'path="x/{name}", format={form!r})'
             for name, form in files.items()
         ),
     )

@@ -19,7 +19,8 @@ def age(project, days):
 
 def test_runs_keep_the_history_bounded(stored, request):
     stored.declare(
-        'source("s/a", run=lambda ctx: [{"n": fed()}], retention={"versions": 2}, checks=[check("not_null", columns=["n"])])'
+        'source("s/a", run=lambda ctx: [{"n": fed()}], retention={"versions": 2}, '
+        'checks=[check("not_null", columns=["n"])])'
     )
     for value in (1, 2, 3, None, None, None, None):
         stored.load(value, code=int(value is None))

@@ -75,7 +75,8 @@ def test_rolling_back_another_input_rebuilds_an_incremental_model(project):
     project.declare("""
         source("s/e", mode="append", cursor="t", run=lambda ctx: fed())
         source("s/rate", run=lambda ctx: [{"r": fed("rate")}])
-        model("m/i", mode="incremental", cursor="s/e", sql='select t * r as n from {{ delta("s/e") }}, {{ input("s/rate") }}')
+        model("m/i", mode="incremental", cursor="s/e",
+              sql='select t * r as n from {{ delta("s/e") }}, {{ input("s/rate") }}')
     """)
     for t, rate in ((1, 1), (2, 1000)):
         project.feed(rate=rate)

@@ -8,7 +8,7 @@ import pexpect
 import pytest
 
 from support.projects import mentions
-from support.servers import wait_for
+from support.servers import is_gone, wait_for
 
 WAITING = """
     @source("s/slow")
@@ -21,11 +21,6 @@ WAITING = """
 
     model("m/after", sql='select * from {{ input("s/slow") }}')
 """
-
-
-def is_gone(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True, check=False).stdout
-    return state.strip()[:1] in ("", "Z")
 
 
 def test_each_fault_stays_with_its_asset(project):
@@ -139,7 +134,8 @@ def test_logs_and_the_trace_land_on_the_attempt(project):
 
 def test_try_stores_nothing(stored):
     stored.declare("""
-        source("s/a", mode="append", cursor="n", run=lambda ctx: [{"n": 1}, {"n": 1}], checks=[check("unique", columns=["n"])])
+        source("s/a", mode="append", cursor="n", run=lambda ctx: [{"n": 1}, {"n": 1}],
+               checks=[check("unique", columns=["n"])])
     """)
     report = stored.json("try", "s/a", code=1)
     assert (report["rows"], report["checks"][0]["passed"]) == ([{"n": 1}] * 2, False)

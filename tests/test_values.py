@@ -124,7 +124,8 @@ def test_odd_names_are_plain_data(stored):
         names = {names}
         source("select/größe", mode="append", cursor="order", primary_key=names[1:3], run=lambda ctx: fed(),
                checks=[check("unique", columns=names), check("accepted_values", column="$1", values=[1, 2])])
-        model("temp/order", sql='select * from {{{{ input("select/größe") }}}}', partitioning={{"by": "key", "column": "../x"}})
+        model("temp/order", sql='select * from {{{{ input("select/größe") }}}}',
+              partitioning={{"by": "key", "column": "../x"}})
     """)
     rows = [dict.fromkeys(names, n) for n in (1, 2)]
     stored.load(rows[:1])

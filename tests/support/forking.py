@@ -19,6 +19,7 @@ ADDRESS = "PUPPI_TEST_FORKS"
 _PRELOADED = """
     puppi_cli.main puppi.engine.service puppi.engine.diffing puppi.build.builder puppi.runtime.worker
     sqlalchemy.dialects.sqlite cattrs.preconf.json rich.console rich.table duckdb pandas pyarrow.parquet pyarrow.csv
+    sqlite3 pyarrow.pandas_compat puppi_plugins.executors.pool puppi_adapter_filesystem.scratch
     psycopg s3fs fsspec.implementations.local puppi_plugins.checks puppi_plugins.producers puppi_adapter_s3
     puppi_adapter_postgres.target puppi_adapter_postgres.reading puppi_adapter_postgres.writing
 """
@@ -79,7 +80,6 @@ def _become(descriptors, module, arguments, cwd, env):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
     sys.argv = [module, *arguments]
     subprocess.Popen = _popen if module == "puppi_cli" else subprocess.Popen
     code = 0
@@ -96,12 +96,26 @@ def _become(descriptors, module, arguments, cwd, env):
     os._exit(code)
 
 
-def serve(address):
+def _warm_up():
     import gc
+
+    import importlib_metadata
+
+    from puppi.contracts import attempts, manifest, records
+    from puppi.state.records import Facts, Materialization
 
     for name in _PRELOADED.split():
         importlib.import_module(name)
+    for kind in (attempts.Assignment, attempts.Outcome, manifest.Manifest, Materialization, Facts):
+        records._converter().get_structure_hook(kind)
+        records._converter().get_unstructure_hook(kind)
+    points = importlib_metadata.entry_points()
+    importlib_metadata.entry_points = lambda: points
     gc.freeze()
+
+
+def serve(address):
+    _warm_up()
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     listener.bind(address)
     listener.listen(64)

@@ -41,6 +41,11 @@ def wait_for(condition, seconds=60):
     return found
 
 
+def is_gone(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True, check=False).stdout
+    return state.strip()[:1] in ("", "Z")
+
+
 @contextlib.contextmanager
 def running(command, folder, is_ready, stop=signal.SIGKILL, **options):
     log = Path(folder, "log")

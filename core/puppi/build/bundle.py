@@ -48,8 +48,9 @@ def _read_if_code(sources: Sources, name: str) -> None:
 def gather_imported(sources: Sources) -> None:
     """Read project modules that were imported by other means, such as a change to `sys.path`."""
     for module in list(sys.modules.values()):
-        file = getattr(getattr(module, "__spec__", None), "origin", None)
-        if isinstance(file, str) and file.endswith(".py") and is_user_code(file) and (name := sources.relative(file)):
+        file = getattr(getattr(module, "__spec__", None), "origin", "")
+        near = isinstance(file, str) and file.endswith(".py") and os.path.normpath(file).startswith(str(sources.root))
+        if near and is_user_code(file) and (name := sources.relative(file)):
             _read_if_code(sources, name)
 
 

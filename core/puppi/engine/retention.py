@@ -33,7 +33,11 @@ def expired(
     """The ids to remove. A retired asset, which has no retention, keeps only its latests."""
     counts: Counter[tuple[str, bool]] = Counter((m.partition, True) for m in history if m.id in latests)
     doomed = []
-    for found in sorted(history, key=lambda m: (m.sequence or 0, m.id), reverse=True):
+    # First in line is where a rollback would go, and last is what one has left.
+    replaced = {m.parent for m in history if m.id in latests}
+    for found in sorted(
+        history, key=lambda m: (m.id in replaced, not m.rolled_back, m.sequence or 0, m.id), reverse=True
+    ):
         if found.id not in latests:
             counts[found.partition, found.published] += 1
             place = counts[found.partition, found.published]
