@@ -29,7 +29,8 @@ PIPELINE = """
         return lambda ctx: [dict(zip(("id", "t", "v"), row)) for row in fed(name) if row[1] >= (ctx.cursor_from or 0)]
 
     def sql(key, text, **fields):
-        model(key, sql=text.replace("K", str(K[key])).replace("<", '{{{{ ').replace(">", ' }}}}'), retention=KEEP, **fields)
+        text = text.replace("K", str(K[key])).replace("<", '{{{{ ').replace(">", ' }}}}')
+        model(key, sql=text, retention=KEEP, **fields)
 
     source("s/whole", schema=ROW, retention=KEEP, checks=GOOD, run=reading("whole"))
     source("s/log", schema=ROW, retention=KEEP, mode="append", cursor="t", run=reading("log"))

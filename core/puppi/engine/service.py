@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -52,6 +53,8 @@ class Engine:
     def run(self, request: Request) -> Json:
         if self._manifest.notify:
             raise PuppiError("This release cannot send alerts. Remove `notify` from the config, and use the exit code.")
+        if any(asset.schedule for asset in self._manifest.assets):
+            logging.getLogger("puppi").warning("This release does not fire schedules. Call `puppi run` from cron.")
         return self._new_run(request, request.plan(self._manifest, dt.datetime.now(dt.UTC))).execute()
 
     def plan(self, request: Request) -> list[Json]:

@@ -1,0 +1,3 @@
+from puppi import define_config
+
+config = define_config(default_storage="warehouse", connections={"warehouse": {"type": "filesystem"}})
