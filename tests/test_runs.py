@@ -134,11 +134,11 @@ def test_logs_and_the_trace_land_on_the_attempt(project):
 
 def test_try_stores_nothing(stored):
     stored.declare("""
-        source("s/a", mode="append", cursor="n", run=lambda ctx: [{"n": 1}, {"n": 1}],
+        source("s/a", mode="append", cursor="n", run=lambda ctx: [{"n": 1, "b": b"a"}] * 2,
                checks=[check("unique", columns=["n"])])
     """)
     report = stored.json("try", "s/a", code=1)
-    assert (report["rows"], report["checks"][0]["passed"]) == ([{"n": 1}] * 2, False)
+    assert (report["rows"], report["checks"][0]["passed"]) == ([{"n": 1, "b": "YQ=="}] * 2, False)
     assert (stored.json("runs"), stored.json("history", "s/a")) == ([], [])
     assert not (stored.root / "warehouse").exists()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import datetime as dt
 import itertools
 import json
@@ -11,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from puppi.contracts.jsontext import shown
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -56,20 +57,9 @@ def named(asset: str | None, partition: str | None) -> str:
     return (asset or "") + ("" if partition is None else f" [{partition}]")
 
 
-def plain(value: Any) -> Any:
-    """A row's value as JSON: decimals and times as text, and binary as base64."""
-    from puppi.contracts.jsontext import jsonable
-
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, dict):
-        return {name: plain(item) for name, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, list) else jsonable(value)
-
-
 def write_json(invocation: Invocation, value: Any) -> None:
     invocation.wrote_json = True
-    invocation.out.write(json.dumps(plain(value), indent=2) + "\n")
+    invocation.out.write(json.dumps(shown(value), indent=2) + "\n")
 
 
 def write_rows(invocation: Invocation, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> int:
@@ -79,7 +69,7 @@ def write_rows(invocation: Invocation, columns: Sequence[str], rows: Iterable[di
         invocation.wrote_json = True
         invocation.out.write("[")
         for total, row in enumerate(rows, 1):
-            invocation.out.write(("\n" if total == 1 else ",\n") + json.dumps(plain(row)))
+            invocation.out.write(("\n" if total == 1 else ",\n") + json.dumps(shown(row)))
         invocation.out.write("\n]\n" if total else "]\n")
         return total
     remaining = iter(rows)
@@ -92,7 +82,7 @@ def write_rows(invocation: Invocation, columns: Sequence[str], rows: Iterable[di
 
 
 def cell(value: Any) -> str:
-    value = plain(value)
+    value = shown(value)
     text = "NULL" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return (text if len(text) <= _CELL_LENGTH else text[: _CELL_LENGTH - 3] + "...").replace("\n", "\\n")
 
@@ -104,18 +94,18 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[Any]], *, styled: bool 
     from rich.text import Text
 
     def text(value: Any) -> Text:
-        shown = "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
-        return Text(shown, STYLES.get(shown, "") if styled else "")
+        words = "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
+        return Text(words, STYLES.get(words, "") if styled else "")
 
     console = Console(highlight=False)
     if not console.is_terminal:
         # In a pipe, a row stays on one line.
         console = Console(highlight=False, width=100_000)
-    shown = Table(box=box.SIMPLE_HEAD if console.is_terminal else None, show_edge=False, pad_edge=False)
+    grid = Table(box=box.SIMPLE_HEAD if console.is_terminal else None, show_edge=False, pad_edge=False)
     for title in titles:
-        shown.add_column(Text(printable(title)), overflow="fold")
+        grid.add_column(Text(printable(title)), overflow="fold")
     for row in rows:
-        shown.add_row(*map(text, row))
+        grid.add_row(*map(text, row))
     with console.capture() as capture:
-        console.print(shown)
+        console.print(grid)
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))

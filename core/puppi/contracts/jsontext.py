@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import datetime as dt
 import enum
@@ -79,6 +80,15 @@ def jsonable(value: Any, depth: int = 0) -> Any:
     if isinstance(value, set | frozenset):
         return sorted((jsonable(item, depth + 1) for item in value), key=_ENCODER.encode)
     raise ValueError(f"JSON has no form for a value of type {kind.__name__}")
+
+
+def shown(value: Any) -> Any:
+    """A row or a report as JSON for output: decimals and times as text, and binary as base64."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, dict):
+        return {name: shown(item) for name, item in value.items()}
+    return [shown(item) for item in value] if isinstance(value, list) else jsonable(value)
 
 
 def _key(name: Any) -> str:

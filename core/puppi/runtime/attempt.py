@@ -11,7 +11,7 @@ import attrs
 from puppi.build.declarations import Code
 from puppi.contracts.attempts import Assignment, CheckOutcome, Outcome, Output
 from puppi.contracts.errors import PuppiError
-from puppi.contracts.jsontext import jsonable
+from puppi.contracts.jsontext import shown
 from puppi.contracts.partitions import union
 from puppi.contracts.producers import Production
 from puppi.contracts.reading import all_rows
@@ -52,11 +52,11 @@ class Attempt:
     def run(self) -> Outcome:
         outputs: list[Output] = []
         try:
-            outputs, shown, storage = self._verify() if self._assignment.purpose == "verify" else self._build()
+            outputs, table, storage = self._verify() if self._assignment.purpose == "verify" else self._build()
             preview = []
             if limit := self._assignment.preview_rows:
                 reader = self._session.storage_named(storage)
-                preview = jsonable(all_rows(reader, f"select * from ({reader.select(shown)}) t limit {limit}"))
+                preview = shown(all_rows(reader, f"select * from ({reader.select(table)}) t limit {limit}"))
             in_partition = self._assignment.partition is not None
             used = sum(not output.unchanged and (output.written > 0 or in_partition) for output in outputs)
             return Outcome(outputs=tuple(outputs), commits=used, preview=preview)

@@ -135,9 +135,10 @@ def check_key(storage: Storage, relation: str, key: Sequence[str], columns: Sequ
             raise PuppiError(f"The {what} names the column {name!r}, which the rows lack.{suggest(name, names)}")
     null = " or ".join(f"{quote(name)} is null" for name in key)
     listed = quote_all(key)
+    # Ordered, or Postgres walks a whole index in the hope of an early hit.
     sql = (
         f"select count(*) as _puppi_rows, {listed} from {relation} t group by {listed} having count(*) > 1 or "
-        f"{null} limit 1"
+        f"{null} order by 1 desc limit 1"
     )
     if found := first_row(storage, sql):
         count, values = found[0], dict(zip(key, found[1:], strict=True))

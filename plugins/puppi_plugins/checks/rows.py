@@ -53,7 +53,7 @@ class Unique(_OnColumns):
             where += f" and exists (select 1 from {subject.added} a where {same_key(names, 'a', 'o')})"
         listed = quote_all(names, "o")
         groups = f"select {listed} from {subject.output} o where {where} group by {listed} having count(*) > 1"
-        if not subject.query(f"{groups} limit 1").rows:
+        if not subject.query(f"select count(*) as n from ({groups}) g").rows[0]["n"]:
             return PASSED
         rows = f"select r.* from {subject.output} r join ({groups}) g on {same_key(names, 'r', 'g')}"
         return offenders(subject, rows, f"({', '.join(names)}) is repeated")
