@@ -114,10 +114,12 @@ def rollback(new):
 
 def many_deltas(new, count=5000, each=200):
     from puppi.build.builder import build
+    from puppi.contracts.service import Deployment
     from puppi.discovery import Plugins
+    from puppi.engine.host import Host
     from puppi.engine.requests import Request
     from puppi.engine.service import Engine
-    from puppi.engine.workspace import Deployment, Workspace
+    from puppi.engine.workspace import Workspace
     from puppi.sdk.bindings import BINDINGS_FILE, Bindings
 
     for kind in KINDS:
@@ -127,10 +129,9 @@ def many_deltas(new, count=5000, each=200):
         plugins, root = Plugins(), project.root
         pool, built = plugins.executor("local", str(root)), build(root, plugins)
         stop, pool.close, plugins.executor = pool.close, lambda: None, lambda *_, pool=pool: pool
-        with contextlib.closing(
-            Workspace(root / ".puppi", "dev", Bindings.read(root / BINDINGS_FILE, root, {}), plugins)
-        ) as workspace:
-            engine = Engine(workspace, Deployment(built.manifest, built.bundle))
+        local = "dev", Bindings.read(root / BINDINGS_FILE, root, {})
+        with contextlib.closing(Host(home=root / ".puppi", folder=root, plugins=plugins, local=local)) as host:
+            engine = Engine(Workspace(host, "dev"), Deployment(built.manifest, built.bundle))
             for n in range(count):
                 project.write("span", f"{n * each + 1} {(n + 1) * each}")
                 assert engine.run(Request(select=("s/many",)))["status"] == "succeeded"

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from support import forking, servers
+from support import engines, forking, servers
 from support.projects import Pipeline
+from support.web import Web
 
-for name in [name for name in os.environ if name.startswith(("PUPPI_", "PG", "AWS_"))]:
+for name in [name for name in os.environ if name.startswith(("PUPPI_", "PG", "AWS_", "OTEL_"))]:
     del os.environ[name]
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
@@ -71,7 +72,29 @@ def proxy():
 
 @pytest.fixture
 def project(forks, tmp_path):
-    return Pipeline(tmp_path / "project")
+    found = Pipeline(tmp_path / "project")
+    found.variables["XDG_STATE_HOME"] = str(tmp_path / "state")
+    return found
+
+
+@pytest.fixture
+def serve(project, tmp_path):
+    """Starts a `puppi serve`, in a folder apart from the project."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments, folder="server", **variables):
+            home = Pipeline(tmp_path / folder)
+            home.variables = {"XDG_STATE_HOME": project.variables["XDG_STATE_HOME"], "PUPPI_API_TOKEN": engines.TOKEN}
+            return stack.enter_context(contextlib.closing(engines.Server(home, "serve", *arguments, **variables)))
+
+        yield start
+
+
+@pytest.fixture
+def web():
+    """A loopback web server, whose `answer` a test sets."""
+    with contextlib.ExitStack() as stack:
+        yield lambda answer=None: stack.enter_context(Web(answer))
 
 
 @pytest.fixture

@@ -119,4 +119,4 @@ def test_the_environment_and_the_engine_are_chosen_in_order(project):
     project.run("--local", "--env", "flagged")
     assert sorted(folder.name for folder in (project.root / "warehouse").iterdir()) == ["filed", "flagged", "varied"]
     assert "cannot name an environment" in project.fails("run", "--local", "--env", "../x")
-    assert "--local" in project.fails("run")
+    assert "--local" in project.fails("run", "--local", "--engine-url", "http://127.0.0.1:1", code=2)

@@ -2,7 +2,6 @@
 
 import datetime as dt
 from decimal import Decimal
-from urllib.parse import quote
 
 import pytest
 
@@ -145,7 +144,7 @@ def test_a_full_disk_under_postgres(project, connect, db, name):
 def test_a_url_and_tls(project, postgres, db):
     project.declare('source("s/a", run=lambda ctx: [{"n": 1}])')
     place = f"{HOST}:{db.config['port']}/{db.config['database']}"
-    url = f"postgresql://puppi:{quote(PASSWORD, '')}@{place}"
+    url = db.url
     project.connect(
         "warehouse", "postgres", {"sslmode": "verify-full", "sslrootcert": postgres.certificate}, {"url": url}
     )

@@ -114,7 +114,7 @@ def test_a_rollback_killed_at_every_boundary(world):
         assert len(set(world.seen())) == 1
         world.advance()
         world.project.run("--jobs", "1")
-    assert (world.round > 8, world.seen()) == (True, [world.round - 1] * 3)
+    assert max(world.seen()) < 8 < world.round
 
 
 def test_gc_killed_at_every_boundary(world):

@@ -243,7 +243,7 @@ def test_only_a_like_attempt_resumes_a_checkpoint(project, change, resumes):
     if change == "code":
         project.edit("assert fed()", "assert fed() is True")
     project.load(True, "s/a", *["--full-refresh"] * (change == "flag"))
-    assert project.tuples("s/a") == [("None",), ("{'n': 1}",)][: 1 + resumes]
+    assert sorted(project.tuples("s/a")) == [("None",), ("{'n': 1}",)][: 1 + resumes]
 
 
 def test_a_repeating_page_cursor_is_an_error(project):

@@ -8,26 +8,72 @@ import logging
 import os
 import signal
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 from puppi import PuppiError
+from puppi.sdk.bindings import BINDINGS_FILE, Bindings
 from puppi_cli.options import Invocation
 from puppi_cli.output import warn
 
 if TYPE_CHECKING:
     from puppi.build.builder import Build
     from puppi.discovery import Plugins
+    from puppi.engine.administration import Administration
+    from puppi.engine.host import Host
     from puppi.engine.service import Engine
     from puppi.plugin import Event
-    from puppi.sdk.bindings import Bindings
+    from puppi_cli.remote import RemoteAdministration, RemoteEngine
 
 STATE_FOLDER = ".puppi"
 DEFAULT_ENVIRONMENT = "dev"
-# How a command needs the project's code: as it is now, as it is now unless that fails to build, or not at all.
+DEFAULT_PORT = 4000
+# How a local command needs the project's code: as it is now, as it is now unless that fails to build, or not at all.
 Code = Literal["current", "any", "none"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """With no `url`, the engine is local."""
+
+    environment: str
+    bindings: Bindings
+    url: str | None = None
+    hint: str = ""
+
+
+def choose(invocation: Invocation, named: str | None = None) -> Place:
+    """`named` is an environment that the command's own arguments give."""
+    if invocation.local and invocation.engine_url:
+        raise click.UsageError("--local and --engine-url choose different engines. Give one.")
+    local = invocation.local or bool(invocation.bindings and not invocation.engine_url)
+    bindings = read_bindings(invocation)
+    own = bindings.environment or DEFAULT_ENVIRONMENT
+    environment = named or invocation.env or os.environ.get("PUPPI_ENV") or own
+    if not local and (url := invocation.engine_url or os.environ.get("PUPPI_ENGINE_URL")):
+        return Place(environment, bindings, url)
+    if local or (bindings_file(invocation).exists() and environment == own):
+        return Place(environment, bindings)
+    why = (
+        f"{environment!r} is not the environment of {BINDINGS_FILE}"
+        if bindings_file(invocation).exists()
+        else f"there is no {BINDINGS_FILE} here"
+    )
+    hint = f"The command went there since {why}. Start `puppi serve`, give --engine-url, or use --local in a project."
+    return Place(environment, bindings, f"http://127.0.0.1:{DEFAULT_PORT}", hint)
+
+
+def bindings_file(invocation: Invocation) -> Path:
+    return invocation.root / (invocation.bindings or BINDINGS_FILE)
+
+
+def read_bindings(invocation: Invocation) -> Bindings:
+    if (file := bindings_file(invocation)).exists() or invocation.bindings:
+        return Bindings.read(file, invocation.root, os.environ)
+    return Bindings(BINDINGS_FILE, invocation.root, os.environ)
 
 
 def build_project(invocation: Invocation, plugins: Plugins, *, quiet: bool = False) -> Build:
@@ -37,22 +83,30 @@ def build_project(invocation: Invocation, plugins: Plugins, *, quiet: bool = Fal
     for warning in () if quiet else built.warnings:
         warn(warning)
     with contextlib.suppress(OSError):
-        _state_folder(invocation).joinpath("keys.json").write_text(json.dumps(list(built.manifest.by_key)))
+        private_folder(invocation.root / STATE_FOLDER).joinpath("keys.json").write_text(
+            json.dumps(list(built.manifest.by_key))
+        )
     return built
 
 
 @contextlib.contextmanager
 def open_engine(
     invocation: Invocation, code: Code, observe: Callable[[Event], None] = lambda event: None, *, loud: bool = False
-) -> Iterator[Engine]:
-    """A `loud` command shows the build's warnings, and refreshes its files."""
-    from puppi.build.project import expect_project
-    from puppi.discovery import Plugins
-    from puppi.engine.service import Engine
-    from puppi.engine.workspace import Deployment, Workspace
+) -> Iterator[Engine | RemoteEngine]:
+    """A server goes by its active deployment. Locally, a `loud` command shows and writes what the build gives."""
+    if (place := choose(invocation)).url:
+        from puppi_cli.remote import Door, RemoteEngine
 
-    expect_project(invocation.root)
-    bindings, environment = _local_bindings(invocation)
+        with contextlib.closing(Door(place.url, place.hint)) as door:
+            yield RemoteEngine(door, place.environment, observe)
+        return
+
+    from puppi.contracts.service import Deployment
+    from puppi.discovery import Plugins
+    from puppi.engine.dispatching import bury_the_dead
+    from puppi.engine.service import Engine
+    from puppi.engine.workspace import Workspace
+
     plugins, deployment = Plugins(), None
     logging.getLogger("puppi").addHandler(_Warnings(invocation))
     try:
@@ -65,13 +119,46 @@ def open_engine(
         if code == "current" or not (invocation.root / STATE_FOLDER / "state.db").exists():
             raise
         warn(f"Going by the code of the last run, since the project does not build. {error}")
-    with contextlib.closing(Workspace(_state_folder(invocation), environment, bindings, plugins)) as workspace:
+    with contextlib.closing(local_host(invocation, place, plugins)) as host:
+        workspace = Workspace(host, place.environment)
         invocation.redact = lambda text: workspace.redactor.text(text)
+        bury_the_dead(host)
         yield Engine(workspace, deployment, observe)
 
 
 @contextlib.contextmanager
-def cancelling_on_signals(engine: Engine) -> Iterator[None]:
+def open_administration(
+    invocation: Invocation, named: str | None = None
+) -> Iterator[tuple[Administration | RemoteAdministration, str]]:
+    """Also gives the environment's name."""
+    if (place := choose(invocation, named)).url:
+        from puppi_cli.remote import Door, RemoteAdministration
+
+        with contextlib.closing(Door(place.url, place.hint)) as door:
+            yield RemoteAdministration(door), place.environment
+        return
+
+    from puppi.discovery import Plugins
+    from puppi.engine.administration import Administration
+    from puppi.engine.workspace import Workspace
+
+    with contextlib.closing(local_host(invocation, place, Plugins())) as host:
+        yield Administration(host), Workspace(host, place.environment).environment.name
+
+
+def local_host(invocation: Invocation, place: Place, plugins: Plugins, secret_key: str | None = None) -> Host:
+    from puppi.build.project import expect_project
+    from puppi.engine.host import Host
+
+    expect_project(root := invocation.root)
+    home = private_folder(root / STATE_FOLDER)
+    return Host(
+        home=home, folder=root, plugins=plugins, local=(place.environment, place.bindings), secret_key=secret_key
+    )
+
+
+@contextlib.contextmanager
+def cancelling_on_signals(engine: Engine | RemoteEngine) -> Iterator[None]:
     """The first Ctrl-C stops the run in good order. A second ends the process at once, which is safe too."""
     signals = (signal.SIGINT, signal.SIGTERM)
 
@@ -88,40 +175,11 @@ def cancelling_on_signals(engine: Engine) -> Iterator[None]:
             signal.signal(each, handler)
 
 
-def _state_folder(invocation: Invocation) -> Path:
-    folder = invocation.root / STATE_FOLDER
+def private_folder(folder: Path) -> Path:
     if not folder.exists():
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
     return folder
-
-
-def _local_bindings(invocation: Invocation) -> tuple[Bindings, str]:
-    from puppi.sdk.bindings import BINDINGS_FILE, Bindings
-
-    if invocation.local and invocation.engine_url:
-        raise click.UsageError("--local and --engine-url choose different engines. Give one.")
-    local = invocation.local or bool(invocation.bindings and not invocation.engine_url)
-    if not local and (url := invocation.engine_url or os.environ.get("PUPPI_ENGINE_URL")):
-        raise _no_server(f"The engine at {url.rpartition('@')[2]} was asked for")
-    file = invocation.root / (invocation.bindings or BINDINGS_FILE)
-    if not file.exists() and not invocation.bindings:
-        if not local:
-            raise _no_server(f"There is no {BINDINGS_FILE}, so this command would go to a server. Create that file")
-        bindings = Bindings(BINDINGS_FILE, invocation.root, os.environ)
-    else:
-        bindings = Bindings.read(file, invocation.root, os.environ)
-    own = bindings.environment or DEFAULT_ENVIRONMENT
-    environment = invocation.env or os.environ.get("PUPPI_ENV") or own
-    if environment != own and not local:
-        raise _no_server(
-            f"The environment {environment!r} is not the {own!r} of {file.name}, so it would be on a server"
-        )
-    return bindings, environment
-
-
-def _no_server(why: str) -> PuppiError:
-    return PuppiError(f"{why}. This release has only the local engine: pass --local to use it.")
 
 
 class _Warnings(logging.Handler):

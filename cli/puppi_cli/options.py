@@ -63,7 +63,7 @@ def shared_options(function: F) -> F:
     return function
 
 
-def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
+def command(name: str, **settings: Any) -> Callable[[Callable[..., int | None]], click.Command]:
     """A command whose function takes the `Invocation` first, and returns the exit code."""
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
@@ -74,7 +74,7 @@ def command(name: str) -> Callable[[Callable[..., int | None]], click.Command]:
                 code = function(invocation, **arguments)
             sys.exit(code or 0)
 
-        made = click.command(name)(shared_options(run))
+        made: click.Command = click.command(name, **settings)(shared_options(run))
         made.params.sort(key=lambda parameter: not parameter.expose_value)
         return made
 

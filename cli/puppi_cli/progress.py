@@ -122,7 +122,7 @@ def summarize(run: dict[str, Any]) -> None:
     if run["finished_at"]:
         start, end = (dt.datetime.fromisoformat(run[name]) for name in ("started_at", "finished_at"))
         took = f" in {(end - start).total_seconds():.1f}s"
-    say(f"\nRun {run['id']} {run['status']}{took}: {tally or 'nothing to do'}. {run['error'] or ''}".rstrip())
+    say(f"\nRun {run['id']} {run['status']}{took}: {tally or 'no attempts'}. {run['error'] or ''}".rstrip())
 
 
 def _why(attempt: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import importlib_metadata
@@ -14,7 +14,7 @@ from puppi import hookspecs
 from puppi.contracts.checks import CheckKind
 from puppi.contracts.connections import Connection, Connector, Environment
 from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.events import Event
+from puppi.contracts.events import Event, RunContext
 from puppi.contracts.executors import Executor
 from puppi.contracts.producers import Producer
 from puppi.contracts.storage import Storage
@@ -83,12 +83,15 @@ class Plugins:
     def producer(self, name: str) -> Producer:
         return self._named("producer", name, {found.name: found for found in self._gather("puppi_producers")})  # type: ignore[no-any-return]
 
-    def announce(self, event: Event) -> None:
+    def announce(self, event: Event, context: RunContext, redact: Callable[[str], str]) -> None:
+        arguments = {"event": event, "context": context}
         for observer in self._manager.hook.puppi_event.get_hookimpls():
             try:
-                observer.function(*[event][: len(observer.argnames)])
+                observer.function(*(arguments[name] for name in observer.argnames))
             except Exception as error:
-                _log.warning("Plugin %s failed on a %s event: %r", observer.plugin_name, event.kind, error)
+                _log.warning(
+                    "Plugin %s failed on a %s event: %s", observer.plugin_name, event.kind, redact(repr(error))
+                )
 
     def _use(self, connection_type: str) -> None:
         if (point := self._adapters.get(connection_type)) and (fault := self._load(point)):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         Event,
         Executor,
         Producer,
+        RunContext,
         Storage,
         Target,
     )
@@ -66,5 +67,5 @@ def puppi_executor(name: str, project: str) -> Executor | None:
 
 
 @hookspec
-def puppi_event(event: Event) -> None:
+def puppi_event(event: Event, context: RunContext) -> None:
     """Observe a run. An exception is logged, and does not affect the run."""

@@ -19,7 +19,7 @@ from puppi.contracts.columns import (
 from puppi.contracts.connections import Connection, Connector, Environment
 from puppi.contracts.durations import seconds
 from puppi.contracts.errors import refuse_newer, suggest
-from puppi.contracts.events import Event
+from puppi.contracts.events import Event, RunContext
 from puppi.contracts.executors import Cancelled, Executor, Job
 from puppi.contracts.jsontext import from_json, to_json
 from puppi.contracts.producers import Producer, Production
@@ -65,6 +65,7 @@ __all__ = [
     "Production",
     "Receipt",
     "Rows",
+    "RunContext",
     "StableName",
     "Storage",
     "Table",

@@ -20,6 +20,7 @@ _PRELOADED = """
     puppi_cli.main puppi.engine.service puppi.engine.diffing puppi.build.builder puppi.runtime.worker
     sqlalchemy.dialects.sqlite cattrs.preconf.json rich.console rich.table duckdb pandas pyarrow.parquet pyarrow.csv
     sqlite3 pyarrow.pandas_compat puppi_plugins.executors.pool puppi_adapter_filesystem.scratch
+    puppi.engine.dispatching puppi_cli.remote puppi_server.serving httpcore sqlalchemy.dialects.postgresql
     psycopg s3fs fsspec.implementations.local puppi_plugins.checks puppi_plugins.producers puppi_adapter_s3
     puppi_adapter_postgres.target puppi_adapter_postgres.reading puppi_adapter_postgres.writing
 """
@@ -68,7 +69,7 @@ class Forked:
 
 
 def _popen(command, *, usual=subprocess.Popen, **options):
-    if command[:3] == [sys.executable, "-P", "-m"]:
+    if command == [sys.executable, "-P", "-m", "puppi_plugins.executors.child"]:
         return Forked(command[3], cwd=options["cwd"], env=os.environ)
     return usual(command, **options)
 

@@ -30,8 +30,14 @@ def in_order(rows):
 class Command(Forked):
     def __init__(self, project, arguments, variables):
         self._files = [tempfile.TemporaryFile() for _ in range(3)]  # noqa: SIM115 - closed by result()
+        self._files[0].write(variables.pop("stdin", "").encode())
+        self._files[0].seek(0)
         env = os.environ | project.variables | variables
         super().__init__("puppi_cli", ["-C", str(project.root), *arguments], cwd="/", env=env, files=self._files)
+
+    def said(self):
+        """Its output so far."""
+        return "".join(os.pread(file.fileno(), 10**7, 0).decode() for file in self._files[1:])
 
     def result(self):
         try:

@@ -16,6 +16,7 @@ import threading
 import time
 import uuid
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -83,6 +84,10 @@ class Database:
             cursor = connection.execute(statement.encode())
             return cursor.fetchall() if cursor.description else None
 
+    @property
+    def url(self):
+        return f"postgresql://puppi:{quote(PASSWORD, '')}@{HOST}:{self.config['port']}/{self.config['database']}"
+
     def sibling(self):
         self.sql(f"create database {(name := f'd{uuid.uuid4().hex[:12]}')}")
         return Database(self.config["port"], name)
@@ -126,7 +131,13 @@ def postgres(*settings):
         tls = ["ssl=on", f"ssl_cert_file={folder}/cert", f"ssl_key_file={folder}/key"]
         command = [Path(initdb).resolve().with_name("postgres"), "-D", "data", "-p", admin.config["port"]]
         command += [f"--{setting}" for setting in (*usual, *tls, *settings)]
-        with running(command, folder, lambda: admin.sql("select 1"), signal.SIGQUIT, **user):
+        with contextlib.ExitStack() as stack:
+
+            def start():
+                stack.enter_context(running(command, folder, lambda: admin.sql("select 1"), signal.SIGQUIT, **user))
+
+            admin.start, admin.stop = start, stack.close
+            start()
             yield admin
 
 

@@ -37,6 +37,8 @@ def _asset_line(asset: dict[str, Any]) -> list[Any]:
         notes.append(
             count(parts["count"], "partition") + span + (f", {parts['stale']:,} stale" if parts["stale"] else "")
         )
+    if asset["next_fire_at"]:
+        notes.append(f"next fires {local_time(asset['next_fire_at'])}")
     verdict = "always runs" if asset["role"] in ("source", "raw") else "stale" if asset["stale"] else "current"
     return [
         asset["key"],
@@ -136,7 +138,9 @@ def runs(invocation: Invocation, limit: int) -> None:
             run["id"],
             run["status"],
             local_time(run["started_at"]),
-            " ".join([run["kind"] + ":", *(run["select"] or ["all"])]),
+            " ".join(
+                [(run["kind"] if run["trigger"] == "manual" else run["trigger"]) + ":", *(run["select"] or ["all"])]
+            ),
             tally,
         ]
 

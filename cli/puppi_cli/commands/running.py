@@ -47,12 +47,16 @@ def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
     With no selection, that is the whole graph. Select with KEY, +KEY (and its upstream), KEY+ (and its downstream),
     or a pattern such as 'core/*'.
     """
-    from puppi_cli.engines import cancelling_on_signals, open_engine
-    from puppi_cli.output import warn, write_json
+    from puppi_cli.engines import cancelling_on_signals, choose, open_engine
+    from puppi_cli.output import say, warn, write_json
     from puppi_cli.progress import Watcher, summarize
 
     request = _request(**fields)
     with Watcher() as watcher, open_engine(invocation, "current", watcher, loud=True) as engine:
+        if no_wait and choose(invocation).url:
+            report = engine.submit(request)
+            write_json(invocation, report) if invocation.as_json else say(f"Run {report['id']} is queued.")
+            return 0
         if no_wait:
             warn("--no-wait needs a server. The local engine lives in this command, which waits for the run.")
         with cancelling_on_signals(engine):
@@ -114,7 +118,9 @@ def cancel(invocation: Invocation, run_id: str) -> None:
 
     with open_engine(invocation, "none") as engine:
         report = engine.request_cancel(run_id)
-    write_json(invocation, report) if invocation.as_json else say(f"Run {run_id} is stopping.")
+    write_json(invocation, report) if invocation.as_json else say(
+        f"Run {run_id} is {'stopping' if report['status'] == 'running' else report['status']}."
+    )
 
 
 COMMANDS = (run, plan, try_asset, cancel)

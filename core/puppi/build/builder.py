@@ -26,6 +26,7 @@ from puppi.build.project import (
 )
 from puppi.build.sources import Sources
 from puppi.build.stub import STUB_FILE, write_stub
+from puppi.contracts.bundles import pack
 from puppi.contracts.errors import PuppiError
 from puppi.contracts.manifest import ConnectionSpec, Manifest, Notification
 from puppi.discovery import Plugins
@@ -78,7 +79,7 @@ def build(root: Path, plugins: Plugins) -> Build:
             manifest = _describe(config, entry, sources, plugins, problems)
             stub = write_stub(manifest, _client_modules(manifest.connections))
             bundle.gather_imported(sources)
-    return Build(manifest, bundle.pack(sources.files), stub, problems.warnings, root, out)
+    return Build(manifest, pack(sources.files), stub, problems.warnings, root, out)
 
 
 def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, problems: Problems) -> Manifest:
@@ -96,7 +97,7 @@ def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, pr
     with problems.at(where):
         storages = default_storages(config)
     with problems.at(where):
-        notify = notifications(config)
+        notify = notifications(config, connections)
     groups = read_groups(declared.groups, sources, problems)
     around = Surroundings(sources, plugins, problems, config.connections, storages, groups)
     declarations = [Declaration(asset, around) for asset in list(declared.assets)]

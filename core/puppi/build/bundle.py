@@ -1,21 +1,14 @@
-"""`bundle.zip`: the project's own code and SQL. The same files give the same bytes."""
+"""Which of a project's files go in its bundle."""
 
 from __future__ import annotations
 
-import io
 import os
 import sys
-import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from puppi.build.sources import Sources, is_user_code
-from puppi.contracts.errors import PuppiError, refuse_newer
 from puppi.sdk.config import CONFIG_FILE
 
-BUNDLE_VERSION = 1
-MAX_BYTES = 50_000_000
-_COMMENT = b"puppi-bundle "
 _FOREIGN_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 # A folder with one of these is a virtual environment, or a storage's.
 _FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", ".puppi-owner.json")
@@ -52,27 +45,3 @@ def gather_imported(sources: Sources) -> None:
         near = isinstance(file, str) and file.endswith(".py") and os.path.normpath(file).startswith(str(sources.root))
         if near and is_user_code(file) and (name := sources.relative(file)):
             _read_if_code(sources, name)
-
-
-def pack(files: Mapping[str, bytes]) -> bytes:
-    if sum(map(len, files.values())) > MAX_BYTES:
-        largest = max(files, key=lambda name: len(files[name]))
-        raise PuppiError(
-            f"The project's code is over {MAX_BYTES:,} bytes, which is the limit. The largest is {largest}."
-        )
-    buffer = io.BytesIO()
-    # Stored, not deflated: zlib's output differs between builds of it.
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.comment = _COMMENT + str(BUNDLE_VERSION).encode()
-        for name in sorted(files):
-            member = zipfile.ZipInfo(name)
-            member.create_system, member.external_attr = 3, 0o644 << 16
-            archive.writestr(member, files[name])
-    return buffer.getvalue()
-
-
-def unpack(content: bytes) -> dict[str, bytes]:
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        version = archive.comment.removeprefix(_COMMENT)
-        refuse_newer("The bundle", int(version) if version.isdigit() else version, BUNDLE_VERSION)
-        return {name: archive.read(name) for name in archive.namelist()}

@@ -16,12 +16,12 @@ from puppi.build.code_version import code_version, normalize_sql
 from puppi.build.problems import Problems
 from puppi.build.project import known_connection
 from puppi.build.scan import scan
-from puppi.build.schedules import read_schedule
 from puppi.build.sources import Sources
 from puppi.build.syntax import Trees
 from puppi.contracts.errors import PuppiError, suggest
 from puppi.contracts.manifest import AssetSpec, CheckSpec, Schema
 from puppi.contracts.records import dump
+from puppi.contracts.schedules import read_schedule
 from puppi.contracts.templates import TemplateError, expand
 from puppi.discovery import Plugins
 from puppi.sdk.assets import FIELDS, Asset, Group, key_of

@@ -149,7 +149,7 @@ def _connection_spec(keys: dict[str, Any], connectors: list[Connector]) -> Conne
     )
 
 
-def notifications(config: Config) -> tuple[Notification, ...]:
+def notifications(config: Config, connections: Mapping[str, ConnectionSpec]) -> tuple[Notification, ...]:
     found = []
     for entry in config.notify:
         if not isinstance(entry, Mapping) or not {"connection"} <= set(entry) <= {"connection", "on"}:
@@ -158,5 +158,8 @@ def notifications(config: Config) -> tuple[Notification, ...]:
         for outcome in (on := (on,) if isinstance(on, str) else tuple(on)):
             if outcome not in _NOTIFY_ON:
                 raise PuppiError(f"`notify` cannot be sent on {outcome!r}.{suggest(outcome, _NOTIFY_ON)}")
-        found.append(Notification(known_connection(entry["connection"], config.connections, "`notify`"), on))
+        name = known_connection(entry["connection"], config.connections, "`notify`")
+        if name in connections and connections[name].type != "http":
+            raise PuppiError(f"`notify` posts through an http connection, and {name!r} is not one. Add one.")
+        found.append(Notification(name, on))
     return tuple(found)

@@ -59,8 +59,8 @@ class Checkpoint:
 
 @attrs.frozen(kw_only=True)
 class Assignment:
-    """One attempt. `purpose` is `build`, `preview` (store nothing) `verify` (only the checks that always run)
-    or `probe` (test the asset's connection).
+    """One attempt. `purpose` is `build`, `preview` (store nothing), `verify` (only the checks that always run),
+    `probe` (test the asset's connection) or `load` (only load the pipeline).
     """
 
     protocol: int = PROTOCOL

@@ -14,6 +14,10 @@ class TransientError(PuppiError):
     """A fault that may pass by itself, so the attempt is tried again."""
 
 
+class NotFound(PuppiError):
+    """What was asked for by name or id is not there."""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that names the nearest choice or lists them all."""
     options = sorted(choices)

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 
 from puppi.contracts.checks import Field
-from puppi.contracts.errors import PuppiError, refuse_newer, suggest
+from puppi.contracts.errors import NotFound, refuse_newer, suggest
 from puppi.contracts.records import Scalar, dump, load
 from puppi.contracts.storage import StableName
 from puppi.contracts.targets import Address
@@ -176,7 +176,7 @@ class Manifest:
 
     def asset(self, key: str) -> AssetSpec:
         if key not in self.by_key:
-            raise PuppiError(f"There is no asset {key!r}.{suggest(key, self.by_key)}")
+            raise NotFound(f"There is no asset {key!r}.{suggest(key, self.by_key)}")
         return self.by_key[key]
 
     def reach(self, keys: Iterable[str], *, downstream: bool) -> list[str]:

@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import uuid
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -14,9 +13,10 @@ import attrs
 from puppi.contracts.attempts import Assignment
 from puppi.contracts.errors import PuppiError
 from puppi.contracts.manifest import AssetSpec
+from puppi.contracts.service import Deployment
 from puppi.engine.requests import Request
 from puppi.engine.staleness import Judge, Unit, full_rebuild_cause
-from puppi.engine.workspace import Deployment, Storages, Workspace
+from puppi.engine.workspace import Storages, Workspace
 from puppi.state.records import Latest, Materialization
 
 
@@ -25,18 +25,8 @@ def connections_of(asset: AssetSpec) -> set[str]:
     return {*asset.connections, *([asset.storage] if asset.storage and needs_storage else [])}
 
 
-def bundle_file(workspace: Workspace, deployment: Deployment) -> Path:
-    path = workspace.scratch / f"{hashlib.sha256(deployment.bundle).hexdigest()[:16]}.zip"
-    try:
-        path.write_bytes(deployment.bundle)
-    except OSError as error:
-        raise PuppiError(f"Cannot write to {workspace.home}: {error.strerror}. Free some space there.") from None
-    return path
-
-
-def blank_assignment(
-    workspace: Workspace, deployment: Deployment, bundle: Path, asset: AssetSpec, **fields: Any
-) -> Assignment:
+def blank_assignment(workspace: Workspace, deployment: Deployment, asset: AssetSpec, **fields: Any) -> Assignment:
+    project, bundle = workspace.lay_out(deployment)
     prefix = workspace.data_prefix(asset.key)
     return Assignment(
         number=0,
@@ -44,7 +34,7 @@ def blank_assignment(
         data_name=prefix + uuid.uuid4().hex[:12],
         asset=asset,
         environment=workspace.environment,
-        project=str(workspace.bindings.project),
+        project=str(project),
         bundle=str(bundle),
         entry=deployment.manifest.entry,
         **fields,

@@ -7,7 +7,6 @@ import shutil
 import threading
 import time
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -17,12 +16,13 @@ from puppi.contracts.errors import PuppiError, TransientError
 from puppi.contracts.executors import Cancelled, Executor, Job
 from puppi.contracts.partitions import MAX_PARTITIONS
 from puppi.contracts.records import dump, load
+from puppi.contracts.service import Deployment
 from puppi.engine.assigning import assign, blank_assignment, checkpoint_token
 from puppi.engine.publishing import Publisher
 from puppi.engine.recording import Ending, Recorder
 from puppi.engine.requests import Request
 from puppi.engine.staleness import Judge, Unit, was_undone
-from puppi.engine.workspace import Deployment, Storages, Workspace
+from puppi.engine.workspace import Storages, Workspace
 from puppi.state.records import Content, Whole, scheme_of, slot
 from puppi.state.store import Transaction
 
@@ -35,7 +35,6 @@ class Running:
 
     workspace: Workspace
     deployment: Deployment
-    bundle: Path
     request: Request
     recorder: Recorder
     executor: Executor
@@ -96,7 +95,7 @@ class Building:
         running, workspace = self._running, self._running.workspace
         if running.cancel.is_set():
             raise Cancelled("The run was cancelled.")
-        blank = blank_assignment(workspace, running.deployment, running.bundle, self._asset)
+        blank = blank_assignment(workspace, running.deployment, self._asset)
         assignment, note = assign(blank, workspace, self._judge, self._unit, running.request, self._gone)
         forced = "forced" if running.request.forced else "a source always runs" if self._asset.is_source else None
         self._ending = attrs.evolve(self._ending, note=note or self._unit.note or forced)
@@ -182,6 +181,10 @@ class Building:
             if self._unit.label is not None and self._unit.label in changes:
                 publisher.expect_readable_together(self._unit.label, changes[self._unit.label], asset.code_version)
             with publisher.moving(self._scheme, changes, [output.partition for output in outputs]) as state:
+                if state.journal.standing(self._recorder.run)[0] != "running":
+                    raise PuppiError(
+                        "Another engine took this one for dead and ended the run, so nothing was published."
+                    )
                 endings = [self._settle(state, assignment, output) for output in outputs]
                 endings = endings or [
                     attrs.evolve(self._ending, status="unchanged" if self._was_whole() else "materialized", row_count=0)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
-
-import attrs
+from typing import TYPE_CHECKING
 
 from puppi.contracts.attempts import Input
-from puppi.contracts.errors import PuppiError, suggest
+from puppi.contracts.errors import NotFound, PuppiError, suggest
 from puppi.contracts.manifest import DEFAULT_SCHEMA, Manifest, stable_name
+from puppi.contracts.service import Rows
 from puppi.contracts.sql import tokenize
 from puppi.contracts.storage import StableName, Storage
 from puppi.contracts.tables import Dataset, Part, Table
@@ -20,14 +19,6 @@ from puppi.state.records import Materialization
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-
-@attrs.frozen
-class Rows:
-    """Valid until the block that gave it ends."""
-
-    columns: list[str]
-    rows: Iterator[dict[str, Any]]
 
 
 def known_key(workspace: Workspace, manifest: Manifest, key: str) -> str:
@@ -43,7 +34,7 @@ def find_materialization(workspace: Workspace, key: str, number: str) -> Materia
     with workspace.store.reading() as state:
         found = state.versions.materialization(key, int(number)) if is_id(number) else None
     if found is None:
-        raise PuppiError(f"{key} has no materialization {number!r}. `puppi history {key}` lists them.")
+        raise NotFound(f"{key} has no materialization {number!r}. `puppi history {key}` lists them.")
     return found
 
 

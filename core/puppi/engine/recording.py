@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
 
 from puppi.contracts.attempts import CheckOutcome
-from puppi.contracts.events import Event
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.events import Event, RunContext
+from puppi.contracts.manifest import Manifest
 from puppi.contracts.records import dump
-from puppi.engine.reports import attempt_report
+from puppi.engine.reports import attempt_report, run_report
 from puppi.engine.workspace import Workspace
 from puppi.state.records import label_of
 from puppi.state.store import Transaction
@@ -40,19 +43,40 @@ class Ending:
 
 
 class Recorder:
-    """Everything that it stores or announces has had secrets masked."""
+    """Everything that it stores or announces has had secrets masked. With `feeds`, it stores the events too."""
 
-    def __init__(self, workspace: Workspace, run: int, observe: Callable[[Event], None]) -> None:
-        self._workspace, self.run, self._observe = workspace, run, observe
+    def __init__(
+        self,
+        workspace: Workspace,
+        manifest: Manifest,
+        run: int,
+        observe: Callable[[Event], None],
+        *,
+        feeds: bool = False,
+    ) -> None:
+        self._workspace, self._manifest, self.run, self._observe, self._feeds = workspace, manifest, run, observe, feeds
+        self._context = RunContext(
+            notify=manifest.notify, connect=self._connect, warn=lambda text: self.log(None, "", text, "warn")
+        )
         self._lines: list[dict[str, Any]] = []
-        self._lock = threading.RLock()
+        self._events: list[dict[str, Any]] = []
+        self._lock, self._flushing = threading.RLock(), threading.Lock()
 
     def announce(self, kind: str, asset: str | None = None, label: str | None = None, /, **data: Any) -> None:
-        environment = self._workspace.environment.name
-        event = Event(kind=kind, run=str(self.run), environment=environment, asset=asset, partition=label, data=data)
+        workspace = self._workspace
+        event = Event(
+            kind=kind,
+            run=str(self.run),
+            environment=workspace.environment.name,
+            asset=asset,
+            partition=label,
+            data=data,
+        )
         with self._lock:
+            if self._feeds and kind != "run_finished":
+                self._events.append(dump(event))
             self._observe(event)
-            self._workspace.plugins.announce(event)
+            workspace.plugins.announce(event, self._context, lambda text: workspace.redactor.text(text))
 
     def log(
         self, asset: str | None, partition: str, message: str, level: str, attempt: int | None = None, trace: Any = None
@@ -63,15 +87,36 @@ class Recorder:
             self._lines.append({**line, "level": level, "message": message, "trace": trace})
             full = len(self._lines) >= _LINES_AT_ONCE
         self.announce("log", asset, label_of(partition), level=level, message=message, trace=trace)
-        if full:
+        if full and not self._flushing.locked():
             self.flush()
 
     def flush(self) -> None:
-        with self._lock:
-            lines, self._lines = self._lines, []
-        if lines:
-            with self._workspace.store.writing() as state:
-                state.journal.add_logs(lines)
+        with self._flushing:
+            with self._lock:
+                lines, events, self._lines, self._events = self._lines, self._events, [], []
+            if lines or events:
+                with self._workspace.store.writing() as state:
+                    state.journal.add_logs(lines)
+                    state.journal.add_events(self.run, events)
+
+    def conclude(self) -> dict[str, Any]:
+        """Announce that the run has ended, and give its report."""
+        with self._workspace.store.reading() as state:
+            report = run_report(state.journal.run(self.run) or {}, state.journal.attempts(self.run))
+        self.announce("run_finished", **report)
+        self.flush()
+        return report
+
+    @contextlib.contextmanager
+    def _connect(self, name: str) -> Iterator[Any]:
+        connection = self._workspace.connection(self._manifest, name)
+        if (connector := self._workspace.plugins.connector(connection.type)) is None:
+            raise PuppiError(f"The engine has no client for {name!r}. Install puppi-adapter-{connection.type}.")
+        client = connector.client(dict(connection.config), dict(connection.secrets))
+        try:
+            yield client
+        finally:
+            getattr(client, "close", lambda: None)()
 
     def write(self, state: Transaction, endings: Sequence[Ending]) -> list[dict[str, Any]]:
         """Store endings in the caller's transaction. Pass the result to `tell` once that has committed."""

@@ -20,6 +20,10 @@ def _id(number: int | None) -> str | None:
     return None if number is None else str(number)
 
 
+def deployment_id(digest: str) -> str:
+    return digest[:12]
+
+
 def attempt_report(row: Record) -> dict[str, Any]:
     return {
         "id": _id(row["id"]),
@@ -44,7 +48,8 @@ def run_report(run: Record, attempts: Sequence[Record]) -> dict[str, Any]:
         "status": run["status"],
         "kind": run["request"]["kind"],
         "select": run["request"]["select"],
-        "deployment": _id(run["deployment"]),
+        "trigger": run["request"].get("trigger", "manual"),
+        "deployment": deployment_id(run["digest"]),
         "error": run["error"],
         "started_at": moment(run["started_at"]),
         "finished_at": moment(run["finished_at"]),
@@ -54,6 +59,7 @@ def run_report(run: Record, attempts: Sequence[Record]) -> dict[str, Any]:
 
 def log_report(row: Record) -> dict[str, Any]:
     return {
+        "id": _id(row["id"]),
         "time": moment(row["time"]),
         "attempt": _id(row["attempt"]),
         "partition": label_of(row["partition"]),

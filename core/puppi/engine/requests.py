@@ -13,12 +13,15 @@ from puppi.contracts.errors import PuppiError, suggest
 from puppi.contracts.manifest import AssetSpec, Manifest, Partitioning
 from puppi.contracts.partitions import partition_of, period_label, periods
 
+MAX_JOBS = 256
+
 
 @attrs.frozen(kw_only=True)
 class Request:
-    """`kind` is run, rollback or release."""
+    """`kind` is run, rollback or release, and `trigger` is manual or schedule."""
 
     kind: str = "run"
+    trigger: str = "manual"
     select: tuple[str, ...] = ()
     force: bool = False
     full_refresh: bool = False
@@ -61,6 +64,8 @@ class Request:
         """The selected keys, in dependency order."""
         if self.full_refresh and not self.select:
             raise PuppiError("--full-refresh starts assets from nothing, so it needs a selection. Name the assets.")
+        if self.jobs is not None and not 0 < self.jobs <= MAX_JOBS:
+            raise PuppiError(f"`jobs` must be from 1 to {MAX_JOBS}.")
         keys = select(manifest, self.select)
         if self.names_partitions:
             faults = [PuppiError("No selected asset is partitioned, so there are no partitions to choose.")]

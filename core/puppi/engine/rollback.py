@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from puppi.contracts.errors import PuppiError
+from puppi.contracts.service import Deployment
 from puppi.engine.assigning import vanished
 from puppi.engine.building import Running
 from puppi.engine.publishing import Publisher
@@ -17,7 +18,7 @@ from puppi.engine.runs import Run
 from puppi.engine.staleness import Judge
 from puppi.engine.turns import Broken, Turn
 from puppi.engine.walk import Moves, Step, consumed_by, first_moves, predict, step_for
-from puppi.engine.workspace import Deployment, Storages, Workspace
+from puppi.engine.workspace import Storages, Workspace
 from puppi.state.records import Materialization
 
 

@@ -11,27 +11,37 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from puppi.contracts.errors import PuppiError
+from puppi.contracts.errors import PuppiError, TransientError
 from puppi.contracts.events import Event
+from puppi.contracts.manifest import Manifest
 from puppi.contracts.records import dump
-from puppi.engine.assigning import bundle_file, connections_of
+from puppi.contracts.service import Deployment
+from puppi.engine.assigning import connections_of
 from puppi.engine.building import Running
+from puppi.engine.deployments import make_active
 from puppi.engine.publishing import Publisher
 from puppi.engine.recording import BROKEN, Ending, Recorder
-from puppi.engine.reports import run_report
 from puppi.engine.requests import Request
 from puppi.engine.retention import tidy_after_run
+from puppi.engine.trials import open_executor
 from puppi.engine.turns import Broken, Turn
-from puppi.engine.workspace import Deployment, Storages, Workspace
+from puppi.engine.workspace import Storages, Workspace
 from puppi.state.records import label_of
 
-EXECUTOR = "local"
+_WROTE = ("materialized", "quarantined")
 _TICK_SECONDS = 0.25
 _log = logging.getLogger("puppi")
 TakeTurn = Callable[[Running, str, Broken], list[Ending]]
 
 
+def expect_bound(workspace: Workspace, manifest: Manifest, keys: Sequence[str]) -> None:
+    for name in sorted({name for key in keys for name in connections_of(manifest.by_key[key])}):
+        workspace.connection(manifest, name)
+
+
 class Run:
+    """`number` is given for one that was queued."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -40,15 +50,12 @@ class Run:
         keys: Sequence[str],
         observe: Callable[[Event], None],
         cancel: threading.Event,
+        number: int = 0,
     ) -> None:
         self._workspace, self._deployment, self._request, self._keys = workspace, deployment, request, keys
         self._manifest, self._observe = deployment.manifest, observe
-        self.cancel = cancel
+        self.cancel, self.number = cancel, number
         self.endings: dict[str, list[Ending]] = {}
-        self.number = 0
-        for key in keys:
-            for name in sorted(connections_of(self._manifest.by_key[key])):
-                workspace.connection(self._manifest, name)
 
     def execute(self, take_turn: TakeTurn | None = None) -> dict[str, Any]:
         """Run to the end, or until `cancel` is set, and give the run's report."""
@@ -57,36 +64,29 @@ class Run:
             with self._workspace.pinning(reads):
                 self._repair_names()
                 self._take_turns(running, take_turn or (lambda *turn: Turn(*turn).take()))
-            wrote = [
-                key
-                for key, endings in self.endings.items()
-                if any(e.status in ("materialized", "quarantined") for e in endings)
-            ]
+            wrote = [key for key, endings in self.endings.items() if any(e.status in _WROTE for e in endings)]
             if not self.cancel.is_set():
                 for warning in tidy_after_run(self._workspace, self._manifest, wrote):
                     running.recorder.log(None, "", warning, "warn")
-        with self._workspace.store.reading() as state:
-            report = run_report(state.journal.run(self.number) or {}, state.journal.attempts(self.number))
-        running.recorder.announce("run_finished", **report)
-        return report
+        return running.recorder.conclude()
 
     @contextlib.contextmanager
     def _recorded(self) -> Iterator[Running]:
-        workspace = self._workspace
+        workspace, queued = self._workspace, bool(self.number)
         jobs = self._request.jobs or min(max(os.cpu_count() or 1, 2), 8)
-        with contextlib.closing(workspace.plugins.executor(EXECUTOR, str(workspace.bindings.project))) as executor:
-            bundle = bundle_file(workspace, self._deployment)
-            with workspace.store.writing() as state:
-                deployment = state.journal.activate(self._manifest.to_json(), self._deployment.bundle)
-                self.number = state.journal.start_run(deployment, dump(self._request), workspace.owner)
-            recorder = Recorder(workspace, self.number, self._observe)
+        # Its own workers, so that no two deployments ever share one.
+        with open_executor(workspace, self._deployment) as executor:
+            if not queued:
+                with workspace.store.writing() as state:
+                    deployment = self._deployment.number or make_active(workspace, state, self._deployment)
+                    self.number = state.journal.add_run(deployment, dump(self._request), self._keys, workspace.owner)
+            recorder = Recorder(workspace, self._manifest, self.number, self._observe, feeds=queued)
             status, error = "failed", None
             try:
                 recorder.announce("run_started", assets=list(self._keys))
                 yield Running(
                     workspace=workspace,
                     deployment=self._deployment,
-                    bundle=bundle,
                     request=self._request,
                     recorder=recorder,
                     executor=executor,
@@ -100,9 +100,9 @@ class Run:
                 error = workspace.redactor.text(str(fault))
                 raise
             finally:
-                recorder.flush()
-                with workspace.store.writing() as state:
-                    state.journal.finish_run(self.number, status, error)
+                with contextlib.suppress(PuppiError):
+                    recorder.flush()
+                workspace.host.eventually(lambda state: state.journal.finish_run(self.number, status, error))
 
     def _take_turns(self, running: Running, take_turn: TakeTurn) -> None:
         planned = set(self._keys)
@@ -130,10 +130,12 @@ class Run:
                 raise
 
     def _tick(self, running: Running) -> None:
-        running.recorder.flush()
-        with self._workspace.store.reading() as state:
-            if (state.journal.run(self.number) or {}).get("cancel_requested"):
-                self.cancel.set()
+        # A restart of a shared state is no reason to stop what the workers are doing.
+        with contextlib.suppress(TransientError):
+            running.recorder.flush()
+            with self._workspace.store.reading() as state:
+                if state.journal.standing(self.number) != ("running", False):
+                    self.cancel.set()
 
     def _repair_names(self) -> None:
         with self._workspace.store.reading() as state:

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime as dt
-import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from puppi.contracts.errors import PuppiError
+from puppi.contracts.errors import NotFound, PuppiError
 from puppi.contracts.events import Event
-from puppi.contracts.manifest import Manifest
-from puppi.engine import reading, trials, verdicts
+from puppi.contracts.manifest import AssetSpec, Manifest
+from puppi.contracts.records import dump
+from puppi.contracts.schedules import next_fire
+from puppi.contracts.service import Deployment, Rows
+from puppi.engine import deployments, reading, trials, verdicts
 from puppi.engine.release import release
-from puppi.engine.reports import log_report, materialization_report, run_report
+from puppi.engine.reports import log_report, materialization_report, moment, run_report
 from puppi.engine.requests import Request
 from puppi.engine.retention import Collector
 from puppi.engine.rollback import Rollback
-from puppi.engine.runs import Run
+from puppi.engine.runs import Run, expect_bound
 from puppi.engine.staleness import Judge
-from puppi.engine.workspace import Deployment, Workspace
-from puppi.state.journal import Record
+from puppi.engine.workspace import Workspace
+from puppi.state.journal import ACTIVE
+from puppi.state.statements import Record
 from puppi.state.store import Transaction
 
 Json = dict[str, Any]
+MAX_QUEUED = 1000
 
 
 class Engine:
-    """`deployment` is the code that verdicts and runs go by. With None, that is what the last run used."""
+    """`deployment` is the code that verdicts and runs go by. With None, that is the active one."""
 
     def __init__(
         self, workspace: Workspace, deployment: Deployment | None, observe: Callable[[Event], None] = lambda event: None
@@ -39,11 +44,11 @@ class Engine:
 
     @property
     def deployment(self) -> Deployment:
+        self._given = self._given or deployments.active(self._workspace)
         if self._given is None:
-            with self._workspace.store.reading() as state:
-                if (active := state.journal.active_deployment()) is None:
-                    raise PuppiError("Nothing has run here yet. Start with `puppi run`.")
-            self._given = Deployment(Manifest.from_json(active["manifest"]), active["bundle"])
+            if self._workspace.is_local:
+                raise NotFound("Nothing has run here yet. Start with `puppi run`.")
+            raise NotFound(f"Nothing is deployed to {self._workspace.environment.name!r} yet. Use `puppi deploy`.")
         return self._given
 
     @property
@@ -51,11 +56,26 @@ class Engine:
         return self.deployment.manifest
 
     def run(self, request: Request) -> Json:
-        if self._manifest.notify:
-            raise PuppiError("This release cannot send alerts. Remove `notify` from the config, and use the exit code.")
-        if any(asset.schedule for asset in self._manifest.assets):
-            logging.getLogger("puppi").warning("This release does not fire schedules. Call `puppi run` from cron.")
         return self._new_run(request, request.plan(self._manifest, dt.datetime.now(dt.UTC))).execute()
+
+    def submit(self, request: Request) -> Json:
+        """Queue a run, for a server to carry out."""
+        workspace, keys = self._workspace, request.plan(self._manifest, dt.datetime.now(dt.UTC))
+        expect_bound(workspace, self._manifest, keys)
+        with workspace.store.writing() as state:
+            if len(state.journal.active_runs()) >= MAX_QUEUED:
+                raise PuppiError(f"{MAX_QUEUED} runs are waiting, which is the limit. Let some finish, or cancel them.")
+            deployment = self.deployment.number or deployments.make_active(workspace, state, self.deployment)
+            return run_report(state.journal.run(state.journal.add_run(deployment, dump(request), keys, None)) or {}, ())
+
+    def deploy(self, deployment: Deployment, *, activate: bool = True) -> Json:
+        return deployments.deploy(self._workspace, deployment, activate=activate)
+
+    def deployments(self) -> list[Json]:
+        return deployments.listing(self._workspace)
+
+    def activate(self, deployment: str) -> Json:
+        return self.deploy(deployments.find(self._workspace, deployment))
 
     def plan(self, request: Request) -> list[Json]:
         return verdicts.plan(self._workspace, self._manifest, request)
@@ -70,7 +90,28 @@ class Engine:
         manifest = self._manifest
         chosen = [manifest.asset(key)] if key else list(manifest.by_key.values())
         states = self._workspace.store.states({each for asset in chosen for each in (asset.key, *asset.deps)})
-        return [verdicts.asset_report(Judge(manifest, asset, states), detailed=key is not None) for asset in chosen]
+        with self._workspace.store.reading() as state:
+            schedules = state.settings.schedules()
+
+        def next_fire_at(asset: AssetSpec) -> str | None:
+            if (held := schedules.get(asset.key)) and held["schedule"] == asset.schedule:
+                return moment(held["next_at"])
+            with contextlib.suppress(PuppiError):
+                return (
+                    moment(next_fire(asset.schedule, self._workspace.host.clock()).timestamp())
+                    if asset.schedule
+                    else None
+                )
+            return None
+
+        return [
+            verdicts.asset_report(Judge(manifest, asset, states), detailed=key is not None)
+            | {"next_fire_at": next_fire_at(asset)}
+            for asset in chosen
+        ]
+
+    def is_public(self, key: str) -> bool:
+        return key in self._manifest.by_key and self._manifest.by_key[key].visibility == "public"
 
     def lineage(self, key: str | None = None) -> list[Json]:
         manifest, keys = self._manifest, set(self._manifest.by_key)
@@ -89,12 +130,10 @@ class Engine:
             found, latests = state.versions.history(key), set(state.versions.latest_ids(key).values())
         return [materialization_report(m, latest=m.id in latests) for m in found if partition in (None, m.label)]
 
-    def show(
-        self, key: str, at: str | None, partition: str | None, limit: int | None
-    ) -> AbstractContextManager[reading.Rows]:
+    def show(self, key: str, at: str | None, partition: str | None, limit: int | None) -> AbstractContextManager[Rows]:
         return reading.show(self._workspace, self._manifest, key, at, partition, limit)
 
-    def query(self, sql: str) -> AbstractContextManager[reading.Rows]:
+    def query(self, sql: str) -> AbstractContextManager[Rows]:
         return reading.query(self._workspace, self._manifest, sql)
 
     def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
@@ -102,25 +141,39 @@ class Engine:
 
         return diff(self._workspace, self._manifest, key, ids, partition, samples)
 
-    def runs(self, limit: int) -> list[Json]:
+    def runs(self, limit: int, before: int | None = None, status: str | None = None) -> list[Json]:
         with self._workspace.store.reading() as state:
-            return [run_report(run, state.journal.attempts(run["id"])) for run in state.journal.runs(limit)]
+            return [
+                run_report(run, state.journal.attempts(run["id"])) for run in state.journal.runs(limit, before, status)
+            ]
 
     def status(self, run: str | None = None) -> Json:
         with self._workspace.store.reading() as state:
             found = _find_run(state, run)
             return run_report(found, state.journal.attempts(found["id"]))
 
-    def logs(self, run: str | None = None, asset: str | None = None) -> list[Json]:
+    def logs(
+        self, run: str | None = None, asset: str | None = None, after: int = 0, limit: int | None = None
+    ) -> list[Json]:
         with self._workspace.store.reading() as state:
-            return [log_report(line) for line in state.journal.logs(_find_run(state, run)["id"], asset)]
+            return [log_report(line) for line in state.journal.logs(_find_run(state, run)["id"], asset, after, limit)]
 
-    def request_cancel(self, run: str) -> Json:
+    def events(self, run: str | None, after: int, limit: int) -> Json:
+        """What a queued run has announced since the cursor `after`. It is `done` once no more will come."""
+        with self._workspace.store.reading() as state:
+            found = _find_run(state, run)
+            rows = state.journal.events(found["id"], after, limit)
+        done = found["status"] not in ACTIVE and len(rows) < limit
+        return {"items": [row["event"] for row in rows], "next": str(rows[-1]["id"] if rows else after), "done": done}
+
+    def request_cancel(self, run: str | None) -> Json:
         with self._workspace.store.writing() as state:
-            if (found := _find_run(state, run))["status"] != "running":
-                raise PuppiError(f"Run {run} is not running: it {found['status']}.")
+            if (found := _find_run(state, run))["status"] not in ACTIVE:
+                raise PuppiError(f"Run {found['id']} has ended already, as {found['status']}.")
+            if found["status"] == "queued":
+                state.journal.finish_run(found["id"], "cancelled")
             state.journal.request_cancel(found["id"])
-        return self.status(run)
+        return self.status(str(found["id"]))
 
     def release(self, key: str, materialization: str) -> Json:
         return release(self._workspace, self._manifest, key, materialization, self._new_run)
@@ -142,6 +195,7 @@ class Engine:
         return {"dry_run": dry_run, **totals, "runs": collector.expire_runs(), "assets": assets}
 
     def _new_run(self, request: Request, keys: Sequence[str]) -> Run:
+        expect_bound(self._workspace, self._manifest, keys)
         return Run(self._workspace, self.deployment, request, keys, self._observe, self.cancel)
 
 
@@ -151,7 +205,7 @@ def _find_run(state: Transaction, run: str | None) -> Record:
     else:
         found = state.journal.run(int(run)) if reading.is_id(run) else None
     if found is None:
-        raise PuppiError(
+        raise NotFound(
             f"There is no run {run!r}. `puppi runs` lists them."
             if run
             else "Nothing has run here yet. Start with `puppi run`."

@@ -1,4 +1,4 @@
-"""Work for a worker that leaves no record: previewing an asset, and testing connections."""
+"""Work for a worker that leaves no record: previewing an asset, testing connections, and loading a bundle."""
 
 from __future__ import annotations
 
@@ -14,21 +14,23 @@ from puppi.contracts.attempts import Assignment, Outcome
 from puppi.contracts.errors import PuppiError
 from puppi.contracts.executors import Executor, Job
 from puppi.contracts.manifest import AssetSpec
-from puppi.contracts.records import dump, load
-from puppi.engine.assigning import assign, blank_assignment, bundle_file, connections_of, vanished
+from puppi.contracts.records import dump
+from puppi.contracts.records import load as load_record
+from puppi.contracts.service import Deployment
+from puppi.engine.assigning import assign, blank_assignment, connections_of, vanished
 from puppi.engine.requests import Request
-from puppi.engine.runs import EXECUTOR
 from puppi.engine.staleness import Judge
-from puppi.engine.workspace import Deployment, Storages, Workspace
+from puppi.engine.workspace import Storages, Workspace
 
 _PROBE_SECONDS = 60
+_MAX_PREVIEW_ROWS = 10_000
 # Far past any real commit, so that a previewed delta comes after them all.
 _PREVIEW_COMMIT = 2**40
 Log = Callable[[str, str], None]
 
 
-def _executor(workspace: Workspace) -> contextlib.closing[Executor]:
-    return contextlib.closing(workspace.plugins.executor(EXECUTOR, str(workspace.bindings.project)))
+def open_executor(workspace: Workspace, deployment: Deployment) -> contextlib.closing[Executor]:
+    return contextlib.closing(workspace.plugins.executor("local", str(workspace.lay_out(deployment)[0])))
 
 
 def _carry_out(workspace: Workspace, executor: Executor, assignment: Assignment, log: Log) -> Outcome:
@@ -37,7 +39,7 @@ def _carry_out(workspace: Workspace, executor: Executor, assignment: Assignment,
             log(message["level"], workspace.redactor.text(message["message"]))
 
     job = Job(asset=assignment.asset.key, payload=dump(assignment), timeout=assignment.asset.timeout)
-    outcome = load(executor.run(job, receive, threading.Event()), Outcome)
+    outcome = load_record(executor.run(job, receive, threading.Event()), Outcome)
     if outcome.error is not None:
         raise PuppiError(outcome.error)
     return outcome
@@ -53,7 +55,7 @@ def preview(
     with (
         workspace.pinning([key, *asset.deps]),
         Storages(workspace, manifest) as storages,
-        _executor(workspace) as executor,
+        open_executor(workspace, deployment) as executor,
     ):
         judge = Judge(manifest, asset, workspace.store.states([key, *asset.deps]))
         units = judge.units(request, now) or [judge.unit(None, request)]
@@ -61,7 +63,7 @@ def preview(
             raise PuppiError(
                 f"{key} reads {unit.lacking[0]}, which has no data yet. First: `puppi run +{unit.lacking[0]}`."
             )
-        blank = blank_assignment(workspace, deployment, bundle_file(workspace, deployment), asset)
+        blank = blank_assignment(workspace, deployment, asset)
         gone = vanished(workspace, storages, judge)
         assignment = assign(blank, workspace, judge, unit, request, gone)[0]
         if assignment.nothing_new or asset.role == "destination":
@@ -75,7 +77,11 @@ def preview(
                 gone,
             )[0]
         assignment = attrs.evolve(
-            assignment, purpose="preview", preview_rows=limit, commit=_PREVIEW_COMMIT, may_be_unchanged=False
+            assignment,
+            purpose="preview",
+            preview_rows=min(max(limit, 1), _MAX_PREVIEW_ROWS),
+            commit=_PREVIEW_COMMIT,
+            may_be_unchanged=False,
         )
         outcome = _carry_out(workspace, executor, assignment, log)
     checks = [{**dump(check), "partition": output.partition} for output in outcome.outputs for check in output.checks]
@@ -89,12 +95,25 @@ def preview(
     }
 
 
+def load(workspace: Workspace, deployment: Deployment) -> None:
+    """Raise unless a worker can load the pipeline, and has all that it imports."""
+    asset = AssetSpec(key="the pipeline", role="source", timeout=_PROBE_SECONDS)
+    with open_executor(workspace, deployment) as executor:
+        assignment = blank_assignment(workspace, deployment, asset, purpose="load")
+        declared = {found["key"] for found in _carry_out(workspace, executor, assignment, lambda *_: None).preview}
+    if lacking := sorted(deployment.manifest.by_key.keys() - declared):
+        raise PuppiError(
+            f"The pipeline does not declare {lacking[0]!r} when the engine loads it. A bundle holds only code and SQL, "
+            "so declare assets without reading other files or variables."
+        )
+
+
 def doctor(workspace: Workspace, deployment: Deployment) -> list[dict[str, Any]]:
-    manifest, bundle = deployment.manifest, bundle_file(workspace, deployment)
+    manifest = deployment.manifest
     stored = {asset.storage: asset.role for asset in manifest.assets if asset.storage in connections_of(asset)}
     targets = {asset.connection for asset in manifest.assets if asset.role == "destination"}
     reports = []
-    with _executor(workspace) as executor:
+    with open_executor(workspace, deployment) as executor:
         for name, spec in manifest.connections.items():
             asset = AssetSpec(
                 key=name,
@@ -108,7 +127,7 @@ def doctor(workspace: Workspace, deployment: Deployment) -> list[dict[str, Any]]
                 if name in targets:
                     connection.expect_writable()
                 assignment = blank_assignment(
-                    workspace, deployment, bundle, asset, purpose="probe", connections={name: connection}
+                    workspace, deployment, asset, purpose="probe", connections={name: connection}
                 )
                 ok, detail = True, _carry_out(workspace, executor, assignment, lambda *_: None).preview[0]["detail"]
             except PuppiError as error:

@@ -30,7 +30,7 @@ def asset_report(judge: Judge, *, detailed: bool) -> dict[str, Any]:
     report = {
         **{
             name: getattr(asset, name)
-            for name in ("key", "role", "mode", "code_version", "storage", "group", "description")
+            for name in ("key", "role", "mode", "code_version", "storage", "group", "visibility", "description")
         },
         "stale": bool(reasons),
         "reasons": reasons,

@@ -1,4 +1,4 @@
-"""What every part of an engine works with: the state, the locks, the bindings and the plugins."""
+"""What every part of an engine works with: one environment's state, locks and bindings."""
 
 from __future__ import annotations
 
@@ -6,61 +6,78 @@ import contextlib
 import functools
 import hashlib
 import re
-import shutil
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import attrs
-import filelock
 
+from puppi.contracts.bundles import unpack
 from puppi.contracts.connections import Connection, Environment
-from puppi.contracts.errors import PuppiError
+from puppi.contracts.errors import NotFound, PuppiError, suggest
 from puppi.contracts.executors import Cancelled
 from puppi.contracts.manifest import Manifest
 from puppi.contracts.redaction import Redactor
+from puppi.contracts.service import Deployment
 from puppi.contracts.storage import Storage
-from puppi.discovery import Plugins
+from puppi.engine.host import Host
 from puppi.sdk.bindings import Bindings
 from puppi.state.store import Store
 
 
-@attrs.frozen
-class Deployment:
-    manifest: Manifest
-    bundle: bytes
+def check_environment_name(name: str) -> str:
+    if not re.fullmatch(r"(?!pg(_|$))[a-z][a-z0-9_]{0,21}", name):
+        raise PuppiError(
+            f"{name!r} cannot name an environment, since it starts the names of schemas and folders. "
+            "Use up to 22 lower-case letters, digits and '_', starting with a letter."
+        )
+    return name
 
 
 class Workspace:
-    """Locks are the operating system's, so a killed process holds none, and nothing needs clearing by hand."""
+    """It serves one command or one run, which so has the same bindings throughout."""
 
-    def __init__(self, home: Path, environment: str, bindings: Bindings, plugins: Plugins) -> None:
-        if (
-            not re.fullmatch(r"[a-z][a-z0-9_]{0,21}", environment)
-            or environment.startswith("pg_")
-            or environment == "pg"
-        ):
-            raise PuppiError(
-                f"{environment!r} cannot name an environment, since it starts the names of schemas and folders. "
-                "Use up to 22 lower-case letters, digits and '_', starting with a letter."
-            )
-        self.home, self.bindings, self.plugins = home, bindings, plugins
-        self.owner = uuid.uuid4().hex
+    def __init__(self, host: Host, environment: str) -> None:
+        self.host, self.home, self.plugins, self.owner, self.scratch = (
+            host,
+            host.home,
+            host.plugins,
+            host.owner,
+            host.scratch,
+        )
+        self._local = host.local[1] if host.local and host.local[0] == environment else None
+        with host.store.reading() as state:
+            known = state.overview.environments()
+        if environment not in known:
+            if not self._local:
+                raise NotFound(
+                    f"There is no environment {environment!r}. Create it with `puppi env create`, or choose one with "
+                    f"--env.{suggest(environment, known)}"
+                )
+            with host.store.writing() as state:
+                known[environment] = state.overview.create_environment(check_environment_name(environment))
+        self.environment = Environment(environment, known[environment], str(self.scratch))
+        self.store = Store(host.database, self.environment.id)
         self.redactor = Redactor(())
         self._connections: dict[str, Connection] = {}
         self._guard = threading.Lock()
-        self.scratch = home / "tmp" / self.owner
-        try:
-            (home / "locks").mkdir(parents=True, exist_ok=True)
-            self.store = Store(home / "state.db", environment)
-            self._alive = self._lock(f"owner-{self.owner}")
-            self._alive.acquire()
-            self.scratch.mkdir(parents=True)
-        except OSError as error:
-            raise PuppiError(f"Cannot write to {home}: {error.strerror}. Check its disk and permissions.") from None
-        self.environment = Environment(environment, self.store.environment_id, str(self.scratch))
-        self.bury_the_dead()
+
+    @property
+    def is_local(self) -> bool:
+        return self._local is not None
+
+    @functools.cached_property
+    def bindings(self) -> Bindings:
+        if self._local:
+            return self._local
+        with self.store.reading() as state:
+            stored, sealed = state.settings.environment()["bindings"] or {}, state.settings.secrets()
+
+        def unseal(name: str) -> str:
+            return self.host.sealer.unseal(self.environment.id, name, sealed[name]["sealed"])
+
+        return Bindings.stored(self.environment.name, self.host.folder, stored, _Unsealing(list(sealed), unseal))
 
     def connection(self, manifest: Manifest, name: str) -> Connection:
         with self._guard:
@@ -73,6 +90,25 @@ class Workspace:
                 self.redactor = Redactor(self._connections.values())
             return self._connections[name]
 
+    def lay_out(self, deployment: Deployment) -> tuple[Path, Path]:
+        """The folder that its attempts run in, and the file of its bundle."""
+        place = self.scratch / f"{deployment.digest[:16]}{'-local' * self.is_local}"
+        if not place.exists():
+            draft = self.scratch / uuid.uuid4().hex
+            files = (
+                {} if self.is_local else {f"project/{name}": data for name, data in unpack(deployment.bundle).items()}
+            )
+            try:
+                (draft / "project").mkdir(parents=True)
+                for name, content in {**files, "bundle.zip": deployment.bundle}.items():
+                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                    (draft / name).write_bytes(content)
+                draft.rename(place)
+            except OSError as error:
+                if not place.exists():
+                    raise PuppiError(f"Cannot write the bundle to {self.home}: {error.strerror}.") from None
+        return self.host.folder if self.is_local else place / "project", place / "bundle.zip"
+
     def data_prefix(self, key: str) -> str:
         """Starts the name of each of an asset's datasets, and of no other asset's or environment's."""
         slug = re.sub(r"[^a-z0-9]+", "_", key.lower()).strip("_")[:24]
@@ -81,22 +117,23 @@ class Workspace:
     @contextlib.contextmanager
     def holding(self, key: str, cancel: threading.Event | None = None) -> Iterator[None]:
         """The right to change an asset. It waits for whoever has it."""
-        lock = self._lock(self.data_prefix(key))
-        while not _acquired(lock, 0.1):
-            if cancel and cancel.is_set():
+        pause, cancel = 0.01, cancel or threading.Event()
+        while True:
+            with self.holding_if_free(key) as free:
+                if free:
+                    yield
+                    return
+            if cancel.wait(pause := min(pause * 1.5, 0.5)):
                 raise Cancelled("The run was cancelled.")
-        try:
-            yield
-        finally:
-            lock.release()
 
     @contextlib.contextmanager
     def holding_if_free(self, key: str) -> Iterator[bool]:
-        lock = self._lock(self.data_prefix(key))
+        free = self.host.locks.acquire(name := self.data_prefix(key))
         try:
-            yield _acquired(lock, 0)
+            yield free
         finally:
-            lock.release()
+            if free:
+                self.host.locks.release(name)
 
     @contextlib.contextmanager
     def pinning(self, keys: Iterable[str]) -> Iterator[None]:
@@ -106,37 +143,27 @@ class Workspace:
         try:
             yield
         finally:
-            with contextlib.suppress(PuppiError), self.store.writing() as state:
-                state.journal.unpin(pin)
-
-    def bury_the_dead(self) -> None:
-        with self.store.reading() as state:
-            recorded = state.journal.owners()
-        for owner in (recorded | {folder.name for folder in self.scratch.parent.iterdir()}) - {self.owner}:
-            if _acquired(lock := self._lock(f"owner-{owner}"), 0):
-                with self.store.writing() as state:
-                    state.journal.bury(owner)
-                self._forget(owner, lock)
-
-    def close(self) -> None:
-        self.store.close()
-        self._forget(self.owner, self._alive)
-
-    def _forget(self, owner: str, lock: filelock.BaseFileLock) -> None:
-        shutil.rmtree(self.scratch.with_name(owner), ignore_errors=True)
-        lock.release()
-        Path(lock.lock_file).unlink(missing_ok=True)
-
-    def _lock(self, name: str) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.home / "locks" / f"{name}.lock", thread_local=False)
+            self.host.eventually(lambda state: state.journal.unpin(pin))
 
 
-def _acquired(lock: filelock.BaseFileLock, timeout: float) -> bool:
-    try:
-        lock.acquire(timeout=timeout, poll_interval=0.02)
-    except filelock.Timeout:
-        return False
-    return True
+@attrs.frozen
+class _Unsealing(Mapping[str, str]):
+    """Decrypts only the secrets that are asked for."""
+
+    _names: list[str]
+    _unseal: Callable[[str], str]
+
+    def __getitem__(self, name: str) -> str:
+        return self._unseal(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 class Storages(contextlib.ExitStack):

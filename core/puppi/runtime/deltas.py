@@ -145,6 +145,11 @@ class Delta:
             sql = parts_sql(session.storage, novel.parts, stored)
         last = base.parts[-1] if base.parts else None
         shared = last and last.columns == stored and self._assignment.purpose == "build"
+        assert base.history
+        stream = base.history.stream
+        if last and session.holds(last.dataset, commit):
+            # The state was restored from a backup. Readers may have seen other rows under these commit numbers.
+            shared, stream = False, self._assignment.data_name
         dataset = (
             Dataset(last.dataset, (commit, commit), self._lookups()) if last and shared else self._new_dataset(commit)
         )
@@ -152,8 +157,7 @@ class Delta:
         parts = (*base.parts, *written.parts)
         if last and shared:
             parts = (*base.parts[:-1], attrs.evolve(last, commits=add_commits(last.commits or (), ((commit, commit),))))
-        assert base.history
-        history = History(base.history.stream, add_commits(base.history.commits, ((commit, commit),)))
+        history = History(stream, add_commits(base.history.commits, ((commit, commit),)))
         replaced = 0
         if base.key and self._before.row_count:
             replaced = session.one(

@@ -89,6 +89,9 @@ def write_partitions(session: Session, sql: str, columns: Sequence[Column], coun
     commits = (assignment.commit, assignment.commit + count - 1)
     layout = hashlib.sha256(ascii([attrs.astuple(column) for column in columns]).encode()).hexdigest()[:12]
     dataset = Dataset(f"{assignment.data_prefix}p{layout}", commits, temporary=assignment.purpose == "preview")
+    if not dataset.temporary and any(session.holds(dataset.name, commit) for commit in set(commits)):
+        # The state was restored from a backup, and is giving out commit numbers again.
+        dataset = session.dataset(commits=commits)
     return session.copy(dataset, sql, (*columns, COMMIT))[0]
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import io
+import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -16,12 +18,14 @@ from puppi.contracts.redaction import Redactor
 LEVELS = ("debug", "info", "warn", "error")
 MAX_LINES = 20_000
 MAX_LINE_LENGTH = 10_000
+_SPAN: contextvars.ContextVar[int | None] = contextvars.ContextVar("span", default=None)
 
 
 class Reporter:
     def __init__(self, send: Callable[[dict[str, Any]], None], redactor: Redactor) -> None:
         self.send, self._redactor = send, redactor
         self._lines = 0
+        self._spans = itertools.count(1)
         self._last_progress = 0.0
 
     def log(self, message: object, level: str = "info") -> None:
@@ -37,12 +41,16 @@ class Reporter:
 
     @contextlib.contextmanager
     def span(self, name: str, /, **attributes: Any) -> Iterator[None]:
-        start, status = time.monotonic(), "error"
+        start, status, number = time.monotonic(), "error", next(self._spans)
+        outer = _SPAN.set(number)
         try:
             yield
             status = "ok"
         finally:
-            self._trace("span", name, attributes, seconds=round(time.monotonic() - start, 6), status=status)
+            # A generator may end in another context than it began in.
+            with contextlib.suppress(ValueError):
+                _SPAN.reset(outer)
+            self._trace("span", name, attributes, id=number, seconds=round(time.monotonic() - start, 6), status=status)
 
     def event(self, name: str, /, **attributes: Any) -> None:
         self._trace("event", name, attributes)
@@ -51,7 +59,12 @@ class Reporter:
         self._trace("gauge", name, attributes, value=jsonable(float(value)))
 
     def _trace(self, kind: str, name: str, attributes: dict[str, Any], **more: Any) -> None:
-        data = {"type": kind, **more, "attributes": {key: _plain(value) for key, value in attributes.items()}}
+        data = {
+            "type": kind,
+            "parent": _SPAN.get(),
+            **more,
+            "attributes": {key: _plain(value) for key, value in attributes.items()},
+        }
         self._line({"kind": "log", "level": "info", "message": str(name), "trace": self._redactor.data(data)})
 
     def _line(self, line: dict[str, Any]) -> None:

@@ -113,6 +113,9 @@ class Session:
             return self.copy(dataset, sql, table.columns)
         return self.write(dataset, conform_reader(source.query(sql), table.columns), table.columns)
 
+    def holds(self, dataset: str, commit: int) -> bool:
+        return self.storage.exists([Part(dataset, (), ((commit, commit),))])
+
     def relation(self, table: Table) -> str:
         return f"({self.storage.select(table)})"
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from puppi.build.bundle import unpack
 from puppi.build.declarations import code_of
 from puppi.build.project import load_pipeline
 from puppi.build.sources import Sources
 from puppi.build.tracebacks import causes, describe
 from puppi.contracts.attempts import PROTOCOL, Assignment, Outcome
+from puppi.contracts.bundles import unpack
 from puppi.contracts.errors import PuppiError, TransientError
 from puppi.contracts.records import dump, load
 from puppi.contracts.redaction import Redactor
@@ -21,6 +22,7 @@ from puppi.contracts.storage import Storage
 from puppi.discovery import Plugins
 from puppi.runtime.attempt import Attempt
 from puppi.runtime.context import Clients
+from puppi.runtime.imports import missing_imports
 from puppi.runtime.reporting import Reporter
 from puppi.sdk.registry import Registry
 
@@ -46,6 +48,9 @@ class Worker:
         reporter = Reporter(send, redactor)
         attempt = None
         try:
+            if assignment.purpose == "load":
+                send({"kind": "started"})
+                return dict(dump(Outcome(preview=[{"key": asset.key} for asset in self._admit(assignment).assets])))
             sources, declared = self._load(assignment)
             if assignment.purpose == "probe":
                 send({"kind": "started"})
@@ -85,6 +90,18 @@ class Worker:
             self._imports.enter_context(sources.importable(sources.import_folders(assignment.entry)))
             self._loaded = assignment.bundle, sources, load_pipeline(sources, assignment.entry)
         return self._loaded[1:]
+
+    def _admit(self, assignment: Assignment) -> Registry:
+        remedy = (
+            f"The executor's Python is {sys.executable}. Install what it lacks, or set PUPPI_EXECUTOR on the engine."
+        )
+        try:
+            sources, declared = self._load(assignment)
+        except PuppiError as error:
+            raise PuppiError(f"{error}\n{remedy}" if "ModuleNotFoundError" in str(error) else str(error)) from None
+        if missing := missing_imports(sources, assignment.entry):
+            raise PuppiError(f"The pipeline imports {', '.join(missing)}, which cannot be found. {remedy}")
+        return declared
 
     def _probe(self, assignment: Assignment, declared: Registry) -> str:
         name = assignment.asset.connection or ""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from puppi.contracts.manifest import ConnectionSpec
 
 BINDINGS_FILE = "bindings.local.json"
 MAX_BYTES = 1_000_000
+_MAX_DEPTH = 20
 _KINDS: dict[type, str] = {bool: "boolean", int: "integer", float: "float", str: "string", dict: "json", list: "json"}
 _BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
 
@@ -30,6 +32,7 @@ class Bindings:
     environment: str | None = None
     bindings: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     secrets: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    served: bool = False
 
     @classmethod
     def read(cls, file: Path, project: Path, variables: Mapping[str, str]) -> Bindings:
@@ -42,20 +45,79 @@ class Bindings:
             _expect_keys(data.get(section, {}), None, f'{file.name}: "{section}"')
         return cls(file.name, project, variables, environment, data.get("bindings", {}), data.get("secrets", {}))
 
+    @classmethod
+    def stored(cls, name: str, folder: Path, bindings: Mapping[str, Any], secrets: Mapping[str, str]) -> Bindings:
+        """A server's. Each binding carries the text of the variables that it names, as it was handed over."""
+        return cls(f"Environment {name!r}", folder, {}, name, bindings, secrets, served=True)
+
+    def handed_over(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """The bindings and the secrets for a server, with this process's variables filled in."""
+        found = {
+            name: self._value(value, "secret", f"{self.origin}: secret {name!r}")
+            for name, value in self.secrets.items()
+        }
+        secrets = {name: _secret_text(name, value, self.origin) for name, value in found.items() if value is not None}
+        bindings = {}
+        for name, binding in self.bindings.items():
+            self.check(name, ConnectionSpec(type=""))
+            refs = binding.get("secret_refs", {})
+            bindings[name] = {
+                **binding,
+                "secret_refs": {field: ref for field, ref in refs.items() if ref in secrets or ref not in found},
+                "variables": {
+                    each: self.variables[each] for each in _named(binding.get("config")) if each in self.variables
+                },
+            }
+        return bindings, secrets
+
+    def outline(self) -> dict[str, Any]:
+        """Each binding as people may see it."""
+        found = {}
+        for name, binding in self.bindings.items():
+            with contextlib.suppress(PuppiError):
+                refs = self._shape(name, ConnectionSpec(type=""))
+                config = self._for(name)._config(binding.get("config", {}), ConnectionSpec(type=""), "")
+                # A name that is not a secret's may be the secret itself, pasted in the wrong place.
+                known = {field: ref if ref in self.secrets else None for field, ref in refs.items()}
+                found[name] = {"config": config, "secret_refs": known, "read_only": binding.get("read_only", False)}
+        return found
+
+    def check(self, name: str, spec: ConnectionSpec) -> None:
+        """Raise if a binding does not suit its connection. Its secrets need not be there yet."""
+        self._shape(name, spec)
+        self._for(name)._config(self.bindings[name].get("config", {}), spec, self._where(name))
+
     def resolve(self, name: str, spec: ConnectionSpec) -> Connection:
-        where = f"{self.origin}: connection {name!r}"
+        where = self._where(name)
         if name not in self.bindings:
             fields = {field: "..." for field, kind in (spec.config_schema or {}).items() if not kind.endswith("null")}
-            sample = json.dumps({name: {"config": fields}})[1:-1]
-            raise PuppiError(f'{where} is not bound. Add {sample} under "bindings".')
-        binding = self.bindings[name]
-        _expect_keys(binding, ("config", "secret_refs", "read_only"), where)
-        if not isinstance(read_only := binding.get("read_only", False), bool):
+            if self.served:
+                raise PuppiError(f"{where} is not bound. Use `puppi env bind {name} --config '{json.dumps(fields)}'`.")
+            raise PuppiError(
+                f'{where} is not bound. Add {json.dumps({name: {"config": fields}})[1:-1]} under "bindings".'
+            )
+        binding, refs = self.bindings[name], self._shape(name, spec)
+        config = self._for(name)._config(binding.get("config", {}), spec, where)
+        return Connection(name, spec.type, config, self._secrets(refs, where), binding.get("read_only", False))
+
+    def _where(self, name: str) -> str:
+        return f"{self.origin}: connection {name!r}"
+
+    def _for(self, name: str) -> Bindings:
+        return attrs.evolve(self, variables=self.bindings[name].get("variables", {})) if self.served else self
+
+    def _shape(self, name: str, spec: ConnectionSpec) -> dict[str, str]:
+        """Check all of a binding but its config, and give its `secret_refs`."""
+        binding, where = self.bindings[name], self._where(name)
+        _expect_keys(binding, ("config", "secret_refs", "read_only", *["variables"] * self.served), where)
+        if not isinstance(binding.get("read_only", False), bool):
             raise PuppiError(f'{where}: "read_only" must be true or false.')
-        config = self._config(binding.get("config", {}), spec, where)
-        return Connection(
-            name, spec.type, config, self._secrets(binding.get("secret_refs", {}), spec, where), read_only
-        )
+        if _depth(binding) > _MAX_DEPTH:
+            raise PuppiError(f"{where} is nested over {_MAX_DEPTH} levels deep, which is the limit.")
+        _expect_keys(refs := binding.get("secret_refs", {}), spec.secret_fields, f'{where}: "secret_refs"')
+        if not all(isinstance(ref, str) for ref in refs.values()):
+            raise PuppiError(f'{where}: "secret_refs" must give each field the name of a secret.')
+        return dict(refs)
 
     def _config(self, given: Any, spec: ConnectionSpec, where: str) -> dict[str, Any]:
         _expect_keys(given, None, f'{where}: "config"')
@@ -66,6 +128,8 @@ class Bindings:
                 raise PuppiError(
                     f'{where}: {field!r} is a secret, so it cannot be plain config. Put its value under "secrets", '
                     f'and name it in the binding: "secret_refs": {{"{field}": "NAME"}}.'
+                    if not self.served
+                    else f"{where}: {field!r} is a secret, so it cannot be plain config. Use --secret-ref {field}=NAME."
                 )
             if schema is not None and field not in schema:
                 raise PuppiError(f"{where} has the unknown field {field!r}.{suggest(field, schema)}")
@@ -84,21 +148,21 @@ class Bindings:
                 config[field] = str(self.project / Path(config[field]).expanduser())
         return config
 
-    def _secrets(self, refs: Any, spec: ConnectionSpec, where: str) -> dict[str, str]:
-        _expect_keys(refs, spec.secret_fields, f'{where}: "secret_refs"')
+    def _secrets(self, refs: Mapping[str, str], where: str) -> dict[str, str]:
         secrets = {}
         for field, name in refs.items():
-            if not isinstance(name, str) or name not in self.secrets:
+            if name not in self.secrets:
                 # The name is not shown, since people paste the secret itself here.
-                raise PuppiError(
-                    f'{where}: "secret_refs" gives {field!r} a name that is not under "secrets".'
-                    f"{suggest(name, self.secrets) or ' Add it there.'}"
+                fault = (
+                    "no secret has. Set it with `puppi env secret`."
+                    if self.served
+                    else 'is not under "secrets". Add it there.'
                 )
-            value = self._value(self.secrets[name], "secret", f"{where}, secret field {field!r}")
-            if value is not None and type(value) not in (str, int):
-                raise PuppiError(f'{self.origin}: secret {name!r} must be text, or {{"env": "VARIABLE"}}.')
-            if value is not None:
-                secrets[field] = str(value)
+                raise PuppiError(
+                    f'{where}: "secret_refs" gives {field!r} a name that {fault}{suggest(name, self.secrets)}'
+                )
+            if (value := self._value(self.secrets[name], "secret", f"{where}, secret field {field!r}")) is not None:
+                secrets[field] = _secret_text(name, value, self.origin)
         return secrets
 
     def _value(self, value: Any, kind: str | None, where: str) -> Any:
@@ -121,6 +185,20 @@ class Bindings:
             return _parse(self.variables[variable], kind)
         except (ValueError, KeyError, RecursionError):
             raise PuppiError(f"{where}: the variable {variable} does not hold a valid {kind}. Correct it.") from None
+
+
+def _secret_text(name: str, value: Any, origin: str) -> str:
+    if type(value) not in (str, int):
+        raise PuppiError(f'{origin}: secret {name!r} must be text, or {{"env": "VARIABLE"}}.')
+    return str(value)
+
+
+def _named(value: Any) -> Iterator[str]:
+    """The variables that a config names."""
+    if isinstance(value, dict) and isinstance(value.get("env"), str):
+        yield value["env"]
+    for item in value.values() if isinstance(value, dict) else ():
+        yield from _named(item)
 
 
 def _parse(text: str, kind: str | None) -> Any:
@@ -165,7 +243,7 @@ def _read_json(file: Path) -> Any:
         if len(content) > MAX_BYTES:
             raise PuppiError(f"{file.name} is over {MAX_BYTES:,} bytes, which is the limit. Is it the right file?")
         data = json.loads(content, object_pairs_hook=no_repeats)
-        if _depth(data) > 20:
+        if _depth(data) > _MAX_DEPTH:
             raise RecursionError
         json.dumps(data, ensure_ascii=False).encode()
     except OSError as error:
@@ -173,7 +251,7 @@ def _read_json(file: Path) -> Any:
     except json.JSONDecodeError as error:
         raise PuppiError(f"{file.name}:{error.lineno}: not valid JSON: {error.msg}. Correct that line.") from None
     except RecursionError:
-        raise PuppiError(f"{file.name} is nested over 20 levels deep, which is the limit.") from None
+        raise PuppiError(f"{file.name} is nested over {_MAX_DEPTH} levels deep, which is the limit.") from None
     except ValueError:
         raise PuppiError(f"{file.name} is not JSON text. Save it as UTF-8.") from None
     return data

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,88 +12,138 @@ from typing import Any
 import filelock
 import sqlalchemy as sa
 
-from puppi.contracts.errors import PuppiError
+from puppi.contracts.errors import PuppiError, TransientError
 from puppi.state.schema import REVISION, metadata
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
 _REVISIONS = sa.Table("alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True))
+_SCHEMA = "puppi_state"
+_WRITERS_LOCK = 0x7075707069
+_OUTAGE_SECONDS = 60
 
 
 class Database:
-    """SQLite in WAL mode. Writers queue, across threads and processes, and readers never wait."""
+    """A SQLite file in WAL mode, or Postgres. Writers queue, across threads and processes, and readers never wait."""
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    def __init__(self, place: Path | str) -> None:
+        url = _url(place)
+        # Whether engines on other machines may be using it too.
+        self.shared = url.get_backend_name() == "postgresql"
+        self._name = f"{url.host or ''}:{url.port or 5432}/{url.database or ''}" if self.shared else str(url.database)
+        self.file = Path(self._name)
+        options = {"connect_timeout": 10} if self.shared else {"timeout": 120, "isolation_level": None}
         self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(file)),
-            connect_args={"timeout": 120, "isolation_level": None},
-            max_overflow=-1,
-            hide_parameters=True,
+            url, connect_args=options, max_overflow=-1, hide_parameters=True, pool_pre_ping=self.shared
         )
-        sa.event.listen(self._engine, "connect", _configure)
+        sa.event.listen(self._engine, "connect", _configure_postgres if self.shared else _configure_sqlite)
         self._writer = threading.Lock()
-        if self._revision() != REVISION:
-            with filelock.FileLock(f"{file}.lock"):
-                self._migrate()
+        self._patience = 0
+        with self.reading() as connection:
+            current = _revision(connection) == REVISION
+        if not current:
+            self._migrate()
+        self._patience = _OUTAGE_SECONDS if self.shared else 0
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        with self._transaction("begin") as connection:
+    def reading(self, *, wait: bool = True) -> Iterator[sa.Connection]:
+        begin = "set transaction isolation level repeatable read" if self.shared else "begin"
+        with self._transaction(begin, self._patience * wait) as connection:
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self._writer, self._transaction("begin immediate") as connection:
+        begin = f"select pg_advisory_xact_lock({_WRITERS_LOCK})" if self.shared else "begin immediate"
+        with self._writer, self._transaction(begin, self._patience) as connection:
             yield connection
 
     def close(self) -> None:
         self._engine.dispose()
 
     @contextlib.contextmanager
-    def _transaction(self, begin: str) -> Iterator[sa.Connection]:
+    def _transaction(self, begin: str, patience: float) -> Iterator[sa.Connection]:
         try:
-            with self._engine.begin() as connection:
+            with self._connect(patience) as connection, connection.begin():
                 connection.exec_driver_sql(begin)
                 yield connection
-        except sa.exc.DatabaseError as error:
-            full = "full" in str(error.orig) or "I/O" in str(error.orig)
+        except sa.exc.DBAPIError as error:
+            fault = f"Cannot use the state in {self._name}: {' '.join(str(error.orig).split())}."
+            if self.shared and isinstance(error, sa.exc.OperationalError):
+                raise TransientError(f"{fault} Check that the server is up, and the state's URL.") from error
+            full = "full" in fault or "I/O" in fault
             remedy = "Free some space on its disk." if full else "Check its permissions, or restore it from a backup."
-            raise PuppiError(f"Cannot use the state in {self._file}: {error.orig}. {remedy}") from error
+            raise PuppiError(f"{fault} {remedy}") from error
 
-    def _revision(self) -> str | None:
-        with self.reading() as connection:
-            if not sa.inspect(connection).has_table(_REVISIONS.name):
-                return None
-            return connection.scalar(sa.select(_REVISIONS))
+    def _connect(self, patience: float) -> sa.Connection:
+        """It waits out a restart of the server, so that runs under way can go on."""
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                return self._engine.connect()
+            except sa.exc.OperationalError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.5)
 
     def _migrate(self) -> None:
-        if (found := self._revision()) is None:
-            with self._engine.connect() as connection:
+        if not self.shared:
+            with filelock.FileLock(f"{self._name}.lock"), self._engine.connect() as connection:
                 connection.exec_driver_sql("pragma journal_mode = wal")
-            with self.writing() as connection:
+        with self.writing() as connection:
+            if self.shared and not sa.inspect(connection).has_schema(_SCHEMA):
+                connection.execute(sa.schema.CreateSchema(_SCHEMA))
+            if (found := _revision(connection)) is None:
                 metadata.create_all(connection)
                 _REVISIONS.create(connection, checkfirst=True)
                 connection.execute(_REVISIONS.insert().values(version_num=REVISION))
-        elif not any(_MIGRATIONS.glob(f"versions/r{found}_*.py") if found.isdigit() else ()):
-            raise PuppiError(
-                f"The state in {self._file} has format version {found}, and this Puppi reads up to {REVISION}. "
-                "Upgrade Puppi to open it."
-            )
-        elif found != REVISION:
-            with self.writing() as connection:
+            elif not any(_MIGRATIONS.glob(f"versions/r{found}_*.py") if found.isdigit() else ()):
+                raise PuppiError(
+                    f"The state in {self._name} has format version {found}, and this Puppi reads up to {REVISION}. "
+                    "Upgrade Puppi to open it."
+                )
+            elif found != REVISION:
                 upgrade(connection)
 
 
-def upgrade(connection: sa.Connection) -> None:
+def upgrade(connection: sa.Connection, revision: str = "head") -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)
 
 
-def _configure(connection: Any, _record: object) -> None:
+def _url(place: Path | str) -> sa.URL:
+    if isinstance(place, Path):
+        return sa.URL.create("sqlite", database=str(place))
+    with contextlib.suppress(sa.exc.ArgumentError, ValueError):
+        url = sa.make_url(place)
+        if url.get_backend_name() in ("postgres", "postgresql") and "@" not in f"{url.host}{url.database}":
+            return url.set(drivername="postgresql+psycopg")
+        if url.get_backend_name() == "sqlite" and url.database and Path(url.database).parent.is_dir():
+            return sa.URL.create("sqlite", database=str(Path(url.database).resolve()))
+    raise PuppiError(
+        "The state's URL is not valid. Write postgresql://user:password@host/database, with special characters "
+        "percent-encoded, or sqlite:///FILE in a folder that exists."
+    )
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table(_REVISIONS.name):
+        return None
+    return connection.scalar(sa.select(_REVISIONS))
+
+
+def _configure_sqlite(connection: Any, _record: object) -> None:
     # Full, since files are deleted on the strength of a commit, which must then outlast a power cut.
     connection.execute("pragma synchronous = full")
     connection.execute("pragma foreign_keys = on")
+
+
+def _configure_postgres(connection: Any, _record: object) -> None:
+    # The timeout frees the writers' lock from an engine whose machine has stopped.
+    connection.execute(
+        f"set search_path = {_SCHEMA}; set default_transaction_isolation = 'read committed';"
+        "set idle_in_transaction_session_timeout = '60s'"
+    )
+    connection.commit()

@@ -1,83 +1,56 @@
-"""Reads and writes deployments, runs, attempts, logs and pins, inside the caller's transaction."""
+"""Reads and writes an environment's runs, attempts, logs and pins."""
 
 from __future__ import annotations
 
-import hashlib
 import time
-import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from puppi.state.schema import attempts, deployments, environments, logs, pins, runs
+from puppi.state.schema import attempts, deployments, environments, feed, logs, pins, runs
+from puppi.state.statements import Record, Statements
 
-Record = Mapping[Any, Any]
-_INTERRUPTED = "The process that ran it was killed."
-
-
-def environment_id(connection: sa.Connection, name: str, *, create: bool) -> str | None:
-    found: str | None = connection.scalar(sa.select(environments.c.id).where(environments.c.name == name))
-    if found is None and create:
-        found = uuid.uuid4().hex
-        connection.execute(environments.insert().values(id=found, name=name, sequence=0, created_at=time.time()))
-    return found
+ACTIVE = ("queued", "running")
 
 
-class Journal:
-    def __init__(self, connection: sa.Connection, environment: str) -> None:
-        self._connection, self._environment = connection, environment
-        self._our_runs = runs.c.environment == environment
+class Journal(Statements):
+    @property
+    def _runs(self) -> sa.Select[Any]:
+        query = sa.select(runs, deployments.c.digest).join(deployments, deployments.c.id == runs.c.deployment)
+        return query.where(runs.c.environment == self._environment)
 
-    def _insert(self, table: sa.Table, **values: Any) -> int:
-        return int(self._connection.execute(table.insert().values(values).returning(table.c.id)).scalar_one())
-
-    def _all(self, query: sa.Select[Any]) -> Sequence[Record]:
-        return self._connection.execute(query).mappings().all()
-
-    def activate(self, manifest: str, bundle: bytes) -> int:
-        """Store a deployment, unless an equal one is stored, and make it the active one."""
-        digest = hashlib.sha256(manifest.encode() + bundle).hexdigest()
-        same = sa.select(deployments.c.id).where(
-            deployments.c.environment == self._environment, deployments.c.digest == digest
-        )
-        number: int = self._connection.scalar(same) or self._insert(
-            deployments,
-            environment=self._environment,
-            digest=digest,
-            manifest=manifest,
-            bundle=bundle,
-            created_at=time.time(),
-        )
-        self._connection.execute(
-            environments.update().where(environments.c.id == self._environment).values(deployment=number)
-        )
-        return number
-
-    def active_deployment(self) -> Record | None:
-        active = sa.select(environments.c.deployment).where(environments.c.id == self._environment).scalar_subquery()
-        return next(iter(self._all(sa.select(deployments).where(deployments.c.id == active))), None)
-
-    def start_run(self, deployment: int, request: dict[str, Any], owner: str) -> int:
-        values = {"deployment": deployment, "request": request, "owner": owner, "cancel_requested": False}
-        return self._insert(runs, environment=self._environment, status="running", started_at=time.time(), **values)
+    def add_run(self, deployment: int, request: dict[str, Any], keys: Sequence[str], owner: str | None) -> int:
+        """With no owner, it is queued."""
+        values = {"deployment": deployment, "request": request, "assets": list(keys), "cancel_requested": False}
+        values |= {"status": "running" if owner else "queued", "owner": owner or ""}
+        return self._insert(runs, environment=self._environment, started_at=time.time(), **values)
 
     def finish_run(self, number: int, status: str, error: str | None = None) -> None:
-        now = time.time()
+        """The first ending stands."""
+        values = {"status": status, "error": error, "finished_at": time.time()}
+        self._connection.execute(runs.update().where(runs.c.id == number, runs.c.status.in_(ACTIVE)).values(values))
         self._connection.execute(
-            runs.update().where(runs.c.id == number).values(status=status, error=error, finished_at=now)
+            attempts.update().where(attempts.c.run == number, attempts.c.status == "running").values(values)
         )
-        unfinished = attempts.update().where(attempts.c.run == number, attempts.c.status == "running")
-        self._connection.execute(unfinished.values(status=status, error=error, finished_at=now))
 
     def request_cancel(self, number: int) -> None:
         self._connection.execute(runs.update().where(runs.c.id == number).values(cancel_requested=True))
 
     def run(self, number: int) -> Record | None:
-        return next(iter(self._all(sa.select(runs).where(self._our_runs, runs.c.id == number))), None)
+        return self._first(self._runs.where(runs.c.id == number))
 
-    def runs(self, limit: int) -> Sequence[Record]:
-        return self._all(sa.select(runs).where(self._our_runs).order_by(runs.c.id.desc()).limit(limit))
+    def standing(self, number: int) -> tuple[str, bool]:
+        """A run's status, and whether it has been asked to stop."""
+        row = self._all(sa.select(runs.c.status, runs.c.cancel_requested).where(runs.c.id == number))[0]
+        return row["status"], row["cancel_requested"]
+
+    def runs(self, limit: int, before: int | None = None, status: str | None = None) -> Sequence[Record]:
+        query = self._runs.where(runs.c.id < (before or 2**62)).order_by(runs.c.id.desc()).limit(limit)
+        return self._all(query.where(runs.c.status == status) if status else query)
+
+    def active_runs(self) -> Sequence[Record]:
+        return self._all(self._runs.where(runs.c.status.in_(ACTIVE)))
 
     def add_attempt(self, run: int, asset: str, partition: str, **values: Any) -> int:
         return self._insert(attempts, run=run, asset=asset, partition=partition, **values)
@@ -92,9 +65,16 @@ class Journal:
         if lines:
             self._connection.execute(logs.insert(), lines)
 
-    def logs(self, run: int, asset: str | None) -> Sequence[Record]:
-        query = sa.select(logs).where(logs.c.run == run).order_by(logs.c.time, logs.c.id)
+    def logs(self, run: int, asset: str | None, after: int, limit: int | None) -> Sequence[Record]:
+        query = sa.select(logs).where(logs.c.run == run, logs.c.id > after).order_by(logs.c.id).limit(limit)
         return self._all(query.where(logs.c.asset == asset) if asset else query)
+
+    def add_events(self, run: int, events: Sequence[dict[str, Any]]) -> None:
+        if events:
+            self._connection.execute(feed.insert(), [{"run": run, "event": event} for event in events])
+
+    def events(self, run: int, after: int, limit: int) -> Sequence[Record]:
+        return self._all(sa.select(feed).where(feed.c.run == run, feed.c.id > after).order_by(feed.c.id).limit(limit))
 
     def pin(self, owner: str, keys: Sequence[str]) -> int:
         return self._insert(pins, environment=self._environment, owner=owner, assets=list(keys))
@@ -106,26 +86,19 @@ class Journal:
         found = self._connection.scalars(sa.select(pins.c.assets).where(pins.c.environment == self._environment))
         return {key for keys in found for key in keys}
 
-    def owners(self) -> set[str]:
-        """The processes that, as far as the state knows, are running or reading something."""
-        query = sa.union(sa.select(runs.c.owner).where(runs.c.status == "running"), sa.select(pins.c.owner))
-        return set(self._connection.scalars(query))
-
-    def bury(self, owner: str) -> None:
-        """Close what a dead process left open."""
-        self._connection.execute(pins.delete().where(pins.c.owner == owner))
-        for run in self._all(sa.select(runs.c.id).where(runs.c.owner == owner, runs.c.status == "running")):
-            self.finish_run(run["id"], "failed", _INTERRUPTED)
-
     def expire(self, before: float, *, dry_run: bool) -> int:
         """Remove finished runs that began before a time, with their logs and unused deployments. Counts the runs."""
-        old = sa.select(runs.c.id).where(self._our_runs, runs.c.status != "running", runs.c.started_at < before)
+        ours = runs.c.environment == self._environment
+        old = sa.select(runs.c.id).where(ours, runs.c.status.not_in(ACTIVE), runs.c.started_at < before)
         count = self._connection.scalar(sa.select(sa.func.count()).select_from(old.subquery())) or 0
         if count and not dry_run:
             for table in (logs, attempts):
                 self._connection.execute(table.delete().where(table.c.run.in_(old)))
             self._connection.execute(runs.delete().where(runs.c.id.in_(old)))
+            # The newest few stay, to go back to.
+            ours = deployments.c.environment == self._environment
+            newest = sa.select(deployments.c.id).where(ours).order_by(deployments.c.id.desc()).limit(10).correlate(None)
             active = sa.select(environments.c.deployment).where(environments.c.deployment.is_not(None))
-            unused = sa.and_(deployments.c.id.not_in(sa.select(runs.c.deployment)), deployments.c.id.not_in(active))
-            self._connection.execute(deployments.delete().where(unused, deployments.c.created_at < before))
+            unused = [deployments.c.id.not_in(kept) for kept in (newest, active, sa.select(runs.c.deployment))]
+            self._connection.execute(deployments.delete().where(ours, *unused, deployments.c.created_at < before))
         return count

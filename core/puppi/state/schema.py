@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlalchemy as sa
 
 # The newest migration. Change both together.
-REVISION = "0001"
+REVISION = "0002"
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -23,6 +23,8 @@ environments = sa.Table(
     # The place in commit order of the last publish.
     sa.Column("sequence", sa.BigInteger, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("paused_at", sa.Double),
+    sa.Column("bindings", sa.JSON),
 )
 deployments = sa.Table(
     "deployments",
@@ -48,8 +50,11 @@ runs = sa.Table(
     sa.Column("error", sa.Text),
     sa.Column("started_at", sa.Double, nullable=False),
     sa.Column("finished_at", sa.Double),
+    # The keys that it is to give a turn.
+    sa.Column("assets", sa.JSON),
     sqlite_autoincrement=True,
 )
+
 attempts = sa.Table(
     "attempts",
     metadata,
@@ -139,4 +144,50 @@ pins = sa.Table(
     sa.Column("owner", sa.Text, nullable=False),
     sa.Column("assets", sa.JSON, nullable=False),
     sqlite_autoincrement=True,
+)
+
+secrets = sa.Table(
+    "secrets",
+    metadata,
+    _environment(primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("sealed", sa.LargeBinary, nullable=False),
+    sa.Column("updated_at", sa.Double, nullable=False),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("scope", sa.Text, nullable=False),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Column("revoked_at", sa.Double),
+)
+
+schedules = sa.Table(
+    "schedules",
+    metadata,
+    _environment(primary_key=True),
+    sa.Column("asset", sa.Text, primary_key=True),
+    sa.Column("schedule", sa.JSON, nullable=False),
+    sa.Column("next_at", sa.Double, nullable=False),
+)
+
+# The events of recent queued runs, for those who watch them through any engine.
+feed = sa.Table(
+    "feed",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("run", _ID, nullable=False, index=True),
+    sa.Column("event", sa.JSON, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# These two stand in for the operating system's locks when the state is shared.
+owners = sa.Table(
+    "owners", metadata, sa.Column("id", sa.Text, primary_key=True), sa.Column("beat", sa.Double, nullable=False)
+)
+locks = sa.Table(
+    "locks", metadata, sa.Column("name", sa.Text, primary_key=True), sa.Column("owner", sa.Text, nullable=False)
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -12,15 +12,14 @@ from puppi.contracts.attempts import Checkpoint
 from puppi.contracts.records import dump, load
 from puppi.state.records import AssetState, Consumed, Content, Facts, Latest, Materialization, Ref, same_inputs
 from puppi.state.schema import assets, checkpoints, environments, latests, materializations
+from puppi.state.statements import Statements
 
+T = TypeVar("T")
 _MAX_INPUT_SETS = 30
 _CHUNK = 500
 
 
-class Versions:
-    def __init__(self, connection: sa.Connection, environment: str) -> None:
-        self._connection, self._environment = connection, environment
-
+class Versions(Statements):
     def _of(self, table: sa.Table, key: str | None = None, partition: str | None = None) -> sa.ColumnElement[bool]:
         given = {"environment": self._environment, "asset": key, "partition": partition}
         return sa.and_(*(table.c[name] == value for name, value in given.items() if value is not None))
@@ -32,12 +31,21 @@ class Versions:
         )
 
     def asset(self, key: str, partition: str | None = None) -> AssetState:
+        return self.assets([key], partition)[key]
+
+    def assets(self, keys: Sequence[str], partition: str | None = None) -> dict[str, AssetState]:
+        found: dict[str, dict[str | None, Latest]] = {key: {} for key in keys}
+        facts: dict[str, Facts] = {}
         query = sa.select(materializations, latests.c.consumed, latests.c.checked_at).join(latests)
-        found = {}
-        for row in self._connection.execute(query.where(self._of(latests, key, partition))):
-            latest = Latest(_materialization(row), load(row.consumed, dict[str, Ref]), row.checked_at)
-            found[latest.materialization.label] = latest
-        return AssetState(key, found, self.facts(key))
+        for chunk in _chunks(list(found)):
+            for row in self._connection.execute(
+                query.where(self._of(latests, None, partition), latests.c.asset.in_(chunk))
+            ):
+                latest = Latest(_materialization(row), load(row.consumed, dict[str, Ref]), row.checked_at)
+                found[row.asset][latest.materialization.label] = latest
+            rows = self._all(sa.select(assets).where(self._of(assets), assets.c.asset.in_(chunk)))
+            facts |= {row["asset"]: load(row["facts"], Facts) for row in rows}
+        return {key: AssetState(key, held, facts.get(key, Facts())) for key, held in found.items()}
 
     def facts(self, key: str) -> Facts:
         return load(self._connection.scalar(sa.select(assets.c.facts).where(self._of(assets, key))) or {}, Facts)
@@ -163,8 +171,8 @@ class Versions:
             self._connection.execute(materializations.update().where(materializations.c.id.in_(chunk)).values(values))
 
 
-def _chunks(numbers: Sequence[int]) -> Iterable[Sequence[int]]:
-    return (numbers[start : start + _CHUNK] for start in range(0, len(numbers), _CHUNK))
+def _chunks(items: Sequence[T]) -> Iterable[Sequence[T]]:
+    return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
 
 
 def _dump_consumed(consumed: Consumed) -> dict[str, Any]:

@@ -1,0 +1,257 @@
+"""An engine on a server. It has the methods of the local `Engine` and `Administration`, and gives the same JSON."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import httpx
+
+from puppi import PuppiError, TransientError
+from puppi.contracts.records import dump, load
+from puppi.contracts.service import Deployment, Rows
+from puppi.plugin import Event
+from puppi_cli.credentials import LOOPBACK, find_token
+
+if TYPE_CHECKING:
+    from puppi.engine.requests import Request
+
+Json = dict[str, Any]
+_POLL_SECONDS = 0.1
+_OUTAGE_SECONDS = 60
+
+
+class Door:
+    """`hint` says why this server was chosen, for when it cannot be reached."""
+
+    def __init__(self, url: str, hint: str = "") -> None:
+        try:
+            base = httpx.URL(url)
+            if base.scheme not in ("http", "https") or not base.host:
+                raise httpx.InvalidURL("")
+            token = find_token(url)
+            self._http = httpx.Client(
+                base_url=base.copy_with(path=f"{base.path.rstrip('/')}/api/v1"),
+                headers={b"Authorization": f"Bearer {token}".encode("ascii")} if token else {},
+                timeout=httpx.Timeout(None, connect=10),
+                # Loading certificates is slow, and a proxy has no business with loopback.
+                verify=base.scheme == "https",
+                trust_env=base.host not in LOOPBACK,
+            )
+        except httpx.InvalidURL:
+            raise PuppiError("The engine's URL is not valid. Write it like https://puppi.example.com.") from None
+        except UnicodeError:
+            raise PuppiError("PUPPI_API_TOKEN holds characters that no token has. Correct it.") from None
+        self.name, self._hint = str(base.copy_with(userinfo=b"", query=None)), hint
+
+    @contextlib.contextmanager
+    def stream(self, method: str, path: str, body: Any = None, **params: Any) -> Iterator[httpx.Response]:
+        given = {name: value for name, value in params.items() if value is not None}
+        content = None if body is None else json.dumps(body)
+        try:
+            with self._http.stream(
+                method, path, params=given, content=content, headers={"Content-Type": "application/json"}
+            ) as response:
+                if not response.is_success:
+                    raise self._refusal(response)
+                yield response
+        except httpx.HTTPError as error:
+            reason = (
+                "the token is malformed"
+                if isinstance(error, httpx.LocalProtocolError)
+                else str(error) or type(error).__name__
+            )
+            raise TransientError(
+                f"Cannot reach the engine at {self.name}: {reason}. {self._hint or 'Check that it is up.'}"
+            ) from None
+        except (ValueError, httpx.InvalidURL):
+            raise PuppiError(
+                f"A request to {self.name} or its answer made no sense. Check the URL, and the arguments."
+            ) from None
+
+    def call(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
+        with self.stream(method, path, body, **params) as response:
+            return json.loads(response.read())
+
+    def listed(self, path: str, most: int | None = None, size: int = 5000, **params: Any) -> list[Json]:
+        items: list[Json] = []
+        cursor = "0"
+        while cursor and (most is None or len(items) < most):
+            found = self.call("GET", path, cursor=cursor, limit=min(size, (most or 2**62) - len(items)), **params)
+            items, cursor = items + found["items"], found["next"]
+        return items
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _refusal(self, response: httpx.Response) -> PuppiError:
+        try:
+            message = str(json.loads(response.read())["error"])
+        except (ValueError, LookupError, TypeError):
+            message = (
+                f"{self.name} answered {response.status_code} {response.reason_phrase}. Check that it is a Puppi "
+                "engine."
+            )
+        return (TransientError if response.status_code in (502, 503, 504) else PuppiError)(message)
+
+
+def _segment(name: str) -> str:
+    """Dots are escaped too, or `..` would climb the path."""
+    return quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"
+
+
+class RemoteAdministration:
+    def __init__(self, door: Door) -> None:
+        self._door = door
+
+    def _call(self, method: str, path: str, body: Any = None) -> Json:
+        return dict(self._door.call(method, path, body))
+
+    def environments(self) -> list[Json]:
+        return self._door.listed("/environments")
+
+    def create_environment(self, name: str) -> Json:
+        return self._call("POST", "/environments", {"name": name})
+
+    def environment(self, name: str) -> Json:
+        return self._call("GET", f"/environments/{_segment(name)}")
+
+    def pause(self, name: str, paused: bool) -> Json:
+        return self._call("POST", f"/environments/{_segment(name)}/{'pause' if paused else 'resume'}")
+
+    def configure(self, name: str, bindings: Mapping[str, Json | None], values: Mapping[str, str | None]) -> Json:
+        return self._call("PATCH", f"/environments/{_segment(name)}", {"bindings": bindings, "secrets": values})
+
+    def tokens(self) -> list[Json]:
+        return self._door.listed("/tokens")
+
+    def create_token(self, name: str | None, scope: str) -> Json:
+        return self._call("POST", "/tokens", {"name": name, "scope": scope})
+
+    def revoke_token(self, name: str) -> Json:
+        return self._call("DELETE", f"/tokens/{_segment(name)}")
+
+
+class RemoteEngine:
+    def __init__(self, door: Door, environment: str, observe: Callable[[Event], None]) -> None:
+        self._door, self._environment, self._observe = door, environment, observe
+        self._base = f"/environments/{_segment(environment)}"
+        self.cancel = threading.Event()
+
+    def _post(self, path: str, body: Any = None) -> Json:
+        return dict(self._door.call("POST", self._base + path, body))
+
+    def _get(self, path: str, **params: Any) -> Json:
+        return dict(self._door.call("GET", self._base + path, **params))
+
+    def submit(self, request: Request) -> Json:
+        return self._post("/runs", dump(request))
+
+    def run(self, request: Request) -> Json:
+        run, cursor, cancelled = self.submit(request)["id"], "0", False
+        heard = time.monotonic()
+        while True:
+            try:
+                if self.cancel.is_set() and not cancelled:
+                    cancelled = True
+                    with contextlib.suppress(PuppiError):
+                        self.request_cancel(run)
+                found = self._get(f"/runs/{run}/events", cursor=cursor)
+                for event in found["items"]:
+                    self._observe(load(event, Event))
+                cursor, heard = found["next"], time.monotonic()
+                if found["done"]:
+                    report = self.status(run)
+                    self._observe(Event(kind="run_finished", run=run, environment=self._environment, data=report))
+                    return report
+            except TransientError as error:
+                if cancelled or time.monotonic() - heard > _OUTAGE_SECONDS:
+                    raise PuppiError(f"{error} To see how the run went: `puppi status {run}`.") from None
+            time.sleep(_POLL_SECONDS)
+
+    def plan(self, request: Request) -> list[Json]:
+        return list(self._door.call("POST", f"{self._base}/plan", dump(request)))
+
+    def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
+        report = self._post("/preview", {"key": key, "partition": partition, "limit": limit})
+        for line in report.pop("logs"):
+            log(line["level"], line["message"])
+        return report
+
+    def doctor(self) -> list[Json]:
+        return list(self._door.call("POST", f"{self._base}/doctor"))
+
+    def deploy(self, deployment: Deployment, *, activate: bool = True) -> Json:
+        bundle = base64.b64encode(deployment.bundle).decode()
+        return self._post("/deployments", {"manifest": deployment.text, "bundle": bundle, "activate": activate})
+
+    def deployments(self) -> list[Json]:
+        return self._door.listed(f"{self._base}/deployments")
+
+    def activate(self, deployment: str) -> Json:
+        return self._post(f"/deployments/{_segment(deployment)}/activate")
+
+    def assets(self, key: str | None = None) -> list[Json]:
+        return [self._get(f"/assets/{_segment(key)}")] if key else self._door.listed(f"{self._base}/assets")
+
+    def lineage(self, key: str | None = None) -> list[Json]:
+        return self._door.listed(f"{self._base}/lineage", key=key)
+
+    def history(self, key: str, partition: str | None = None) -> list[Json]:
+        return self._door.listed(f"{self._base}/history/{_segment(key)}", partition=partition)
+
+    def show(
+        self, key: str, at: str | None, partition: str | None, limit: int | None
+    ) -> contextlib.AbstractContextManager[Rows]:
+        return self._rows("GET", f"/rows/{_segment(key)}", at=at, partition=partition, limit=limit)
+
+    def query(self, sql: str) -> contextlib.AbstractContextManager[Rows]:
+        return self._rows("POST", "/query", {"sql": sql})
+
+    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
+        return self._get(
+            f"/diff/{_segment(key)}", **dict(zip("ab", ids, strict=False)), partition=partition, samples=samples
+        )
+
+    def runs(self, limit: int) -> list[Json]:
+        return self._door.listed(f"{self._base}/runs", limit, 200)
+
+    def status(self, run: str | None = None) -> Json:
+        return self._get(f"/runs/{_segment(run or 'latest')}")
+
+    def logs(self, run: str | None = None, asset: str | None = None) -> list[Json]:
+        return self._door.listed(f"{self._base}/runs/{_segment(run or self.status()['id'])}/logs", asset=asset)
+
+    def request_cancel(self, run: str) -> Json:
+        return self._post(f"/runs/{_segment(run)}/cancel")
+
+    def release(self, key: str, materialization: str) -> Json:
+        return self._post("/release", {"key": key, "materialization": materialization})
+
+    def rollback(self, key: str, to: str | None = None, partition: str | None = None, *, dry_run: bool = False) -> Json:
+        return self._post("/rollback", {"key": key, "to": to, "partition": partition, "dry_run": dry_run})
+
+    def gc(self, *, dry_run: bool = False) -> Json:
+        return self._post("/gc", {"dry_run": dry_run})
+
+    @contextlib.contextmanager
+    def _rows(self, method: str, path: str, body: Any = None, **params: Any) -> Iterator[Rows]:
+        with self._door.stream(method, self._base + path, body, **params) as response:
+            lines = response.iter_lines()
+
+            def rows() -> Iterator[Json]:
+                for line in lines:
+                    if line.startswith("]"):
+                        if fault := json.loads(f'{{"rows": [{line}').get("error"):
+                            raise PuppiError(fault)
+                        return
+                    yield json.loads(line.removeprefix(","))
+                raise PuppiError("The engine's answer was cut short. Try again.")
+
+            yield Rows(json.loads(next(lines, "") + "]}")["columns"], rows())

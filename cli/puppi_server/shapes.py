@@ -1,0 +1,151 @@
+"""The bodies of requests, and the keys that responses are sure to have, from which the OpenAPI document is made."""
+
+from typing import Annotated, Any, Generic, Literal, TypedDict, TypeVar
+
+import attrs
+from litestar.params import Parameter
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+@attrs.define
+class RunRequest:
+    select: list[str] = attrs.field(factory=list)
+    force: bool = False
+    full_refresh: bool = False
+    jobs: int | None = None
+    partitions: list[str] = attrs.field(factory=list)
+    span: tuple[str, str] | None = None
+
+
+@attrs.define
+class RollbackRequest:
+    key: str
+    to: str | None = None
+    partition: str | None = None
+    dry_run: bool = False
+
+
+@attrs.define
+class ReleaseRequest:
+    key: str
+    materialization: str
+
+
+@attrs.define
+class PreviewRequest:
+    key: str
+    partition: str | None = None
+    limit: int = 20
+
+
+@attrs.define
+class GcRequest:
+    dry_run: bool = False
+
+
+@attrs.define
+class QueryRequest:
+    sql: str
+
+
+@attrs.define
+class DeployRequest:
+    """`manifest` is the text of manifest.json, and `bundle` is bundle.zip in base64."""
+
+    manifest: str
+    bundle: str
+    activate: bool = True
+
+
+@attrs.define
+class EnvironmentRequest:
+    name: str
+
+
+@attrs.define
+class SettingsRequest:
+    """What is not named stays as it is, and null removes."""
+
+    bindings: dict[str, Json | None] = attrs.field(factory=dict)
+    secrets: dict[str, str | None] = attrs.field(factory=dict)
+
+
+@attrs.define
+class TokenRequest:
+    scope: Literal["admin", "read", "public"]
+    name: str | None = None
+
+
+RowLimit = Annotated[int | None, Parameter(ge=0, le=2**53)]
+
+
+class Fault(TypedDict):
+    error: str
+
+
+class Page(TypedDict, Generic[T]):
+    items: list[T]
+    next: str | None
+
+
+class Attempt(TypedDict):
+    asset: str
+    partition: str | None
+    status: str
+    reasons: list[str]
+    row_count: int | None
+    error: str | None
+
+
+class Run(TypedDict):
+    id: str
+    status: str
+    trigger: str
+    deployment: str
+    attempts: list[Attempt]
+
+
+class Version(TypedDict):
+    id: str
+    status: str
+    latest: bool
+    row_count: int
+    created_at: str
+    verified_at: str
+
+
+class Asset(TypedDict):
+    key: str
+    role: str
+    stale: bool
+    reasons: list[str]
+    code_version: str
+    next_fire_at: str | None
+    latest: Version | None
+
+
+class Rows(TypedDict):
+    columns: list[str]
+    rows: list[Json]
+
+
+class Environment(TypedDict):
+    name: str
+    paused: bool
+    deployment: str | None
+    bindings: Json
+    secrets: list[str]
+
+
+class Deployment(TypedDict):
+    id: str
+    active: bool
+
+
+class Token(TypedDict):
+    id: str
+    name: str
+    scope: str
+    revoked_at: str | None

@@ -1,0 +1,127 @@
+"""Locks on assets, and knowing whether another engine's process is alive."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+
+import filelock
+
+from puppi.contracts.errors import PuppiError
+from puppi.state.store import Store, Transaction
+
+BEAT_SECONDS, LEASE_SECONDS = 2, 10
+
+
+class Locks(ABC):
+    """A lock also keeps out this process's other threads."""
+
+    @abstractmethod
+    def acquire(self, name: str) -> bool:
+        """Without waiting."""
+
+    @abstractmethod
+    def release(self, name: str) -> None: ...
+
+    @abstractmethod
+    def dead(self, state: Transaction, owners: Iterable[str], silence: float = LEASE_SECONDS) -> set[str]:
+        """Those of `owners`, and any others, that have gone."""
+
+    @abstractmethod
+    def forget(self, state: Transaction, owner: str) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class FileLocks(Locks):
+    """The operating system's, so a killed process holds none, and nothing needs clearing by hand."""
+
+    def __init__(self, folder: Path, owner: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._owner = folder, owner
+        self._held: dict[str, filelock.BaseFileLock] = {}
+        self._alive = self._take(f"owner-{owner}")
+
+    def acquire(self, name: str) -> bool:
+        if lock := self._take(name):
+            self._held[name] = lock
+        return lock is not None
+
+    def release(self, name: str) -> None:
+        self._held.pop(name).release()
+
+    def dead(self, state: Transaction, owners: Iterable[str], silence: float = LEASE_SECONDS) -> set[str]:
+        found = {owner: lock for owner in owners if (lock := self._take(f"owner-{owner}"))}
+        for lock in found.values():
+            lock.release()
+        return set(found)
+
+    def forget(self, state: Transaction | None, owner: str) -> None:
+        (self._folder / f"owner-{owner}.lock").unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._alive:
+            self._alive.release()
+        self.forget(None, self._owner)
+
+    def _take(self, name: str) -> filelock.BaseFileLock | None:
+        lock = filelock.FileLock(self._folder / f"{name}.lock", thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            return None
+        return lock
+
+
+class LeasedLocks(Locks):
+    """Rows in a shared state, which outlast a restart of the database. They lapse when their owner stops beating."""
+
+    def __init__(self, store: Store, owner: str) -> None:
+        self._store, self._owner = store, owner
+        self._held: set[str] = set()
+        self._guard, self._closed = threading.Lock(), threading.Event()
+        self._beat()
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+
+    def acquire(self, name: str) -> bool:
+        with self._guard:
+            if name in self._held:
+                return False
+            with self._store.writing() as state:
+                acquired = state.leases.acquire(name, self._owner)
+            self._held |= {name} if acquired else set()
+            return acquired
+
+    def release(self, name: str) -> None:
+        with self._guard:
+            self._held.discard(name)
+        # If this fails, the next beat releases it.
+        with contextlib.suppress(PuppiError):
+            self._beat()
+
+    def dead(self, state: Transaction, owners: Iterable[str], silence: float = LEASE_SECONDS) -> set[str]:
+        silences = state.leases.silences()
+        return {owner for owner in {*owners, *silences} - {self._owner} if silences.get(owner, silence) >= silence}
+
+    def forget(self, state: Transaction, owner: str) -> None:
+        state.leases.forget(owner)
+
+    def close(self) -> None:
+        self._closed.set()
+        with contextlib.suppress(PuppiError), self._guard, self._store.writing() as state:
+            self.forget(state, self._owner)
+
+    def _beat(self) -> None:
+        with self._guard, self._store.writing() as state:
+            if not self._closed.is_set():
+                state.leases.beat(self._owner)
+                state.leases.keep_only(self._owner, self._held)
+
+    def _keep_beating(self) -> None:
+        while not self._closed.wait(BEAT_SECONDS):
+            with contextlib.suppress(PuppiError):
+                self._beat()

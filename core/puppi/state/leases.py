@@ -1,0 +1,36 @@
+"""Which engines on a shared state are alive, and the locks that they hold. Times are by the database's clock."""
+
+from __future__ import annotations
+
+import sqlalchemy as sa
+
+from puppi.state.schema import locks, owners
+from puppi.state.statements import Statements
+
+_NOW = sa.extract("epoch", sa.func.clock_timestamp())
+_SERVER_START = sa.extract("epoch", sa.func.pg_postmaster_start_time())
+
+
+class Leases(Statements):
+    def beat(self, owner: str) -> None:
+        if not self._connection.execute(owners.update().where(owners.c.id == owner).values(beat=_NOW)).rowcount:
+            self._connection.execute(owners.insert().values(id=owner, beat=_NOW))
+
+    def silences(self) -> dict[str, float]:
+        """The seconds since each owner's last beat. None could beat while the database was down."""
+        query = sa.select(owners.c.id, _NOW - sa.func.greatest(owners.c.beat, _SERVER_START))
+        return {owner: float(seconds) for owner, seconds in self._connection.execute(query)}
+
+    def acquire(self, name: str, owner: str) -> bool:
+        holder = self._connection.scalar(sa.select(locks.c.owner).where(locks.c.name == name))
+        if holder is None:
+            self.beat(owner)
+            self._connection.execute(locks.insert().values(name=name, owner=owner))
+        return holder in (None, owner)
+
+    def keep_only(self, owner: str, names: set[str]) -> None:
+        self._connection.execute(locks.delete().where(locks.c.owner == owner, locks.c.name.not_in(names)))
+
+    def forget(self, owner: str) -> None:
+        self.keep_only(owner, set())
+        self._connection.execute(owners.delete().where(owners.c.id == owner))

@@ -1,0 +1,108 @@
+"""Reads and writes what spans environments: their list, the queue of runs, tokens and totals."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from puppi.state.journal import Journal
+from puppi.state.schema import (
+    attempts,
+    deployments,
+    environments,
+    feed,
+    latests,
+    pins,
+    runs,
+    schedules,
+    secrets,
+    tokens,
+)
+from puppi.state.statements import Record, Statements
+
+_INTERRUPTED = "The process that ran it was killed."
+_RUNS = sa.select(runs, environments.c.name).join(environments, environments.c.id == runs.c.environment)
+
+
+class Overview(Statements):
+    def environments(self) -> dict[str, str]:
+        """Their ids, by name."""
+        query = sa.select(environments.c.name, environments.c.id).order_by(environments.c.name)
+        return {row["name"]: row["id"] for row in self._all(query)}
+
+    def create_environment(self, name: str) -> str:
+        if (found := self.environments().get(name)) is None:
+            found = uuid.uuid4().hex
+            self._connection.execute(
+                environments.insert().values(id=found, name=name, sequence=0, created_at=time.time())
+            )
+        return found
+
+    def deployment(self, number: int) -> Record | None:
+        return self._first(sa.select(deployments).where(deployments.c.id == number))
+
+    def any_secret(self) -> Record | None:
+        return self._first(sa.select(secrets))
+
+    def due_environments(self, now: float) -> list[str]:
+        due = sa.select(schedules.c.environment).where(schedules.c.next_at <= now)
+        query = sa.select(environments.c.name).where(environments.c.id.in_(due), environments.c.paused_at.is_(None))
+        return list(self._connection.scalars(query))
+
+    def next_queued(self) -> Record | None:
+        return self._first(_RUNS.where(runs.c.status == "queued").order_by(runs.c.id))
+
+    def claim(self, owner: str) -> Record | None:
+        """Start the run that has waited longest."""
+        if found := self.next_queued():
+            values = {"status": "running", "owner": owner, "started_at": time.time()}
+            self._connection.execute(runs.update().where(runs.c.id == found["id"]).values(values))
+        return found
+
+    def owners(self) -> set[str]:
+        """The processes that, as far as the state knows, are running or reading something."""
+        query = sa.union(sa.select(runs.c.owner).where(runs.c.status == "running"), sa.select(pins.c.owner))
+        return set(self._connection.scalars(query))
+
+    def bury(self, owner: str) -> Sequence[Record]:
+        """Close what a dead process left open, and give its runs."""
+        self._connection.execute(pins.delete().where(pins.c.owner == owner))
+        found = self._all(_RUNS.where(runs.c.owner == owner, runs.c.status == "running"))
+        for run in found:
+            Journal(self._connection, run["environment"]).finish_run(run["id"], "failed", _INTERRUPTED)
+        return found
+
+    def trim_feed(self, before: float) -> None:
+        current = sa.select(runs.c.id).where(sa.or_(runs.c.finished_at.is_(None), runs.c.finished_at >= before))
+        self._connection.execute(feed.delete().where(feed.c.run.not_in(current)))
+
+    def tokens(self) -> Sequence[Record]:
+        return self._all(sa.select(tokens).order_by(tokens.c.created_at))
+
+    def token(self, digest: str) -> Record | None:
+        return self._first(sa.select(tokens).where(tokens.c.digest == digest))
+
+    def add_token(self, digest: str, name: str, scope: str) -> None:
+        self._connection.execute(tokens.insert().values(digest=digest, name=name, scope=scope, created_at=time.time()))
+
+    def revoke_token(self, digest: str) -> None:
+        self._connection.execute(tokens.update().where(tokens.c.digest == digest).values(revoked_at=time.time()))
+
+    def totals(self) -> dict[str, list[Any]]:
+        name, of_runs = environments.c.name, runs.join(environments, environments.c.id == runs.c.environment)
+        of_latests = latests.join(environments, environments.c.id == latests.c.environment)
+        queries = {
+            "runs": (of_runs, runs.c.status, sa.func.count()),
+            "attempts": (of_runs.join(attempts, attempts.c.run == runs.c.id), attempts.c.status, sa.func.count()),
+            "verified": (of_latests, latests.c.asset, sa.func.max(latests.c.checked_at)),
+        }
+        selects: dict[str, Any] = {
+            measure: sa.select(name, by, value).select_from(rows).group_by(name, by)
+            for measure, (rows, by, value) in queries.items()
+        }
+        selects["paused"] = sa.select(name, sa.case((environments.c.paused_at.is_(None), 0), else_=1))
+        return {measure: list(map(tuple, self._connection.execute(query))) for measure, query in selects.items()}

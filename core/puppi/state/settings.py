@@ -1,0 +1,61 @@
+"""Reads and writes an environment's deployments, bindings, secrets and schedules."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from puppi.state.schema import deployments, environments, schedules, secrets
+from puppi.state.statements import Record, Statements
+
+
+class Settings(Statements):
+    def environment(self) -> Record:
+        return self._all(sa.select(environments).where(environments.c.id == self._environment))[0]
+
+    def update(self, **values: Any) -> None:
+        self._connection.execute(environments.update().where(environments.c.id == self._environment).values(values))
+
+    def deployments(self) -> Sequence[Record]:
+        """Newest first, and without their contents."""
+        query = sa.select(deployments.c.id, deployments.c.digest, deployments.c.created_at)
+        return self._all(query.where(deployments.c.environment == self._environment).order_by(deployments.c.id.desc()))
+
+    def store_deployment(self, digest: str, manifest: str, bundle: bytes) -> int:
+        """An equal one is stored only once."""
+        same = sa.and_(deployments.c.environment == self._environment, deployments.c.digest == digest)
+        values = {"digest": digest, "manifest": manifest, "bundle": bundle, "created_at": time.time()}
+        found: int | None = self._connection.scalar(sa.select(deployments.c.id).where(same))
+        return found or self._insert(deployments, environment=self._environment, **values)
+
+    def secrets(self) -> dict[str, Record]:
+        query = sa.select(secrets).where(secrets.c.environment == self._environment).order_by(secrets.c.name)
+        return {row["name"]: row for row in self._all(query)}
+
+    def set_secret(self, name: str, sealed: bytes | None) -> None:
+        self._connection.execute(
+            secrets.delete().where(secrets.c.environment == self._environment, secrets.c.name == name)
+        )
+        if sealed is not None:
+            values = {"name": name, "sealed": sealed, "updated_at": time.time()}
+            self._connection.execute(secrets.insert().values(environment=self._environment, **values))
+
+    def schedules(self) -> dict[str, Record]:
+        return {
+            row["asset"]: row
+            for row in self._all(sa.select(schedules).where(schedules.c.environment == self._environment))
+        }
+
+    def set_schedules(self, changes: Mapping[str, tuple[Mapping[str, str], float] | None]) -> None:
+        """By asset: its schedule and when that next fires, or None to remove it."""
+        if not changes:
+            return
+        ours = schedules.delete().where(schedules.c.environment == self._environment)
+        self._connection.execute(
+            ours.where(schedules.c.asset == sa.bindparam("key")), [{"key": key} for key in changes]
+        )
+        if rows := [{"asset": key, "schedule": new[0], "next_at": new[1]} for key, new in changes.items() if new]:
+            self._connection.execute(schedules.insert().values(environment=self._environment), rows)

@@ -1,0 +1,1 @@
+"""Plugins that watch runs. Each module has an entry point of its own."""
