@@ -38,7 +38,7 @@ def test_a_new_project_and_the_commands_that_read_it(project):
         "runs": "3 materialized",
         "plan": "maybe if shop/orders changes",
         "try core/paid_order": "3 rows. Nothing was stored.",
-        "connectors": "postgres puppi host (string|null)",
+        "connectors": "postgres puppi host, port",
         "doctor": "warehouse filesystem ok",
         "gc --dry-run": "Would remove 0 versions",
     }

@@ -187,3 +187,20 @@ def test_s3_without_its_extra_gives_the_install_command(tmp_path):
 def test_the_file_client_stays_in_its_root(project):
     project.declare('source("s/a", run=lambda ctx: ctx.connection("warehouse").open("../bindings.local.json"))')
     assert "leaves the connection's root" in project.fails("run")
+
+
+def test_a_postgres_table_as_a_source(project, connect, db):
+    connect("db", "postgres")
+    db.sql(
+        """create table "Order" (id int primary key, t int, d numeric(5, 2)); insert into "Order" values (1, 1, 1.5), (2, 1, 2)"""
+    )
+    project.declare("""
+        import puppi_adapter_postgres as postgres
+        postgres.table("s/whole", "public.Order", connection="db", columns=["d"], where="id > 1 -- not the first")
+        postgres.table("s/keyed", "Order", connection="db", cursor="t", primary_key="id")
+        postgres.table("s/unsure", "Order", connection="db", cursor="t")
+    """)
+    assert "primary_key=['id']" in project.attempts(code=1)["s/unsure"]["error"]
+    db.sql('update "Order" set t = 2, d = 9 where id = 1')
+    assert project.attempts("s/keyed")["s/keyed"]["rows_written"] == 1
+    assert (project.tuples("s/keyed"), project.tuples("s/whole")) == ([(1, 2, "9.00"), (2, 1, "2.00")], [("2.00",)])

@@ -161,3 +161,34 @@ def test_code_version_is_the_same_on_another_python(project):
         env=os.environ | {"PYTHONPATH": f"{LIBRARIES}{os.pathsep}{path}"},
     )
     assert (project.root / "dist/manifest.json").read_text() == ours
+
+
+def test_the_shop_example_runs(project, db, web):
+    shutil.copytree(
+        CHECKOUT / "examples/shop",
+        project.root,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns(".puppi", "warehouse"),
+    )
+    db.sql((project.root / "seed.sql").read_text())
+    project.variables = {f"PG{name.upper()}": str(value) for name, value in (db.config | db.secrets).items()}
+    project.variables["RATES_URL"] = web(lambda request: (project.root / f"api{request.path}").read_bytes()).url
+    project.run()
+    assert db.sql("select region, euros::text from dev_bi.revenue order by 1") == [
+        ("north", "140.00"),
+        ("south", "50.00"),
+    ]
+    assert set(project.run().values()) == {"unchanged", "skipped"}
+    assert "2 passed" in call(sys.executable, "-m", "pytest", cwd=project.root)
+
+
+def test_a_new_connector_installs_and_passes_the_suite(project, tmp_path, request):
+    package = Path(project.json("connector", "new", "acme-crm")["package"])
+    assert "is taken" in project.fails("connector", "new", "postgres")
+    pip_install(package, "--target", tmp_path / "site")
+    env, puppi = os.environ | {"PYTHONPATH": str(tmp_path / "site")}, [sys.executable, "-m", "puppi_cli"]
+    assert "| `api_key` | secret |" in call(*puppi, "connectors", "acme-crm", env=env)
+    call(*puppi, "init", tmp_path / "demo", "--adapter", "acme-crm", env=env)
+    assert "3 materialized" in call(*puppi, "-C", tmp_path / "demo", "run", env=env)
+    chosen = [] if request.config.getoption("thorough") else ["-k", "resuming"]
+    assert " passed" in call(sys.executable, "-m", "pytest", *chosen, cwd=package, env=env)

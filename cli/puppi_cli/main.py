@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from puppi_cli.commands import inspecting, projects, running, servers, settings, versions
+from puppi_cli.commands import connectors, inspecting, projects, running, servers, settings, versions
 from puppi_cli.options import Invocation, shared_options
 
 
@@ -20,7 +20,7 @@ def cli(context: click.Context) -> None:
     context.ensure_object(Invocation)
 
 
-for module in (projects, running, inspecting, versions, servers, settings):
+for module in (projects, running, inspecting, versions, servers, settings, connectors):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -1,4 +1,4 @@
-"""Writes a new project."""
+"""Writes a new project, or a new connector."""
 
 from __future__ import annotations
 
@@ -23,12 +23,35 @@ def scaffold(root: Path, adapter: str, plugins: Plugins) -> tuple[list[str], lis
     if not plugins.offers_storage(adapter):
         connectors = {_STORAGE: _connector(_FALLBACK, plugins), adapter: connectors[_STORAGE]}
     listed = json.dumps({name: {"type": connector.type} for name, connector in connectors.items()})
-    folder = resources.files("puppi_cli") / "templates"
-    files = {
-        name: Template((folder / file).read_text("utf-8")).substitute(connections=listed)
-        for name, file in _TEMPLATES.items()
-    }
+    files = {name: _filled(file, connections=listed) for name, file in _TEMPLATES.items()}
     files["bindings.local.json"] = bindings = json.dumps(_bindings(connectors), indent=2) + "\n"
+    _write(root, files)
+    return list(files), re.findall(r'"env": "(\w+)"', bindings)
+
+
+def scaffold_connector(folder: Path, name: str, plugins: Plugins) -> Path:
+    if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name) or name in plugins.adapter_types:
+        raise PuppiError(f"{name!r} is taken, or cannot name a connector. Use lower-case letters, digits, '-' and '_'.")
+    root, module = folder / f"puppi-adapter-{name}", f"puppi_adapter_{name.replace('-', '_')}"
+    parts = {
+        "pyproject.toml": "pyproject",
+        "README.md": "readme",
+        f"{module}/__init__.py": "module",
+        "tests/test_conformance.py": "tests",
+    }
+    _write(
+        root,
+        {path: _filled(f"connector-{part}.txt", name=name, module=module) for path, part in parts.items()}
+        | {f"{module}/py.typed": ""},
+    )
+    return root
+
+
+def _filled(template: str, **values: str) -> str:
+    return Template((resources.files("puppi_cli") / "templates" / template).read_text("utf-8")).substitute(values)
+
+
+def _write(root: Path, files: dict[str, str]) -> None:
     if clashes := [name for name in files if name != ".gitignore" and (root / name).exists()]:
         raise PuppiError(
             f"{root} already has {', '.join(clashes)}, and nothing was overwritten. Choose another folder."
@@ -37,7 +60,6 @@ def scaffold(root: Path, adapter: str, plugins: Plugins) -> tuple[list[str], lis
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         with (root / name).open("a", encoding="utf-8") as file:
             file.write(f"\n{text}" if file.tell() else text)
-    return list(files), re.findall(r'"env": "(\w+)"', bindings)
 
 
 def _connector(name: str, plugins: Plugins) -> Connector:

@@ -21,7 +21,7 @@ from puppi.contracts.durations import seconds
 from puppi.contracts.errors import refuse_newer, suggest
 from puppi.contracts.events import Event, RunContext
 from puppi.contracts.executors import Cancelled, Executor, Job
-from puppi.contracts.jsontext import from_json, to_json
+from puppi.contracts.jsontext import from_json, json_number, to_json
 from puppi.contracts.producers import Producer, Production
 from puppi.contracts.relations import in_commits, projection
 from puppi.contracts.sql import Token, literal, quote, quote_all, same_key, subquery, tokenize
@@ -30,14 +30,22 @@ from puppi.contracts.tables import Commits, Dataset, History, Part, Table, add_c
 from puppi.contracts.targets import Address, Batch, Delivery, Receipt, Target, check_widening, widen_columns
 from puppi.contracts.templates import expand
 from puppi.sdk.assets import key_of
+from puppi.sdk.schemas import read_schema as fields_of_schema
+from puppi.sdk.tables import TableRead, split_table_name
 
 if TYPE_CHECKING:
     from puppi.contracts.arrow import conform_reader
+    from puppi.contracts.values import array_of
     from puppi.runtime.results import Rows
     from puppi.runtime.worker import Worker
 
 # These import pyarrow, which describing a connector must not.
-_LATE = {"conform_reader": "puppi.contracts.arrow", "Rows": "puppi.runtime.results", "Worker": "puppi.runtime.worker"}
+_LATE = {
+    "array_of": "puppi.contracts.values",
+    "conform_reader": "puppi.contracts.arrow",
+    "Rows": "puppi.runtime.results",
+    "Worker": "puppi.runtime.worker",
+}
 
 __all__ = [
     "COMMIT",
@@ -69,18 +77,22 @@ __all__ = [
     "StableName",
     "Storage",
     "Table",
+    "TableRead",
     "Target",
     "Token",
     "Worker",
     "add_commits",
+    "array_of",
     "arrow_schema",
     "check_names",
     "check_widening",
     "columns_of",
     "conform_reader",
     "expand",
+    "fields_of_schema",
     "from_json",
     "in_commits",
+    "json_number",
     "key_of",
     "literal",
     "number_field",
@@ -90,6 +102,7 @@ __all__ = [
     "refuse_newer",
     "same_key",
     "seconds",
+    "split_table_name",
     "subquery",
     "suggest",
     "to_json",

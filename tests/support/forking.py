@@ -21,6 +21,7 @@ _PRELOADED = """
     sqlalchemy.dialects.sqlite cattrs.preconf.json rich.console rich.table duckdb pandas pyarrow.parquet pyarrow.csv
     sqlite3 pyarrow.pandas_compat puppi_plugins.executors.pool puppi_adapter_filesystem.scratch
     puppi.engine.dispatching puppi_cli.remote puppi_server.serving httpcore sqlalchemy.dialects.postgresql
+    puppi_adapter_filesystem.reading.reader tenacity
     psycopg s3fs fsspec.implementations.local puppi_plugins.checks puppi_plugins.producers puppi_adapter_s3
     puppi_adapter_postgres.target puppi_adapter_postgres.reading puppi_adapter_postgres.writing
 """

@@ -141,6 +141,30 @@ def postgres(*settings):
             yield admin
 
 
+@contextlib.contextmanager
+def mariadb():
+    """Gives the URL of its server."""
+    import pymysql
+
+    path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+    if not all(programs := [shutil.which(name, path=path) for name in ("mariadb-install-db", "mariadbd")]):
+        missing("MariaDB is not on PATH. Install the package mariadb-server.")
+    with tempfile.TemporaryDirectory() as folder:
+        port = free_ports(1)[0]
+        common = [
+            "--no-defaults",
+            f"--datadir={folder}/data",
+            "--innodb-log-file-size=8M",
+            f"--user={pwd.getpwuid(os.geteuid()).pw_name}",
+        ]
+        subprocess.run(
+            [programs[0], *common, "--auth-root-authentication-method=normal"], check=True, capture_output=True
+        )
+        command = [programs[1], *common, f"--port={port}", f"--bind-address={HOST}", f"--socket={folder}/socket"]
+        with running(command, folder, lambda: pymysql.connect(host=HOST, port=port, user="root").close()):
+            yield f"mariadb+pymysql://root@{HOST}:{port}"
+
+
 class S3:
     def __init__(self, port):
         import boto3

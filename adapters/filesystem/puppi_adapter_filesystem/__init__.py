@@ -11,10 +11,12 @@ from puppi import adapter, hookimpl
 from puppi.plugin import Address, Connection, Connector, Environment, Storage, Target
 from puppi_adapter_filesystem.client import FileClient
 from puppi_adapter_filesystem.folder import Folder
+from puppi_adapter_filesystem.reading.options import ReadOptions
+from puppi_adapter_filesystem.sources import files
 from puppi_adapter_filesystem.storage import ParquetStorage
 from puppi_adapter_filesystem.target import FileTarget
 
-__all__ = ["Client", "FileClient", "FileTarget", "Folder", "ParquetStorage"]
+__all__ = ["Client", "FileClient", "FileTarget", "Folder", "ParquetStorage", "ReadOptions", "files"]
 TYPE = "filesystem"
 
 
@@ -32,6 +34,7 @@ def puppi_connectors() -> list[Connector]:
             config_schema={"root": "string"},
             secret_fields=[],
             path_fields=["root"],
+            field_notes={"root": "A local folder"},
             sample_binding={"root": "warehouse"},
         )
     ]

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import builtins
 import glob
-from typing import IO, Any
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, Unpack
 
-from puppi import PuppiError
+from puppi import PuppiError, QueryResult
+from puppi.plugin import fields_of_schema, suggest
 from puppi_adapter_filesystem.folder import Folder
+from puppi_adapter_filesystem.reading.options import ReadOptions, check_options
 
 
 class FileClient:
@@ -42,9 +47,46 @@ class FileClient:
 
     def list(self, pattern: str = "**") -> builtins.list[str]:
         """The files that match a glob, sorted. Hidden ones are left out unless the pattern asks for them."""
+        return [*self._stamps(pattern)]
+
+    def read(self, glob: str, schema: Any = None, **options: Unpack[ReadOptions]) -> QueryResult[dict[str, Any]]:
+        """Stream the rows of the files that match: CSV, TSV, JSON, JSON Lines, Parquet or xlsx, plain or compressed."""
+        from puppi.plugin import Rows
+
+        check_options(options)
+        if not (names := self.list(glob)):
+            raise PuppiError(f"No file in {self._folder} matches {glob!r}.{suggest(glob, self.list('*'))}")
+        return Rows(batch for _, batch in self._batches(names, schema, options, {}))
+
+    def _batches(
+        self, names: Iterable[str], schema: Any, options: ReadOptions, known: dict[str, str]
+    ) -> Iterator[tuple[str, Any]]:
+        from puppi_adapter_filesystem.reading.reader import Reader
+
+        return Reader(self._folder, () if schema is None else fields_of_schema(schema), options, known).batches(names)
+
+    def _stamps(self, pattern: str) -> dict[str, str]:
+        """For each file, text that changes when it does."""
         folder = self._folder
-        folder.path(pattern)
+        path = folder.path(pattern)
         with folder.explaining("read"):
-            found = folder.fs.glob(f"{glob.escape(folder.root)}/{pattern}", detail=True)
-        names = [name[len(folder.root) :].lstrip("/") for name, entry in found.items() if entry["type"] != "directory"]
-        return sorted(name for name in names if "/." in f"/{pattern}" or "/." not in f"/{name}")
+            # A name such as `report [1].csv` means itself, if there is such a file.
+            found = {path: folder.fs.info(path)} if "*" not in pattern and folder.fs.isfile(path) else {}
+            found = found or folder.fs.glob(f"{glob.escape(folder.root)}/{pattern}", detail=True)
+            stamps = {
+                name[len(folder.root) :].lstrip("/"): _stamp(name, entry, folder) for name, entry in found.items()
+            }
+        hidden = "/." in f"/{pattern}"
+        return {
+            name: stamp
+            for name, stamp in sorted(stamps.items())
+            if stamp and (hidden or not re.search(r"(^|/)(\.|~\$)", name))
+        }
+
+
+def _stamp(path: str, entry: dict[str, Any], folder: Folder) -> str | None:
+    if not folder.local:
+        return None if entry["type"] == "directory" or path.endswith("/") else f"{entry['size']} {entry.get('ETag')}"
+    # With the change time, which no copy can carry over from another file.
+    found = Path(path).stat() if Path(path).is_file() else None
+    return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}" if found else None

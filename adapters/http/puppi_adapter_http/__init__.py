@@ -6,8 +6,9 @@ from puppi import adapter, hookimpl
 from puppi.plugin import Connector
 from puppi_adapter_http.client import Client, HttpError
 from puppi_adapter_http.paging import Paging
+from puppi_adapter_http.sources import resource
 
-__all__ = ["Client", "HttpError", "Paging"]
+__all__ = ["Client", "HttpError", "Paging", "resource"]
 
 
 @hookimpl
@@ -28,6 +29,17 @@ def puppi_connectors() -> list[Connector]:
                 "max_response_bytes": "integer|null",
             },
             secret_fields=["bearer_token", "api_key", "url"],
+            field_notes={
+                "base_url": "What paths are added to",
+                "headers": "Sent with each request",
+                "api_key_header": "The header that takes `api_key`. Default `X-API-Key`",
+                "api_key_query": "The query parameter that takes it instead",
+                "timeout_seconds": "For connecting, and for each read. Default 60",
+                "retries": "Extra tries of one request. Default 4",
+                "max_wait_seconds": "The longest rate limit to wait out. Default 900",
+                "max_response_bytes": "Once decompressed. Default 100 MB",
+                "url": "A base URL that is itself secret, such as a webhook",
+            },
             sample_binding={
                 "base_url": {"env": "HTTP_BASE_URL", "default": None},
                 "bearer_token": {"env": "HTTP_BEARER_TOKEN", "default": None},

@@ -5,11 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from puppi import PuppiError
-from puppi.plugin import suggest
+from puppi.plugin import json_number, suggest
 
 if TYPE_CHECKING:
     import httpx
@@ -102,7 +101,7 @@ class Pager:
 
     def _parse(self, response: httpx.Response) -> Any:
         try:
-            return json.loads(response.content, parse_float=_number) if response.status_code != 204 else []
+            return json.loads(response.content, parse_float=json_number) if response.status_code != 204 else []
         except (ValueError, RecursionError):
             raise self._fault(
                 f"gave {response.headers.get('content-type', 'a page')} that is not JSON. Check its URL."
@@ -143,9 +142,3 @@ def _at(value: Any, path: str) -> Any:
         except (LookupError, TypeError, ValueError):
             return _ABSENT
     return value
-
-
-def _number(text: str) -> float | Decimal:
-    """Up to 17 digits is how programs write a float. More would be rounded."""
-    exact = Decimal(text)
-    return float(text) if len(exact.normalize().as_tuple().digits) <= 17 and abs(exact.adjusted()) < 300 else exact

@@ -5,8 +5,9 @@ from __future__ import annotations
 from puppi import adapter, hookimpl
 from puppi.plugin import Address, Connection, Connector, Environment, Storage, Target
 from puppi_adapter_postgres.client import Client
+from puppi_adapter_postgres.sources import table
 
-__all__ = ["Client"]
+__all__ = ["Client", "table"]
 
 TYPE = "postgres"
 _VARIABLES = {"host": "PGHOST", "port": "PGPORT", "database": "PGDATABASE", "user": "PGUSER", "sslmode": "PGSSLMODE"}
@@ -29,6 +30,11 @@ def puppi_connectors() -> list[Connector]:
             },
             secret_fields=["password", "url"],
             path_fields=["sslrootcert"],
+            field_notes={
+                "sslmode": "Such as `require` or `verify-full`",
+                "sslrootcert": "The file of the authority's certificate",
+                "url": "A whole URL, which the other fields override",
+            },
             sample_binding={
                 **{field: {"env": variable, "default": None} for field, variable in _VARIABLES.items()},
                 "password": {"env": "PGPASSWORD", "default": None},

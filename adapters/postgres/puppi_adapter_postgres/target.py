@@ -16,7 +16,7 @@ from puppi.plugin import (
     quote,
     quote_all,
     refuse_newer,
-    tokenize,
+    split_table_name,
 )
 from puppi_adapter_postgres import schemas
 from puppi_adapter_postgres.fitting import Fitting, target_type
@@ -52,7 +52,7 @@ class TableTarget(Target):
         self._connection, self._address, self._environment = connection, address, environment
         self._server = Server(connection.config, connection.secrets)
         schema, name = address.stable_name
-        self._parts = _parse(address.table) if address.table else [f"{environment.name}_{schema}", name]
+        self._parts = split_table_name(address.table) if address.table else [f"{environment.name}_{schema}", name]
 
     def __str__(self) -> str:
         return ".".join(self._parts)
@@ -226,17 +226,3 @@ class TableTarget(Target):
         )
         if not self._server.value(sql, self._table, list(key)):
             self._server.run(f"create index on {self._table} ({quote_all(key)}); analyze {self._table}")
-
-
-def _parse(table: str) -> list[str]:
-    """`name` or `schema.name`, taken as they are written. Double quotes are for a part that holds a dot."""
-    tokens = list(tokenize(table))
-    if any(token.kind == "quoted" for token in tokens) and all(
-        token.text == "." if index % 2 else token.name for index, token in enumerate(tokens)
-    ):
-        parts = [token.name or "" if token.kind == "quoted" else token.text for token in tokens[::2]]
-    else:
-        parts = table.split(".")
-    if len(parts) > 2 or not all(parts):
-        raise PuppiError(f"`table` is {table!r}. Write it as name, or schema.name.")
-    return parts

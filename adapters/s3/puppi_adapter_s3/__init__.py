@@ -6,10 +6,10 @@ from typing import Any
 
 from puppi import adapter, hookimpl
 from puppi.plugin import Address, Connection, Connector, Environment, Storage, Target
-from puppi_adapter_filesystem import FileClient, FileTarget, ParquetStorage
+from puppi_adapter_filesystem import FileClient, FileTarget, ParquetStorage, files
 from puppi_adapter_s3.bucket import Bucket
 
-__all__ = ["Client"]
+__all__ = ["Client", "files"]
 
 TYPE = "s3"
 _SECRETS = ("access_key_id", "secret_access_key", "session_token")
@@ -30,6 +30,11 @@ def puppi_connectors() -> list[Connector]:
             client=Client,
             config_schema={"bucket": "string", **dict.fromkeys(optional, "string|null")},
             secret_fields=_SECRETS,
+            field_notes={
+                "prefix": "A folder in the bucket",
+                "endpoint_url": "For a server other than AWS",
+                "access_key_id": "Unset, AWS's usual sources of credentials apply",
+            },
             sample_binding={field: {"env": variable, "default": None} for field, variable in variables.items()},
         )
     ]

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import click
 
-from puppi import PuppiError
 from puppi_cli.engines import build_project, open_engine
 from puppi_cli.options import Invocation, command
-from puppi_cli.output import count, say, table, warn, write_json
+from puppi_cli.output import count, say, table, write_json
 
 
 @command("init")
@@ -68,41 +66,4 @@ def doctor(invocation: Invocation) -> int:
     return int(not all(report["ok"] for report in reports))
 
 
-@command("connectors")
-def connectors(invocation: Invocation) -> None:
-    """List the installed connection types, with their fields."""
-    from puppi.discovery import Plugins
-
-    plugins = Plugins()
-    broken, found = dict(plugins.broken), []
-    for name in plugins.adapter_types:
-        report: dict[str, Any] = {
-            "type": name,
-            "package": plugins.distribution(name),
-            "config_schema": {},
-            "secret_fields": [],
-            "error": None,
-        }
-        try:
-            if (connector := plugins.connector(name)) is None:
-                raise PuppiError(f"Its entry point describes no connector of type {name!r}.")
-            report |= {
-                "config_schema": dict(connector.config_schema or {}),
-                "secret_fields": list(connector.secret_fields or ()),
-            }
-        except PuppiError as error:
-            report["error"] = str(error)
-        found.append(report)
-    for name, fault in broken.items():
-        warn(f"Plugin {name} is broken: {fault}")
-    if invocation.as_json:
-        return write_json(invocation, found)
-
-    def line(each: dict[str, Any]) -> list[str]:
-        config = ", ".join(f"{field} ({kind})" for field, kind in each["config_schema"].items())
-        return [each["type"], each["package"], each["error"] or config, ", ".join(each["secret_fields"])]
-
-    return table(["type", "package", "config", "secrets"], map(line, found))
-
-
-COMMANDS = (init, build, doctor, connectors)
+COMMANDS = (init, build, doctor)

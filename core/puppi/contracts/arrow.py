@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from puppi.contracts.columns import DECIMAL_DIGITS, ISO_PATTERNS, Column, arrow_schema
 from puppi.contracts.errors import PuppiError
-from puppi.contracts.values import as_json, json_array, nanoseconds, out_of_range, to_array, to_values
+from puppi.contracts.values import array_of, as_json, json_array, nanoseconds, out_of_range, to_values
 
 _DAYS = (-719162, 2932896)  # 0001-01-01 and 9999-12-31
 _DAY_MICROSECONDS = 86_400_000_000
@@ -62,7 +62,7 @@ def _normalize(name: str, array: Any) -> Any:
             return json_array(name, array.to_pylist(maps_as_pydicts="strict"))
         except (KeyError, ValueError) as error:
             raise PuppiError(f"Column {name!r} cannot be stored as json: {error}. Flatten it first.") from None
-    return to_array(name, array.to_pylist())
+    return array_of(name, array.to_pylist())
 
 
 def _numbers(name: str, array: Any) -> Any:
@@ -70,7 +70,7 @@ def _numbers(name: str, array: Any) -> Any:
         return array.cast(pa.int64())
     except pa.ArrowInvalid:
         texts = array.cast(pa.string()).to_pylist()
-        return to_array(
+        return array_of(
             name, [text and (int(text) if _PLAIN_NUMBER.fullmatch(text) else Decimal(text)) for text in texts]
         )
 

@@ -55,6 +55,8 @@ class Checkpoint:
     parts: tuple[Part, ...] = ()
     own_state: dict[str, Any] = attrs.field(factory=dict)
     pages: list[Any] = attrs.field(factory=list)
+    # The calls of `ctx.discard`: each a column, and its values as scalars.
+    discarded: list[Any] = attrs.field(factory=list)
 
 
 @attrs.frozen(kw_only=True)

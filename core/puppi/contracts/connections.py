@@ -24,6 +24,7 @@ class Connector:
     config_defaults: Mapping[str, Any] = attrs.field(factory=dict)
     path_fields: tuple[str, ...] = ()
     sample_binding: Mapping[str, Any] = attrs.field(factory=dict)
+    field_notes: Mapping[str, str] = attrs.field(factory=dict)
 
 
 @attrs.frozen

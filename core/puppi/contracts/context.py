@@ -80,6 +80,9 @@ class Ctx(Protocol):
     def emit(self, rows: Any) -> None:
         """Add dicts, schema objects, a query result or any Arrow stream to this materialization."""
 
+    def discard(self, column: str, values: Iterable[Any]) -> None:
+        """In an append source: leave out of the new version the stored rows whose `column` is one of `values`."""
+
     def connection(self, name: Any) -> Any:
         """The bound client of a connection."""
 

@@ -112,6 +112,15 @@ def to_json(value: Any) -> str:
     return _ENCODER.encode(jsonable(value))
 
 
+def json_number(text: str) -> float | Decimal:
+    """A `parse_float` for JSON from outside. Programs write a float in up to 17 digits, and more would be lost."""
+    if len(text) < 18 and "e" not in text.lower():
+        return float(text)
+    exact = Decimal(text)
+    fits = len("".join(map(str, exact.as_tuple().digits)).strip("0")) <= 17 and abs(exact.adjusted()) < 308
+    return float(text) if fits else exact
+
+
 def from_json(text: str) -> Any:
     """A number that a float would round comes back as a `Decimal`."""
     return _DECODER.decode(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -16,9 +17,20 @@ MIN_LENGTH = 4
 _URL_PASSWORD = re.compile(r"://[^/:@]*:(.+)@|password=([^&\s]+)")
 
 
+def _leaves(secret: str) -> list[str]:
+    """The values inside a secret that is a JSON object."""
+    found: list[str] = []
+    with contextlib.suppress(ValueError, RecursionError):
+        json.loads(
+            secret, object_hook=lambda each: found.extend(value for value in each.values() if isinstance(value, str))
+        )
+    return found
+
+
 class Redactor:
     def __init__(self, connections: Iterable[Connection]) -> None:
         secrets = {secret for connection in connections for secret in connection.secrets.values()}
+        secrets |= {leaf for secret in secrets for leaf in _leaves(secret)}
         for secret in list(secrets):
             secrets.update(line.strip() for line in secret.splitlines())
             for match in _URL_PASSWORD.finditer(secret):

@@ -28,7 +28,7 @@ _KINDS: dict[type, str] = {
 _NONE = type(None)
 
 
-def to_array(name: str, values: Sequence[Any]) -> pa.Array:
+def array_of(name: str, values: Sequence[Any]) -> pa.Array:
     """The array of the narrowest type that holds every value. A column that mixes kinds is JSON."""
     types = set(map(type, values)) - {_NONE}
     if not types <= _KINDS.keys():

@@ -90,7 +90,7 @@ class Attempt:
             self._produce(ctx, production)
         state = ctx.saved_state()
         self.wrote = True
-        delta = Delta(session) if asset.yields_deltas else None
+        delta = Delta(session, ctx.discarded) if asset.yields_deltas else None
         if delta:
             made = [delta.draft(emitter)]
         elif assignment.split:

@@ -50,7 +50,7 @@ class Checkpoints:
     def datasets(self) -> set[str]:
         return {part.dataset for part in self._parts}
 
-    def save(self, state: Any, own_state: dict[str, Any], pages: list[Any]) -> None:
+    def save(self, state: Any, own_state: dict[str, Any], pages: list[Any], discarded: list[Any]) -> None:
         if self._session.assignment.purpose != "build":
             self.last = Checkpoint(state)
             return
@@ -60,7 +60,7 @@ class Checkpoints:
             for columns, group in itertools.groupby(batches, self._layout_of):
                 self._store(columns, group)
             self._saved = len(spool)
-            self.last = Checkpoint(state, tuple(self._parts), own_state, pages)
+            self.last = Checkpoint(state, tuple(self._parts), own_state, pages, discarded)
             self._send({"kind": "checkpoint", "durable": True, "checkpoint": dump(self.last)})
 
     def _layout_of(self, batch: pa.RecordBatch) -> tuple[Column, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -12,6 +12,7 @@ import attrs
 from puppi.contracts.context import Partition, Telemetry
 from puppi.contracts.errors import PuppiError
 from puppi.contracts.partitions import partition_of
+from puppi.contracts.records import Scalar, dump
 from puppi.contracts.tables import Table
 from puppi.runtime.checkpoints import Checkpoints, json_state
 from puppi.runtime.cursors import resume_from
@@ -62,6 +63,7 @@ class Context:
         self._state: dict[str, Any] = json_state(resumed.own_state if resumed else inherited, "ctx.state")
         self._pages = list(resumed.pages) if resumed else []
         self._page_loops = 0
+        self.discarded: list[Any] = list(resumed.discarded) if resumed else []
 
     def input(self, key: Any) -> str:
         return self._session.input(key_of(key))
@@ -85,6 +87,13 @@ class Context:
             raise PuppiError('A view stores no rows. Return its SQL, or use mode="table".')
         self._emitter.emit(rows)
 
+    def discard(self, column: str, values: Iterable[Any]) -> None:
+        if self._asset.mode != "append":
+            raise PuppiError('ctx.discard is for a source with mode="append", since others keep no earlier rows.')
+        self.discarded.append(
+            [column, [dump(Scalar.of(value)) for value in ([values] if isinstance(values, str) else values)]]
+        )
+
     def connection(self, name: Any) -> Any:
         if name not in self._asset.connections:
             raise PuppiError(
@@ -95,7 +104,9 @@ class Context:
             return self._clients.get(name)
 
     def checkpoint(self, state: Any) -> None:
-        self._checkpoints.save(json_state(state, "A checkpoint's state"), self.saved_state(), list(self._pages))
+        self._checkpoints.save(
+            json_state(state, "A checkpoint's state"), self.saved_state(), list(self._pages), list(self.discarded)
+        )
 
     def process_pages(
         self,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import attrs
 import pyarrow as pa
@@ -17,6 +18,7 @@ from puppi.contracts.tables import Dataset, History, Table, add_commits
 from puppi.contracts.targets import check_widening, widen_columns
 from puppi.runtime.checkpoints import positions
 from puppi.runtime.cursors import Cursor
+from puppi.runtime.discarding import without
 from puppi.runtime.drafts import Draft, check_key, stored_rows, unchanged
 from puppi.runtime.emitter import Emitter
 from puppi.runtime.novelty import Novelty
@@ -27,7 +29,7 @@ _MIN_SUPERSEDED = 1000
 
 
 class Delta:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, discarded: Sequence[Any] = ()) -> None:
         self._session, self._assignment = session, session.assignment
         self._asset = asset = session.assignment.asset
         previous = self._assignment.previous
@@ -37,6 +39,8 @@ class Delta:
             if previous and self._assignment.extends
             else Version(table=empty, storage=asset.storage, row_count=0)
         )
+        if discarded and self._before.row_count:
+            self._before = without(session, self._before, discarded)
         assert self._before.table
         self._base = self._before.table
         self._cursor: Cursor | None = None
@@ -174,7 +178,7 @@ class Delta:
         if (
             previous
             and self._assignment.may_be_unchanged
-            and not self._assignment.extends
+            and (not self._assignment.extends or self._before.table != previous.table)
             and self._equals(previous, version)
         ):
             return unchanged(previous)

@@ -16,7 +16,7 @@ from puppi.contracts.columns import Column, check_names
 from puppi.contracts.errors import PuppiError
 from puppi.contracts.jsontext import fields_of, jsonable, plain_scalar
 from puppi.contracts.tables import Table
-from puppi.contracts.values import json_array, to_array, to_rows
+from puppi.contracts.values import array_of, json_array, to_rows
 from puppi.runtime.results import Result, Rows
 from puppi.runtime.session import Session, table_of
 from puppi.runtime.spool import Spool
@@ -150,7 +150,7 @@ class Emitter:
         check_names(names)
         if not names:
             raise PuppiError("The emitted rows have no columns. Emit dicts that have at least one key.")
-        arrays = [(json_array if n in self._json else to_array)(n, [row.get(n) for row in rows]) for n in names]
+        arrays = [(json_array if n in self._json else array_of)(n, [row.get(n) for row in rows]) for n in names]
         self._spool.add(pa.RecordBatch.from_arrays(arrays, names=names))
         self._progress(self._spool.rows)
 
@@ -195,7 +195,7 @@ def _pandas_batches(frame: Any) -> Iterable[pa.RecordBatch]:
             series = frame[name].iloc[start : start + _BATCH_ROWS]
             if series.dtype == object:
                 missing = series.isna().tolist()
-                arrays.append(to_array(name, [None if gap else v for v, gap in zip(series, missing, strict=True)]))
+                arrays.append(array_of(name, [None if gap else v for v, gap in zip(series, missing, strict=True)]))
             else:
                 array = pa.array(series, from_pandas=True)
                 arrays.append(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from puppi.contracts.arrow import normalized
+from puppi.contracts.arrow import normalize_batch, normalized
 from puppi.contracts.errors import PuppiError
 from puppi.contracts.values import to_rows, to_values
 from puppi.runtime.spool import Spool
@@ -85,13 +85,13 @@ class Result(_Spooled):
 
 
 class Rows(_Spooled):
-    """A connector's Arrow stream as a `QueryResult`.
+    """A connector's Arrow batches, whose columns may differ, as a `QueryResult`.
 
     Iterating and `ctx.emit` stream it, and use it up. The other forms keep the rows, which can then be read again.
     """
 
-    def __init__(self, reader: pa.RecordBatchReader) -> None:
-        self._reader: pa.RecordBatchReader | None = reader
+    def __init__(self, batches: pa.RecordBatchReader | Iterable[pa.RecordBatch]) -> None:
+        self._reader: Any = batches
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         if self._spool is not None:
@@ -99,7 +99,7 @@ class Rows(_Spooled):
         reader, self._reader = self._reader, None
         if reader is None:
             raise PuppiError("These rows were a stream, and have been read. Ask for them again, or use `.rows` first.")
-        return normalized(reader)
+        return normalized(reader) if isinstance(reader, pa.RecordBatchReader) else map(normalize_batch, reader)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self._batches():

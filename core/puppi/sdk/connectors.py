@@ -22,12 +22,13 @@ def adapter(
     client_module: str | None = None,
     path_fields: Sequence[str] = (),
     sample_binding: Mapping[str, Any] | None = None,
+    field_notes: Mapping[str, str] | None = None,
 ) -> Connector:
     """Describe a connection type. Called in a pipeline, it also registers the client.
 
     `client(config, secrets)` is called at most once per attempt. Relative values of `path_fields` resolve against
     the project folder. `sample_binding` holds the values that `puppi init` writes for config and secret fields;
-    None leaves a field out.
+    None leaves a field out. `field_notes` say what fields mean, for `puppi connectors`.
     """
     if not isinstance(type, str) or not type:
         raise PuppiError(f"adapter() needs a `type` such as 'stripe', not {type!r}.")
@@ -43,6 +44,7 @@ def adapter(
         config_defaults=defaults,
         path_fields=tuple(path_fields),
         sample_binding=sample_binding or {},
+        field_notes=field_notes or {},
     )
     registry.current().connectors[type] = connector
     return connector

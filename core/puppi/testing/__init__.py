@@ -1,4 +1,4 @@
-"""Test a pipeline, or a plugin. Only `storage_suite` and the `puppi_project` fixture need pytest."""
+"""Test a pipeline, or a plugin. Only the suites and the `puppi_project` fixture need pytest."""
 
 from __future__ import annotations
 
@@ -8,14 +8,31 @@ from typing import TYPE_CHECKING, Any
 from puppi.contracts.attempts import CheckOutcome
 from puppi.testing.assets import AssetResult, run_asset
 from puppi.testing.projects import CommandResult, Project
+from puppi.testing.web import FakeRequest, FakeServer
 
 if TYPE_CHECKING:
+    from puppi.testing.connectors import connector_suite
     from puppi.testing.fixtures import puppi_project
     from puppi.testing.storages import storage_suite
 
-_LATE = {"puppi_project": "puppi.testing.fixtures", "storage_suite": "puppi.testing.storages"}
+_LATE = {
+    "connector_suite": "puppi.testing.connectors",
+    "puppi_project": "puppi.testing.fixtures",
+    "storage_suite": "puppi.testing.storages",
+}
 
-__all__ = ["AssetResult", "CheckOutcome", "CommandResult", "Project", "puppi_project", "run_asset", "storage_suite"]
+__all__ = [
+    "AssetResult",
+    "CheckOutcome",
+    "CommandResult",
+    "FakeRequest",
+    "FakeServer",
+    "Project",
+    "connector_suite",
+    "puppi_project",
+    "run_asset",
+    "storage_suite",
+]
 
 if not TYPE_CHECKING:
 

@@ -21,7 +21,7 @@ from puppi.contracts.reading import all_rows, digest, first_row, rows_of
 from puppi.contracts.sql import quote
 from puppi.contracts.storage import StableName, Storage
 from puppi.contracts.tables import Commits, Dataset, Part, Table, View
-from puppi.contracts.values import json_array, to_array
+from puppi.contracts.values import array_of, json_array
 from puppi.discovery import Plugins
 from puppi.testing.samples import NAMES, SAMPLES
 
@@ -48,7 +48,7 @@ def storage_suite(type: str, config: Values, secrets: Values | None = None) -> A
 
 def _reader(columns: Sequence[Column], rows: Sequence[Sequence[Any]]) -> pa.RecordBatchReader:
     arrays = [
-        (json_array if c.type == "json" else to_array)(c.name, [r[n] for r in rows]) for n, c in enumerate(columns)
+        (json_array if c.type == "json" else array_of)(c.name, [r[n] for r in rows]) for n, c in enumerate(columns)
     ]
     batch = conform_batch(pa.RecordBatch.from_arrays(arrays, names=[column.name for column in columns]), columns)
     return pa.RecordBatchReader.from_batches(batch.schema, [batch])

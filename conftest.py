@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from puppi.testing import FakeServer
 from support import engines, forking, servers
 from support.projects import Pipeline
-from support.web import Web
 
 for name in [name for name in os.environ if name.startswith(("PUPPI_", "PG", "AWS_", "OTEL_"))]:
     del os.environ[name]
@@ -34,7 +34,7 @@ def forks():
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "support.forking", f"{folder}/forks"]
         with subprocess.Popen(
-            command, cwd=Path(__file__).parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            command, cwd=Path(__file__).parent / "tests", stdin=subprocess.PIPE, stdout=subprocess.PIPE
         ) as server:
             assert server.stdout.readline() == b"ready\n"
             os.environ[forking.ADDRESS] = command[-1]
@@ -78,6 +78,11 @@ def project(forks, tmp_path):
 
 
 @pytest.fixture
+def puppi_project(project):
+    return project
+
+
+@pytest.fixture
 def serve(project, tmp_path):
     """Starts a `puppi serve`, in a folder apart from the project."""
     with contextlib.ExitStack() as stack:
@@ -94,7 +99,7 @@ def serve(project, tmp_path):
 def web():
     """A loopback web server, whose `answer` a test sets."""
     with contextlib.ExitStack() as stack:
-        yield lambda answer=None: stack.enter_context(Web(answer))
+        yield lambda answer=None: stack.enter_context(FakeServer(answer))
 
 
 @pytest.fixture

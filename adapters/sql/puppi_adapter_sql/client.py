@@ -1,0 +1,126 @@
+"""What `ctx.connection` gives for a database."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from puppi import PuppiError, QueryResult
+from puppi.plugin import TableRead, split_table_name, suggest, tokenize
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
+
+_BATCH_ROWS = 5000
+
+
+class Client:
+    read_only = False
+
+    def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
+        from puppi_adapter_sql.database import open_engine
+
+        self._engine = open_engine(config, secrets, must_exist=True)
+        self._streams = contextlib.ExitStack()
+
+    def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
+        """Stream a select, with `$1` parameters. It runs in a transaction that is never committed."""
+        return self._stream(_statement(sql, params))
+
+    def execute(self, sql: str, params: Sequence[Any] | None = None) -> int:
+        """Run and commit a statement, and give the count of rows that it changed."""
+        from puppi_adapter_sql.database import explaining
+
+        if self.read_only:
+            raise PuppiError("Cannot execute: the connection is bound with read_only. Remove that to write.")
+        with explaining(), self._engine.begin() as connection:
+            return max(connection.execute(_statement(sql, params)).rowcount, 0)
+
+    def check(self) -> str:
+        from puppi_adapter_sql.database import explaining
+
+        with explaining(), self._engine.connect():
+            return f"{self._engine.name} answers"
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self._streams.close()
+
+    def _table(self, read: TableRead, start: Any) -> QueryResult[dict[str, Any]]:
+        import sqlalchemy as sa
+
+        from puppi_adapter_sql.database import explaining
+        from puppi_adapter_sql.types import as_stored
+
+        *schema, name = split_table_name(read.table)
+        with explaining():
+            table = sa.Table(
+                name, sa.MetaData(), schema=next(iter(schema), None), autoload_with=self._engine, resolve_fks=False
+            )
+        read.expect_key(lambda: table.primary_key.columns.keys())
+        for missing in {*read.columns, *filter(None, [read.cursor])} - {*table.c.keys()}:
+            raise PuppiError(f"{read.table} has no column {missing!r}.{suggest(missing, table.c.keys())}")
+        columns = {each: as_stored(table.c[each], self._engine.name) for each in table.c.keys()}  # noqa: SIM118 - not a dict
+        statement = sa.select(*(columns[each].label(each) for each in read.columns or columns))
+        if read.where:
+            statement = statement.where(_statement(f"(\n{read.where}\n)", None))
+        if read.cursor and start is not None:
+            cursor = columns[read.cursor]
+            if self._engine.name == "sqlite" and (isinstance(start, dt.date) or str(start)[4:5] == "-"):
+                # Moments are text there, in any spelling. Too early a start does no harm.
+                resumed = sa.func.coalesce(
+                    sa.func.julianday(cursor) >= sa.func.julianday(str(start)) - 1e-5, cursor >= str(start)
+                )
+            else:
+                resumed = cursor >= start
+            # A null cursor is read too, to be refused, and not silently passed over.
+            statement = statement.where(sa.or_(resumed, cursor.is_(None)))
+        return self._stream(statement)
+
+    def _stream(self, statement: sa.Executable) -> QueryResult[dict[str, Any]]:
+        import pyarrow as pa
+
+        from puppi.plugin import Rows, array_of, check_names
+        from puppi_adapter_sql.database import MYSQL, explaining
+
+        with explaining():
+            connection = self._streams.enter_context(self._engine.connect())
+            if guard := {
+                "sqlite": "pragma query_only = on",
+                **dict.fromkeys(("postgresql", *MYSQL), "set transaction read only"),
+            }.get(self._engine.name):
+                connection.exec_driver_sql(guard)
+            result = connection.execute(statement, execution_options={"yield_per": _BATCH_ROWS})
+            check_names(names := list(result.keys()))
+
+        def batches() -> Iterator[Any]:
+            with explaining(), connection:
+                yield pa.record_batch({name: pa.nulls(0) for name in names})
+                for rows in result.partitions(_BATCH_ROWS):
+                    columns = zip(names, zip(*rows, strict=True), strict=True)
+                    yield pa.record_batch({name: array_of(name, _plain(values)) for name, values in columns})
+
+        return Rows(batches())
+
+
+def _plain(values: Sequence[Any]) -> Sequence[Any]:
+    """MySQL's TIME is a span, which Puppi has no type for."""
+    if dt.timedelta not in set(map(type, values)):
+        return values
+
+    def spelled(span: dt.timedelta) -> str:
+        hours, rest = divmod(abs(span), dt.timedelta(hours=1))
+        return f"{'-' * (span.days < 0)}{hours:02}{str(rest)[1:]}"
+
+    return [spelled(value) if isinstance(value, dt.timedelta) else value for value in values]
+
+
+def _statement(sql: str, params: Sequence[Any] | None) -> sa.TextClause:
+    import sqlalchemy as sa
+
+    if isinstance(params, str | bytes | dict):
+        raise PuppiError("Give a list of the values for $1, $2 and so on.")
+    text = "".join(f" :p{t.text[1:]} " if t.kind == "parameter" else t.text.replace(":", "\\:") for t in tokenize(sql))
+    return sa.text(text).bindparams(**{f"p{number}": value for number, value in enumerate(params or (), 1)})

@@ -1,0 +1,200 @@
+"""A destination that is a table. Its receipt is a row of `_puppi_receipts`, written in the same transaction."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+from typing import Any
+
+import sqlalchemy as sa
+
+from puppi import PuppiError, TransientError
+from puppi.plugin import (
+    Address,
+    Batch,
+    Column,
+    Connection,
+    Environment,
+    Receipt,
+    Target,
+    refuse_newer,
+    split_table_name,
+)
+from puppi_adapter_sql.database import explaining, open_engine
+from puppi_adapter_sql.staging import stage, staging_table
+from puppi_adapter_sql.types import suits, type_for
+
+FORMAT = 1
+
+
+class TableTarget(Target):
+    def __init__(self, connection: Connection, address: Address, environment: Environment) -> None:
+        if address.path or address.format:
+            raise PuppiError(f"Connection {connection.name!r} holds tables. Give the destination `table`, not a file.")
+        self._connection, self._address, self._environment = connection, address, environment
+        self._engine = open_engine(connection.config, connection.secrets)
+        # Not every database has schemas.
+        *schema, self._name = (
+            split_table_name(address.table) if address.table else ["_".join([environment.name, *address.stable_name])]
+        )
+        self._schema = next(iter(schema), None)
+        self._id = hashlib.sha256(self._name.encode()).hexdigest()
+        self._receipts = sa.Table(
+            "_puppi_receipts",
+            sa.MetaData(),
+            sa.Column("target", sa.String(64), primary_key=True),
+            sa.Column("attempt", sa.BigInteger, nullable=False),
+            sa.Column("record", sa.Text, nullable=False),
+            schema=self._schema,
+        )
+        self._mine = self._receipts.c.target == self._id
+
+    def __str__(self) -> str:
+        return ".".join(filter(None, [self._schema, self._name]))
+
+    def receipt(self) -> Receipt | None:
+        with explaining(), self._engine.connect() as db:
+            return self._receipt_of(db, self._record(db))
+
+    def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
+        self._connection.expect_writable()
+        with explaining(), self._engine.connect() as db:
+            record = self._record(db)
+            if self._receipt_of(db, record) != expected:
+                raise self._raced()
+            record = self._prepare(db, batch, record)
+            table = self._reflected(db)
+            staged = staging_table(table, batch.columns, db.dialect.name) if table is not None else None
+            try:
+                if staged is not None and batch.columns:
+                    staged.create(db)
+                    stage(db, staged, batch, str(self))
+                    db.commit()
+                # First, so that it locks out any other delivery until this one commits.
+                claimed = self._receipts.update().where(self._mine, self._receipts.c.attempt == record["attempt"])
+                if db.execute(claimed.values(attempt=receipt.attempt)).rowcount != 1:
+                    raise self._raced()
+                names = [column.name for column in batch.columns]
+                if table is not None and staged is not None:
+                    _write(
+                        db,
+                        batch,
+                        table,
+                        staged,
+                        [name for name in record["columns"] if name not in names and name in table.c],
+                    )
+                delivered = {
+                    "attempt": receipt.attempt,
+                    "content": receipt.content,
+                    "columns": sorted({*names, *record["columns"]}),
+                }
+                delivered |= {"asset": self._address.asset, "filled": self._has_rows(db)}
+                db.execute(self._receipts.update().where(self._mine).values(record=json.dumps(record | delivered)))
+                db.commit()
+            finally:
+                with contextlib.suppress(sa.exc.SQLAlchemyError):
+                    db.rollback()
+                    if staged is not None and batch.columns:
+                        staged.drop(db)
+                        db.commit()
+
+    def _reflected(self, db: sa.Connection) -> sa.Table | None:
+        if not sa.inspect(db).has_table(self._name, self._schema):
+            return None
+        return sa.Table(self._name, sa.MetaData(), schema=self._schema, autoload_with=db, resolve_fks=False)
+
+    def _has_rows(self, db: sa.Connection) -> bool:
+        table = sa.table(self._name, schema=self._schema)
+        there = sa.inspect(db).has_table(self._name, self._schema)
+        return there and db.execute(sa.select(sa.literal(1)).select_from(table).limit(1)).first() is not None
+
+    def _record(self, db: sa.Connection) -> dict[str, Any] | None:
+        """Raises unless this destination may write the table."""
+        found, named = sa.inspect(db), self._address.table is not None
+        text = (
+            db.scalar(sa.select(self._receipts.c.record).where(self._mine))
+            if found.has_table(self._receipts.name, self._schema)
+            else None
+        )
+        record: dict[str, Any] | None = json.loads(text) if text else None
+        if record:
+            refuse_newer(f"The receipt of {self}", record.get("format"), FORMAT)
+        if not found.has_table(self._name, self._schema):
+            return record if record and not record["columns"] and record["owner"] == self._environment.id else None
+        if record and record["owner"] != self._environment.id:
+            raise PuppiError(
+                f"{self} belongs to another environment, named {record['environment']!r}. Put {{environment}} in "
+                "`table` to give each its own. To adopt it, drop it."
+            )
+        if not named and (record or {}).get("asset") != self._address.asset:
+            raise PuppiError(
+                f"{self} exists, and this destination did not create it. To write to it, name it in `table`."
+            )
+        return record
+
+    def _receipt_of(self, db: sa.Connection, record: dict[str, Any] | None) -> Receipt | None:
+        if not record or record["content"] is None:
+            return None
+        # Whoever reads appended rows may clear them away, and they must not come again.
+        lost = record["filled"] and record["content"].get("write") != "append" and not self._has_rows(db)
+        return None if lost else Receipt(record["attempt"], record["content"])
+
+    def _prepare(self, db: sa.Connection, batch: Batch, record: dict[str, Any] | None) -> dict[str, Any]:
+        """Tables and columns come first, and apart, since some databases commit when one changes."""
+        dialect, table = _dialect(db), self._reflected(db)
+        if record is None:
+            self._receipts.create(db, checkfirst=True)
+            owner = {"owner": self._environment.id, "environment": self._environment.name, "asset": self._address.asset}
+            record = {"format": FORMAT, **owner, "attempt": 0, "content": None, "created": table is None, "columns": []}
+            db.execute(self._receipts.delete().where(self._mine))
+            db.execute(self._receipts.insert().values(target=self._id, attempt=0, record=json.dumps(record)))
+        columns = [sa.Column(c.name, type_for(c, dialect, key=c.name in batch.key)) for c in batch.columns]
+        if table is None and columns:
+            index = [sa.Index(f"_puppi_{self._id[:16]}", *batch.key)] if batch.key else []
+            sa.Table(self._name, sa.MetaData(), *columns, *index, schema=self._schema).create(db)
+        for column, new in zip(batch.columns, columns, strict=True) if table is not None else ():
+            self._fit(db, table, column, new, created=record["created"])  # type: ignore[arg-type]
+        db.commit()
+        return record
+
+    def _fit(self, db: sa.Connection, table: sa.Table, column: Column, new: sa.Column[Any], *, created: bool) -> None:
+        from alembic.migration import MigrationContext
+        from alembic.operations import Operations
+
+        change = Operations(MigrationContext.configure(db))
+        if column.name in table.c:
+            held = table.c[column.name]
+            if suits(column, held.type, db.dialect.name):
+                return
+            if not created or db.execute(sa.select(sa.literal(1)).where(held.is_not(None)).limit(1)).first():
+                raise PuppiError(
+                    f"Column {column.name!r} is {held.type} in {self}, and the new rows hold {column.type}. "
+                    "Convert it upstream, or change the column's type."
+                )
+            change.drop_column(self._name, column.name, schema=self._schema)
+        change.add_column(self._name, new, schema=self._schema)
+
+    def _raced(self) -> TransientError:
+        return TransientError(f"Another delivery reached {self} first, so this one wrote nothing.")
+
+
+def _dialect(db: sa.Connection) -> str:
+    return "mariadb" if getattr(db.dialect, "is_mariadb", False) else db.dialect.name
+
+
+def _write(db: sa.Connection, batch: Batch, table: sa.Table, staged: sa.Table, vanished: list[str]) -> None:
+    names = [column.name for column in batch.columns]
+    rows = sa.select(*(staged.c[name] for name in names))
+    if batch.write == "replace" or (batch.delete_missing and not names):
+        db.execute(table.delete())
+    elif batch.write == "merge" and names:
+        same = sa.and_(*(table.c[name] == staged.c[name] for name in batch.key))
+        if batch.delete_missing:
+            db.execute(table.delete().where(~sa.exists().where(same).correlate(table)))
+        changes: dict[Any, Any] = {table.c[name]: staged.c[name] for name in names if name not in batch.key}
+        if changes := changes | {table.c[name]: sa.null() for name in vanished}:
+            db.execute(table.update().where(same).values(changes))
+        rows = rows.where(~sa.exists().where(same).correlate(staged))
+    if names:
+        db.execute(table.insert().from_select(names, rows))

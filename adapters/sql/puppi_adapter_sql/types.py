@@ -1,0 +1,99 @@
+"""Puppi's column types in other databases."""
+
+from __future__ import annotations
+
+import datetime as dt
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+
+from puppi.plugin import DECIMAL_DIGITS, Column, from_json, to_json
+from puppi_adapter_sql.database import MYSQL
+
+_MAX_KEY_LENGTH = 255
+_USUAL: dict[str, Any] = {"integer": sa.BigInteger(), "float": sa.Double(), "boolean": sa.Boolean(), "date": sa.Date()}
+
+
+def as_stored(column: Any, dialect: str) -> Any:
+    """A column whose values SQLAlchemy will not round, or force to a type that SQLite only suggests."""
+    forced = isinstance(column.type, sa.Numeric | sa.Float) or (
+        dialect == "sqlite" and not isinstance(column.type, sa.JSON)
+    )
+    return sa.type_coerce(column, sa.types.NullType()) if forced else column
+
+
+def type_for(column: Column, dialect: str, *, key: bool) -> Any:
+    if column.type in _USUAL:
+        return _USUAL[column.type]
+    if column.type.startswith("timestamp"):
+        return mysql.DATETIME(fsp=6) if dialect in MYSQL else sa.DateTime(timezone=column.type == "timestamptz")
+    if column.type == "binary":
+        return (mysql.VARBINARY(_MAX_KEY_LENGTH) if key else mysql.LONGBLOB()) if dialect in MYSQL else sa.LargeBinary()
+    # SQLite would turn a decimal into a float.
+    if column.type == "decimal" and dialect != "sqlite":
+        return sa.Numeric(DECIMAL_DIGITS, column.scale)
+    if dialect in MYSQL:
+        # Its usual collations take "a", "A" and "a " for one key.
+        exact = {"charset": "utf8mb4", "collation": "utf8mb4_nopad_bin" if dialect == "mariadb" else "utf8mb4_0900_bin"}
+        return mysql.VARCHAR(_MAX_KEY_LENGTH, **exact) if key else mysql.LONGTEXT(**exact)
+    return sa.Unicode(_MAX_KEY_LENGTH) if key and dialect not in ("sqlite", "postgresql") else sa.UnicodeText()
+
+
+def kind_of(held: Any) -> str:
+    """The kind of Puppi column that a reflected type is for."""
+    families = (
+        (sa.Boolean, "boolean"),
+        (sa.Integer, "integer"),
+        (sa.Float, "float"),
+        (sa.Numeric, "decimal"),
+        (sa.DateTime, "timestamp"),
+        (sa.Date, "date"),
+        (sa.JSON, "json"),
+        (sa.types._Binary, "binary"),
+    )
+    return next((kind for family, kind in families if isinstance(held, family)), "string")
+
+
+def suits(column: Column, held: Any, dialect: str) -> bool:
+    """Whether such values belong in such a column. That each arrives exactly is checked apart."""
+    kind, numbers = kind_of(held), ("integer", "float", "decimal")
+    others = {
+        "timestamptz": ["timestamp"],
+        "json": ["string"],
+        "boolean": ["integer"],
+        "decimal": ["string"] * (dialect == "sqlite"),
+    }
+    return (
+        column.type in (kind, "null")
+        or kind in others.get(column.type, ())
+        or (kind in numbers and column.type in numbers)
+    )
+
+
+def outgoing(value: Any, column: Column, held: Any) -> Any:
+    """A value from Arrow, as the driver should get it. JSON comes as its text."""
+    if value is None:
+        return sa.null() if isinstance(held, sa.JSON) else None
+    if column.type == "json" and isinstance(held, sa.JSON):
+        return from_json(value)
+    if isinstance(value, dt.datetime):
+        return value.replace(
+            tzinfo=dt.UTC
+            if getattr(held, "timezone", False)
+            and kind_of(held) == "timestamp"
+            and not isinstance(held, mysql.TIMESTAMP)
+            else None
+        )
+    return format(value, "f") if isinstance(value, Decimal) and kind_of(held) == "string" else value
+
+
+def same(sent: Any, stored: Any, held: Any) -> bool:
+    if isinstance(held, sa.JSON):
+        return to_json(None if isinstance(sent, sa.sql.elements.Null) else sent) == to_json(stored)
+    if isinstance(sent, dt.datetime) and isinstance(stored, dt.datetime):
+        return sent.replace(tzinfo=sent.tzinfo or dt.UTC) == stored.replace(tzinfo=stored.tzinfo or dt.UTC)
+    if {type(sent), type(stored)} == {float, Decimal}:
+        return Decimal(str(sent)) == Decimal(str(stored))
+    return bool(sent == stored or (sent != sent and stored != stored) or (sent is not None and str(stored) == sent))

@@ -1,0 +1,54 @@
+"""What the connectors of databases share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from puppi.contracts.errors import PuppiError
+from puppi.contracts.sql import tokenize
+from puppi.sdk.assets import Asset, source
+
+
+def split_table_name(table: str) -> list[str]:
+    """`name` or `schema.name`, taken as they are written. Double quotes are for a part that holds a dot."""
+    tokens = list(tokenize(table))
+    dotted = all(token.text == "." if index % 2 else token.name for index, token in enumerate(tokens))
+    if dotted and any(token.kind == "quoted" for token in tokens):
+        parts = [token.name or "" if token.kind == "quoted" else token.text for token in tokens[::2]]
+    else:
+        parts = table.split(".")
+    if len(parts) > 2 or not all(parts):
+        raise PuppiError(f"`table` is {table!r}. Write it as name, or schema.name.")
+    return parts
+
+
+@attrs.frozen
+class TableRead:
+    """A ready-made source's choice of a table's rows. `fields` are those of the source."""
+
+    table: str
+    columns: tuple[str, ...]
+    where: str | None
+    cursor: str | None
+    # Whether `primary_key` was given, even as None.
+    keyed: bool
+
+    @classmethod
+    def of(cls, table: str, columns: Sequence[str], where: str | None, fields: Mapping[str, Any]) -> TableRead:
+        names = (columns,) if isinstance(columns, str) else tuple(columns)
+        return cls(table, names, where, fields.get("cursor"), "primary_key" in fields)
+
+    def expect_key(self, find: Callable[[], Sequence[str]]) -> None:
+        """Without its key, a row that is edited would come again beside its old self."""
+        if self.cursor and not self.keyed and (key := list(find())) not in ([], [self.cursor]):
+            raise PuppiError(
+                f"{self.table} has a primary key. Give primary_key={key!r}, so that an edited row replaces its old "
+                "version, or primary_key=None to keep both."
+            )
+
+    def declare(self, key: str, connection: str, run: Callable[..., Any], fields: Mapping[str, Any]) -> Asset:
+        settings: Any = {"mode": "append" if self.cursor else "full_refresh", **fields}
+        return source(key, run=run, connection=connection, **settings)

@@ -1,0 +1,72 @@
+"""A web server on loopback that answers as a test tells it to."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+import attrs
+
+
+@attrs.frozen
+class FakeRequest:
+    method: str
+    # The server's own URL, for links.
+    base: str
+    path: str
+    query: dict[str, str]
+    headers: Message
+    body: bytes
+    time: float
+
+
+class FakeServer:
+    """`answer(request)` gives a body, or a status, a body and perhaps headers. None drops the connection.
+
+    A body is bytes, or else is sent as JSON. Use it in a `with`.
+    """
+
+    def __init__(self, answer: Callable[[FakeRequest], Any] | None = None) -> None:
+        self.answer = answer
+        self.requests: list[FakeRequest] = []
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), lambda *arguments: _Handler(self, *arguments))
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def __init__(self, fake: FakeServer, *arguments: Any) -> None:
+        self._fake = fake
+        super().__init__(*arguments)
+
+    def _respond(self) -> None:
+        fake, parts, body = self._fake, urlsplit(self.path), self.rfile.read(int(self.headers.get("content-length", 0)))
+        request = FakeRequest(
+            self.command, fake.url, parts.path, dict(parse_qsl(parts.query)), self.headers, body, time.time()
+        )
+        fake.requests.append(request)
+        if (answer := fake.answer(request) if fake.answer else b"") is None:
+            return
+        parted: Any = (*answer, {})[:3] if isinstance(answer, tuple) else (200, answer, {})
+        status, content, headers = parted
+        content = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.send_response_only(status)
+        for name, value in {"Content-Length": len(content), "Date": self.date_time_string(), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_HEAD = do_PUT = do_PATCH = do_DELETE = _respond
