@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,8 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # The longest go first, so that no process is left with one at the end.
+    items.sort(key=lambda item: not re.search("every_boundary|naive_model|real_ticks", item.name))
     # SeaweedFS is slow to start, so only one of the parallel processes does.
     for item in items:
         if "seaweedfs" in item.nodeid.lower():

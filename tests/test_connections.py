@@ -191,9 +191,8 @@ def test_the_file_client_stays_in_its_root(project):
 
 def test_a_postgres_table_as_a_source(project, connect, db):
     connect("db", "postgres")
-    db.sql(
-        """create table "Order" (id int primary key, t int, d numeric(5, 2)); insert into "Order" values (1, 1, 1.5), (2, 1, 2)"""
-    )
+    db.sql('create table "Order" (id int primary key, t int, d numeric(5, 2))')
+    db.sql('insert into "Order" values (1, 1, 1.5), (2, 1, 2)')
     project.declare("""
         import puppi_adapter_postgres as postgres
         postgres.table("s/whole", "public.Order", connection="db", columns=["d"], where="id > 1 -- not the first")

@@ -14,7 +14,7 @@ import pytest
 
 CHECKOUT = Path(__file__).parent.parent
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-BLOCK = re.compile(r"(?:`([\w.]+\.json)`:\n\n)?^```(python|sql|json|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"(?:`([\w./]+\.json)`:\n\n)?^```(python|sql|json|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 WITH_CODE = [page for page in PAGES if "```python" in page.read_text()]
 
 
@@ -45,6 +45,26 @@ def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
     assert [link for page, link in links if not (page.parent / link).exists()] == []
     assert {(page.parent / link).resolve() for page, link in links if page == PAGES[0]} >= set(PAGES[1:])
+
+
+def test_each_connectors_fields_are_as_its_schema_says(project):
+    pages = [*PAGES, *CHECKOUT.glob("adapters/*/README.md")]
+    tables = dict(
+        found
+        for page in pages
+        for found in re.findall(r"<!-- puppi connectors (\w+) -->\n((?:\|.*\n)+)", page.read_text())
+    )
+    assert tables == {
+        each["type"]: project.puppi("connectors", each["type"]).out for each in project.json("connectors")
+    }
+
+
+@pytest.mark.parametrize("page", sorted(CHECKOUT.glob("adapters/*/README.md")), ids=lambda page: page.parent.name)
+def test_a_catalog_example_builds(project, page):
+    project.connect(page.parent.name, page.parent.name)
+    project.write("src/pipeline.py", "".join(code for *_, code in BLOCK.findall(page.read_text())))
+    report = project.json("build")
+    assert (bool(report["assets"]), report["warnings"]) == (True, [])
 
 
 def test_every_command_and_option_is_documented():

@@ -151,8 +151,10 @@ TestResource = suite("""
 BROKEN = {
     "paging": "ctx.emit(api.get('items').json())",
     "resuming": "ctx.emit(api.paginate('items'))",
-    "retries": "api.retry_after = lambda response: 0.01 if response.status_code == 429 else None; ctx.process_pages(fetch=api.pager('items'))",
-    "no_leaked_secret": "ctx.log(base64.b64encode(b'me:' + api._query['key'].encode())); ctx.process_pages(fetch=api.pager('items'))",
+    "retries": "api.retry_after = lambda response: 0.01 if response.status_code == 429 else None; "
+    "ctx.process_pages(fetch=api.pager('items'))",
+    "no_leaked_secret": "ctx.log(base64.b64encode(b'me:' + api._query['key'].encode())); "
+    "ctx.process_pages(fetch=api.pager('items'))",
 }
 
 

@@ -6,6 +6,7 @@ import datetime as dt
 import itertools
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,6 @@ import click
 from puppi.contracts.jsontext import shown
 
 if TYPE_CHECKING:
-    from rich.text import Text
-
     from puppi_cli.options import Invocation
 
 STYLES = {
@@ -26,7 +25,7 @@ STYLES = {
 }
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _CELL_LENGTH = 300
-_PAGE_ROWS = 1000
+_PAGE_ROWS, _FOLDED_ROWS = 1000, 300
 
 
 def printable(text: str) -> str:
@@ -88,24 +87,27 @@ def cell(value: Any) -> str:
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[Any]], *, styled: bool = True) -> None:
+    """In a pipe, a row stays on one line. So it does in a long table, which rich would take seconds to lay out."""
+    lines = [[_words(value) for value in row] for row in (titles, *rows)]
+    if sys.stdout.isatty() and len(lines) <= _FOLDED_ROWS:
+        return _folded(lines, styled)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return click.echo("\n".join("  ".join(map(str.ljust, line, widths)).replace("\n", " ").rstrip() for line in lines))
+
+
+def _words(value: Any) -> str:
+    return "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
+
+
+def _folded(lines: Sequence[Sequence[str]], styled: bool) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    def text(value: Any) -> Text:
-        words = "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
-        return Text(words, STYLES.get(words, "") if styled else "")
-
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        # In a pipe, a row stays on one line.
-        console = Console(highlight=False, width=100_000)
-    grid = Table(box=box.SIMPLE_HEAD if console.is_terminal else None, show_edge=False, pad_edge=False)
-    for title in titles:
-        grid.add_column(Text(printable(title)), overflow="fold")
-    for row in rows:
-        grid.add_row(*map(text, row))
-    with console.capture() as capture:
-        console.print(grid)
-    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in lines[0]:
+        grid.add_column(Text(title), overflow="fold")
+    for line in lines[1:]:
+        grid.add_row(*(Text(words, STYLES.get(words, "") if styled else "") for words in line))
+    Console(highlight=False).print(grid)

@@ -23,7 +23,8 @@ def listed(request, records, wrap=lambda page: page):
 
 TestConformance = connector_suite(
     "github",
-    pipeline='import puppi_adapter_github as github\ngithub.resource("api/records", "issues", connection="api", repo="o/r")',
+    pipeline="import puppi_adapter_github as github\n"
+    'github.resource("api/records", "issues", connection="api", repo="o/r")',
     api=lambda request, count: listed(request, [{"id": n, "updated_at": OLD} for n in range(count)]),
     list_path="/repos/o/r/issues",
     secret_field="token",

@@ -22,7 +22,7 @@ def puppi_connectors() -> list[Connector]:
             field_notes={
                 "executable": "The tap: a path, or a name on PATH",
                 "config": "The tap's plain settings",
-                "catalog_flag": "`--properties` for an old tap. Default `--catalog`",
+                "catalog_flag": "Default `--catalog`. For old taps `--properties`, or empty if there is no discovery",
                 "secret_config": "A JSON object of its secret settings, which is laid over `config`",
             },
             sample_binding={

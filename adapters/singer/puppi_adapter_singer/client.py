@@ -37,16 +37,19 @@ class Client:
             raise PuppiError("`config`, and the secret `secret_config`, must each be a JSON object.") from None
 
     def discover(self) -> dict[str, Any]:
-        """The tap's catalog."""
+        """The tap's catalog. It has no streams if the tap has no discovery."""
+        if not self._catalog_flag:
+            return {"streams": []}
         with self._running({"--config": self._config}, "--discover") as output:
             text = output.read(MAX_MESSAGE_BYTES)
         with contextlib.suppress(ValueError, TypeError, KeyError):
             return {"streams": list(json.loads(text)["streams"])}
-        raise PuppiError(f"{self._name} --discover gave no catalog. Check that it is a Singer tap.")
+        raise PuppiError(f"{self._name} --discover gave no catalog. If it has none, set `catalog_flag` to empty text.")
 
     def messages(self, catalog: dict[str, Any], state: Any = None) -> Iterator[dict[str, Any]]:
         """A sync's messages. Numbers with a point are decimals. It raises at the end if the tap failed."""
-        files = {"--config": self._config, self._catalog_flag: catalog, **({"--state": state} if state else {})}
+        files = {"--config": self._config, **({"--state": state} if state else {})}
+        files |= {self._catalog_flag: catalog} if self._catalog_flag else {}
         with self._running(files) as output:
             for number, line in enumerate(iter(lambda: output.readline(MAX_MESSAGE_BYTES), b""), 1):
                 if not line.lstrip().startswith(b"{"):

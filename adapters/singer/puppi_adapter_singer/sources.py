@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import datetime as dt
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
@@ -39,7 +38,7 @@ def stream(key: str, name: str, *, connection: str, incremental: bool = False, *
 
 
 def _select(catalog: dict[str, Any], name: str, cursor: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    catalog = copy.deepcopy(catalog)
+    catalog = catalog if catalog["streams"] else {"streams": [{"stream": name}]}
     streams = {each.get(field): each for field in ("stream", "tap_stream_id") for each in catalog["streams"]}
     if name not in streams:
         raise PuppiError(f"The tap has no stream {name!r}.{suggest(name, filter(None, streams))}")

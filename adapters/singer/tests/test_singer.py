@@ -17,29 +17,42 @@ for stream in given("--catalog")["streams"]:
         print(json.dumps({{"type": "RECORD", "stream": stream["stream"], "record": record}}))
 sys.exit(config["code"])
 """
+COUNTING = """\
+#!{python}
+import json, sys
+n = 1 + (json.load(open(sys.argv[-1]))["n"] if "--state" in sys.argv else 0)
+print(json.dumps({{"type": "RECORD", "stream": "a", "record": {{"n": n}}}}))
+print(json.dumps({{"type": "STATE", "value": {{"n": n}}}}))
+"""
 
 
-def test_a_real_tap_resumes_and_rolls_back(project):
-    def add(*ids):
-        with project.root.joinpath("in.jsonl").open("a") as file:
-            file.writelines(json.dumps({"id": id, "name": f"n{id}"}) + "\n" for id in ids)
-
-    config = {"path": str(project.root / "in.jsonl"), "stream_name": "people"}
-    project.connect("tap", "singer", {"executable": "tap-jsonl", "config": config})
+def test_a_real_tap(project):
+    project.connect(
+        "tap",
+        "singer",
+        {"executable": "tap-jsonl", "config": {"path": f"{project.root}/*.jsonl", "stream_name": "people"}},
+    )
     project.declare("""
         import puppi_adapter_singer as singer
-        singer.stream("s/people", "people", connection="tap", incremental=True, primary_key="id")
+        singer.stream("s/people", "people", connection="tap", cursor="_sdc_last_modified", primary_key="id")
     """)
-    add(1, 2)
-    project.run()
-    add(3)
-    assert project.attempts()["s/people"]["rows_written"] == 1
-    project.json("rollback", "s/people")
-    add(4)
-    assert project.attempts()["s/people"]["rows_written"] == 2
-    assert sorted((row["id"], row["name"]) for row in project.rows("s/people")) == [
-        (id, f"n{id}") for id in (1, 2, 3, 4)
-    ]
+    for id in (1, 2):
+        project.write(f"{id}.jsonl", json.dumps({"id": id, "name": f"n{id}"}))
+        assert project.attempts()["s/people"]["rows_written"] == 1
+    assert sorted((row["id"], row["name"]) for row in project.rows("s/people")) == [(1, "n1"), (2, "n2")]
+
+
+def test_a_taps_state_is_published_and_rolled_back_with_its_rows(project):
+    tap = project.write("tap", COUNTING.format(python=sys.executable))
+    tap.chmod(0o755)
+    project.connect("tap", "singer", {"executable": str(tap), "catalog_flag": ""})
+    project.declare("""
+        import puppi_adapter_singer as singer
+        singer.stream("s/a", "a", connection="tap", incremental=True, primary_key="n")
+    """)
+    for command in (["run"], ["run"], ["run"], ["rollback", "s/a"], ["rollback", "s/a"], ["run"]):
+        project.json(*command)
+    assert [row["n"] for row in project.rows("s/a")] == [1, 2]
 
 
 def test_types_secrets_and_failures(project):

@@ -45,7 +45,8 @@ def test_a_table_and_a_query_as_sources(project, sql):
         import puppi_adapter_sql as sql
         sql.table("s/keyed", "order", connection="db", cursor="at", primary_key="id")
         sql.table("s/some", "order", connection="db", columns=["x"], where="note = 'a:b'")
-        source("s/query", run=lambda ctx: ctx.connection("db").query("select id, '5% :x' as t from `order` where id > $1", [1]))
+        text = "select id, '5% :x' as t from `order` where id > $1"
+        source("s/query", run=lambda ctx: ctx.connection("db").query(text, [1]))
         source("bad/writes", run=lambda ctx: ctx.connection("db").query("delete from `order`"))
         sql.table("bad/name", "orders", connection="db")
     """)
@@ -97,7 +98,8 @@ def test_an_existing_table_is_never_given_a_changed_value(project, sql):
     )
     project.declare("""
         source("s/a", run=lambda ctx: fed())
-        destination("bi/t", from_="s/a", connection="db", write="merge", primary_key="id", delete_missing=True, table="t")
+        destination("bi/t", from_="s/a", connection="db", write="merge", primary_key="id", delete_missing=True,
+                    table="t")
         destination("bi/other", from_="s/a", connection="db", write="replace")
     """)
     for rows, words in [
