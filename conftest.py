@@ -19,11 +19,13 @@ os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="Kill 200 runs at random, and try far more histories.")
+    parser.addoption("--thorough", action="store_true", help="Every kill, far more histories, and the slower repeats.")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
     # The longest go first, so that no process is left with one at the end.
     items.sort(key=lambda item: not re.search("every_boundary|naive_model|real_ticks", item.name))
     # SeaweedFS is slow to start, so only one of the parallel processes does.
@@ -60,6 +62,11 @@ def moto():
 def seaweedfs():
     with servers.seaweedfs() as server:
         yield server
+
+
+@pytest.fixture
+def thorough(request):
+    return request.config.getoption("thorough")
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def test_limits_and_metrics(server):
     assert 'puppi_asset_verified_timestamp_seconds{asset="s/open",environment="dev"}' in text
 
 
-@pytest.mark.parametrize("state", ["sqlite", "postgres"])
+@pytest.mark.parametrize("state", [pytest.param("sqlite", marks=pytest.mark.thorough), "postgres"])
 def test_schemathesis_finds_no_500(project, serve, request, state):
     project.declare('source("a", run=lambda ctx: [{"n": 1}])')
     server = serve(*["--state", request.getfixturevalue("db").url] if state == "postgres" else ()).host(project)

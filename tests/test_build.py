@@ -81,6 +81,8 @@ def test_the_scan_follows_ctx(project):
     """)
     found = next(asset for asset in manifest(project)["assets"] if asset["key"] == "m/a")
     assert (found["deps"], found["connections"]) == (["s/a", "s/b", "s/d"], ["warehouse"])
+    assert "no time zone 'Mars/X'" in project.fails("run")
+    project.edit("Mars/X", "UTC")
     project.feed("s/c")
     assert mentions(project.fails("run", "m/c*"), "deps=['s/c']", "connections=['s/c']")
 

@@ -28,11 +28,11 @@ BULKY = """
     [
         "files files",
         "postgres postgres",
-        "moto moto",
+        pytest.param("moto moto", marks=pytest.mark.thorough),
         "seaweedfs seaweedfs",
         "files postgres",
         "postgres moto",
-        "moto files",
+        pytest.param("moto files", marks=pytest.mark.thorough),
     ],
 )
 def test_one_pipeline_gives_the_same_rows_anywhere(project, connect, kinds):

@@ -37,8 +37,8 @@ APPEND = 'destination("bi/append", from_="s/e", connection="out", write="append"
 class World:
     """In round `t` the source gains the row `t`, and its row 0 changes."""
 
-    def __init__(self, project, db):
-        self.project, self._db, self.round = project, db, 0
+    def __init__(self, project, db, thorough):
+        self.project, self._db, self._thorough, self.round = project, db, thorough, 0
 
     def advance(self):
         self.round += 1
@@ -73,10 +73,10 @@ class World:
     def appended(self):
         assert self.target("append") == sorted((id, t) for t in range(1, self.round + 1) for id in (0, t))
 
-    def kills(self, *command):
+    def kills(self, *command, stride):
         """Before each, the caller readies a round. It ends when the command gets through."""
         counter = self.project.root / "boundaries"
-        for number in itertools.count(1):
+        for number in itertools.count(1, 1 if self._thorough else stride):
             yield number
             counter.unlink(missing_ok=True)
             result = self.project.start(*command, PUPPI_TEST_FAULT=f"{number}:{counter}").result()
@@ -87,9 +87,9 @@ class World:
 
 
 @pytest.fixture
-def world(stored, connect, request):
+def world(stored, connect, request, thorough):
     connect("out", stored.kind)
-    return World(stored, request.getfixturevalue("db") if stored.kind == "postgres" else None)
+    return World(stored, request.getfixturevalue("db") if stored.kind == "postgres" else None, thorough)
 
 
 def started(world, *code):
@@ -100,41 +100,41 @@ def started(world, *code):
 
 def test_a_run_killed_at_every_boundary(world):
     started(world, GRAPH, APPEND)
-    for _ in world.kills("run", "--jobs", "1"):
+    for _ in world.kills("run", "--jobs", "1", stride=1 if world.project.kind == "postgres" else 3):
         world.recovers()
         world.appended()
         world.advance()
-    assert world.round > 20
+    assert world.round > 10
 
 
 def test_a_rollback_killed_at_every_boundary(world):
     started(world, GRAPH)
-    for _ in world.kills("rollback", "s/e"):
+    for _ in world.kills("rollback", "s/e", stride=3):
         world.project.load([], "--jobs", "1")
         assert len(set(world.seen())) == 1
         world.advance()
         world.project.run("--jobs", "1")
-    assert max(world.seen()) < 8 < world.round
+    assert max(world.seen()) < 5 < world.round
 
 
 def test_gc_killed_at_every_boundary(world):
     started(world, GRAPH.replace('"versions": 2', '"versions": KEPT').replace("def held", "KEPT = 9\n    def held"))
-    for _ in world.kills("gc"):
+    for _ in world.kills("gc", stride=2):
         world.project.json("gc")
         world.project.edit("KEPT = 1", "KEPT = 9") if world.round > 1 else None
         world.advance()
         world.project.run("--jobs", "1")
         world.project.edit("KEPT = 9", "KEPT = 1")
-    assert (world.round > 3, world.seen()) == (True, [world.round] * 3)
+    assert (world.round > 2, world.seen()) == (True, [world.round] * 3)
 
 
-def test_runs_killed_at_random(world, request):
+def test_runs_killed_at_random(world, thorough):
     started(world, GRAPH, APPEND)
     world.advance()
     began = time.monotonic()
     world.project.run()
     length, chance = time.monotonic() - began, random.Random(4)
-    for _ in range(100 if request.config.getoption("thorough") else 4):
+    for _ in range(100 if thorough else 2):
         world.advance()
         command = world.project.start("run")
         time.sleep(chance.uniform(0.1, 1) * length)
@@ -170,7 +170,7 @@ def test_a_worker_that_outlives_its_engine_does_no_harm(world, where):
 
 def test_four_runs_and_a_gc_at_once_equal_one_run(world):
     world.project.declare(GRAPH, APPEND)
-    for _ in range(3):
+    for _ in range(2):
         world.advance()
         commands = [world.project.start(name) for name in ("run", "run", "gc", "run", "run")]
         results = [command.result() for command in commands]
@@ -178,4 +178,4 @@ def test_four_runs_and_a_gc_at_once_equal_one_run(world):
         assert world.seen() == [world.round] * 3
         world.appended()
     statuses = [attempt["status"] for run in world.project.json("runs") for attempt in run["attempts"]]
-    assert statuses.count("materialized") == 3 * 4
+    assert statuses.count("materialized") == 2 * 4

@@ -22,7 +22,15 @@ def rows(*values):
     return [dict(zip(("id", "t", "v"), row, strict=False)) for row in values]
 
 
-@pytest.fixture(params=["files to files", "files to postgres", "postgres to postgres", "files to seaweedfs"])
+EACH_TARGET = ["files to files", "postgres to postgres"]
+ACROSS = ["files to postgres", "files to seaweedfs"]
+briefly = pytest.mark.parametrize(
+    "delivered", [*EACH_TARGET, *(pytest.param(each, marks=pytest.mark.thorough) for each in ACROSS)], indirect=True
+)
+fully = pytest.mark.parametrize("delivered", EACH_TARGET + ACROSS, indirect=True)
+
+
+@pytest.fixture
 def delivered(project, connect, request):
     """Reads the target as someone without Puppi would."""
     source, kind = request.param.split(" to ")
@@ -47,6 +55,7 @@ def warehouse(project, connect, db):
     return db
 
 
+@briefly
 def test_replace(project, delivered):
     project.declare(WHOLE, to('write="replace"'))
     project.load(rows((1, 1), (2, 2)))
@@ -57,6 +66,7 @@ def test_replace(project, delivered):
     assert delivered() == []
 
 
+@briefly
 def test_append_delivers_each_delta_once(project, delivered):
     project.declare(DELTAS, to('write="append"'))
     project.load(rows((1, 1)))
@@ -71,6 +81,7 @@ def test_append_delivers_each_delta_once(project, delivered):
     assert [row[:2] for row in delivered()] == [(9, 9)]
 
 
+@briefly
 def test_append_from_whole_copies(project, delivered):
     project.declare(WHOLE, to('write="append"'))
     project.load(rows((1,)))
@@ -79,6 +90,7 @@ def test_append_from_whole_copies(project, delivered):
     assert delivered() == [(1,), (1,), (2,)]
 
 
+@fully
 def test_merge(project, delivered):
     project.declare(KEYED, to('write="merge"'))
     project.load(rows((1, 1, 1), (2, 1, 2)))
@@ -88,6 +100,7 @@ def test_merge(project, delivered):
     assert delivered() == [(1, 1, 1.0), (2, 2, 2.5), (3, 2, None)]
 
 
+@briefly
 def test_merge_with_delete_missing(project, delivered):
     project.declare(WHOLE, to('write="merge", primary_key="id"'))
     project.load(rows((1, 1, "a"), (2, 1, "b")))
@@ -165,9 +178,8 @@ def test_values_are_cast_to_an_existing_tables_types(project, warehouse):
     assert found == [(1.0, 2, Decimal("0.25"), uuid, dt.date(2026, 1, 2), [1], "kept")]
 
 
-@pytest.mark.parametrize(
-    ("kind", "value"),
-    [
+def test_a_value_that_a_target_would_change_fails_by_name(project, warehouse):
+    cases = [
         ("int", 1.5),
         ("int", 2**40),
         ("int", "12"),
@@ -180,14 +192,18 @@ def test_values_are_cast_to_an_existing_tables_types(project, warehouse):
         ("date", "yesterday"),
         ("timestamptz", dt.datetime(2026, 1, 1)),
         ("timestamp(0)", dt.datetime(2026, 1, 1, microsecond=5)),
-    ],
-)
-def test_a_value_that_a_target_would_change_fails_by_name(project, warehouse, kind, value):
-    warehouse.sql(f"create table t (amount {kind})")
-    project.declare(WHOLE, to('write="replace", table="t"'))
-    project.feed([{"amount": value}])
-    assert mentions(project.fails("run"), "Column 'amount'", "cannot hold")
-    assert warehouse.sql("select * from t") == []
+    ]
+    warehouse.sql(";".join(f"create table t{n} (amount {kind})" for n, (kind, _) in enumerate(cases)))
+    project.declare("""
+        for n in range(len(fed())):
+            source(f"s/a{n}", run=lambda ctx, n=n: [{"amount": fed()[n]}])
+            destination(f"bi/t{n}", from_=f"s/a{n}", connection="out", write="replace", table=f"t{n}")
+    """)
+    project.feed([value for _, value in cases])
+    attempts = project.attempts(code=1)
+    for n, case in enumerate(cases):
+        assert mentions(attempts[f"bi/t{n}"]["error"] or "", "Column 'amount'", "cannot hold"), case
+    assert warehouse.sql(" union all ".join(f"select 1 from t{n}" for n in range(len(cases)))) == []
 
 
 def test_a_targets_type_widens_or_fails_by_name(project, warehouse):

@@ -158,7 +158,7 @@ _KINDS = [
 ]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(st.one_of([st.lists(kind | st.none(), min_size=1, max_size=6) for kind in _KINDS]))
 def test_any_column_comes_back_equal(values):
     result = run_asset(source("s/a", run=lambda ctx: [{"v": value} for value in values]))

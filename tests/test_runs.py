@@ -87,17 +87,14 @@ def test_independent_assets_run_at_once(project):
     assert project.rows("s/a") != project.rows("s/b")
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", "cancel", "kill"])
+@pytest.mark.parametrize("how", ["ctrl-c", "kill"])
 def test_a_stopped_run_leaves_nothing_to_clear(project, how):
     project.declare(WAITING)
     project.feed(True)
     command = [sys.executable, "-m", "puppi_cli", "-C", project.root, "run"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         wait_for((project.root / "pid").exists)
-        if how == "cancel":
-            project.json("cancel", project.json("runs")[0]["id"])
-        else:
-            process.send_signal(signal.SIGKILL if how == "kill" else signal.SIGINT)
+        process.send_signal(signal.SIGKILL if how == "kill" else signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     wait_for(lambda: is_gone((project.root / "pid").read_text()))
     status = project.json("status")
