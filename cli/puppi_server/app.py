@@ -17,6 +17,7 @@ from litestar.openapi.spec import Components, SecurityScheme
 from puppi import PuppiError, TransientError
 from puppi.contracts.errors import NotFound
 from puppi.engine.administration import SCOPES
+from puppi_server import console
 from puppi_server.backend import Backend
 from puppi_server.routes import assets, environments, runs, system
 
@@ -27,7 +28,7 @@ _log = logging.getLogger("puppi")
 
 def make_app(backend: Backend) -> Litestar:
     def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-        # A route that names no scope is the OpenAPI document.
+        # A route that names no scope is the OpenAPI document. The console's have their own guard.
         if (needed := handler.opt.get("scope", "read")) is None:
             return
         kind, _, token = connection.headers.get("authorization", "").partition(" ")
@@ -40,7 +41,7 @@ def make_app(backend: Backend) -> Litestar:
 
     routes = [route for module in (system, environments, assets, runs) for route in module.ROUTES]
     return Litestar(
-        [Router(API, route_handlers=routes, before_request=_refuse_nul)],
+        [Router(API, route_handlers=routes, before_request=_refuse_nul), *console.ROUTES],
         guards=[guard],
         dependencies={"backend": Provide(lambda: backend, sync_to_thread=False)},
         exception_handlers={Exception: _answer},
@@ -83,5 +84,7 @@ def _answer(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     else:
         _log.error("%s %s failed.", request.method, request.url.path, exc_info=error)
         status, message = 500, "Puppi failed. The server's log has the details."
+    if not request.url.path.startswith("/api/"):
+        return console.fault_page(status, message)
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else getattr(error, "headers", None)
     return Response({"error": message.encode(errors="replace").decode()}, status_code=status, headers=headers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable
 
 import attrs
@@ -14,11 +15,14 @@ from puppi.engine.workspace import Workspace
 from puppi.plugin import Event
 
 
-@attrs.frozen
+@attrs.define
 class Backend:
     host: Host
     dispatcher: Dispatcher
     observe: Callable[[Event], None]
+    # Why `puppi dev` could not take the last save.
+    notice: str | None = None
+    _invitations: set[str] = attrs.field(factory=set, repr=False)
 
     @property
     def administration(self) -> Administration:
@@ -26,3 +30,15 @@ class Backend:
 
     def engine(self, environment: str) -> Engine:
         return Engine(Workspace(self.host, environment), None, self.observe)
+
+    def invite(self) -> str:
+        """A code that signs one browser in as an admin."""
+        self._invitations.add(code := secrets.token_urlsafe(24))
+        return code
+
+    def redeem(self, code: str) -> bool:
+        try:
+            self._invitations.remove(code)
+        except KeyError:
+            return False
+        return True

@@ -52,15 +52,20 @@ class Watch:
             paths += [Path(folder, name) for name in files if name.endswith((".py", ".sql")) and name[0] != "."]
         return {path: stamp for path in paths if (stamp := _stamp(path))}
 
+    def _refuse(self, notice: str) -> None:
+        _log.error("%s", notice)
+        self._backend.notice = notice
+
     def _refresh(self) -> None:
+        self._backend.notice = None
         try:
             self._backend.host.local = self._environment, self._read_bindings()
         except PuppiError as error:
-            _log.error("%s\nThe last good bindings stay in use.", error)
+            self._refuse(f"{error}\nThe last good bindings stay in use.")
         try:
             report = self._backend.engine(self._environment).deploy(received(*self._build()))
         except (PuppiError, OSError, subprocess.TimeoutExpired) as error:
-            _log.error("%s\nThe last good deployment stays active.", error)
+            self._refuse(f"{error}\nThe last good deployment stays active.")
             return
         for warning in report["warnings"]:
             _log.warning("%s", warning)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -79,12 +81,15 @@ def _describe(asset: dict[str, Any]) -> None:
 
 @command("lineage")
 @key_argument(required=False)
-def lineage(invocation: Invocation, key: str | None) -> None:
+@click.option("--format", "form", type=click.Choice(["tree", "mermaid"]), default="tree", show_default=True)
+def lineage(invocation: Invocation, key: str | None, form: str) -> None:
     """Show what feeds what, or only what lies upstream and downstream of KEY."""
     with open_engine(invocation, "current") as engine:
         nodes = {node["key"]: node for node in engine.lineage(key)}
     if invocation.as_json:
         return write_json(invocation, list(nodes.values()))
+    if form == "mermaid":
+        return say("\n".join(_mermaid(nodes)))
     seen: set[str] = set()
     todo = [(root, "", "") for root, node in reversed(nodes.items()) if not nodes.keys() & set(node["deps"])]
     while todo:
@@ -95,6 +100,17 @@ def lineage(invocation: Invocation, key: str | None) -> None:
             todo.append((child, under + ("├─ " if index else "└─ "), under + ("│  " if index else "   ")))
         seen.add(name)
     return None
+
+
+def _mermaid(nodes: dict[str, dict[str, Any]]) -> Iterator[str]:
+    names = {key: f"n{index}" for index, key in enumerate(nodes)}
+    shapes = {"model": '["{}"]', "destination": '[/"{}"/]'}
+    yield "flowchart LR"
+    for key, node in nodes.items():
+        label = re.sub(r"[^\w/.-]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"#{ord(match[0])};", key)
+        yield f"    {names[key]}" + shapes.get(node["role"], '(["{}"])').format(label)
+    for key, node in nodes.items():
+        yield from (f"    {names[dep]} --> {names[key]}" for dep in node["deps"] if dep in nodes)
 
 
 @command("show")

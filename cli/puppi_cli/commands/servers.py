@@ -67,7 +67,7 @@ def serve(invocation: Invocation, address: str, port: int, no_schedules: bool, s
         home=home, folder=folder, plugins=Plugins(), state=state or variable, secret_key=_take("PUPPI_SECRET_KEY")
     )
     with contextlib.closing(host):
-        serving.serve(host, options, lambda url, _: _announce(invocation, url))
+        serving.serve(host, options, lambda url, _: _announce(invocation, url, f"{url}/"))
 
 
 @command("dev")
@@ -80,7 +80,7 @@ def dev(invocation: Invocation, address: str, port: int, no_schedules: bool) -> 
 
     def ready(url: str, backend: Backend) -> None:
         Watch(backend, engines.bindings_file(invocation), lambda: engines.read_bindings(invocation)).start()
-        _announce(invocation, url)
+        _announce(invocation, url, f"{url}/sign-in?code={backend.invite()}")
 
     invocation.local = True
     options = serving.Options(
@@ -92,8 +92,11 @@ def dev(invocation: Invocation, address: str, port: int, no_schedules: bool) -> 
         serving.serve(host, options, ready)
 
 
-def _announce(invocation: Invocation, url: str) -> None:
-    write_json(invocation, {"url": url}) if invocation.as_json else say(f"Serving on {url}")
+def _announce(invocation: Invocation, url: str, console: str) -> None:
+    if invocation.as_json:
+        write_json(invocation, {"url": url, "console": console})
+    else:
+        say(f"Serving on {url}\nOpen the console at {console}")
     invocation.out.flush()
 
 

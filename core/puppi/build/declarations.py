@@ -16,7 +16,7 @@ from puppi.build.code_version import code_version, normalize_sql
 from puppi.build.problems import Problems
 from puppi.build.project import known_connection
 from puppi.build.scan import scan
-from puppi.build.sources import Sources
+from puppi.build.sources import Sources, is_user_code
 from puppi.build.syntax import Trees
 from puppi.contracts.errors import PuppiError, suggest
 from puppi.contracts.manifest import AssetSpec, CheckSpec, Schema
@@ -43,6 +43,7 @@ _NOT_IN_CODE_VERSION = (
     "group",
     "visibility",
     "location",
+    "code",
 )
 
 
@@ -107,7 +108,8 @@ class Declaration:
         )
         if len(around.problems.errors) == errors:
             with self._noting():
-                self.spec = attrs.evolve(self.spec, code_version=self._code_version())
+                code = code_of(asset, around.sources)
+                self.spec = attrs.evolve(self.spec, code_version=self._code_version(code), code=self._places(code))
 
     def _noting(self, location: str | None = None) -> Any:
         return self._around.problems.at(location or self._location, repr(self._asset.key))
@@ -306,8 +308,15 @@ class Declaration:
             if name is not None and name not in names:
                 raise PuppiError(f"`{field}` names the column {name!r}, which its schema lacks.{suggest(name, names)}")
 
-    def _code_version(self) -> str:
-        code = code_of(self._asset, self._around.sources)
+    def _places(self, code: Code) -> tuple[str, ...]:
+        places = [f"{code.sql_file}:1"] if code.sql_file else []
+        for function in filter(None, (code.function, *code.checks)):
+            found = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+            if found and is_user_code(found.co_filename):
+                places.append(self._around.sources.location([(found.co_filename, found.co_firstlineno)]))
+        return tuple(places)
+
+    def _code_version(self, code: Code) -> str:
         blank = dump(AssetSpec(key="", role=""))
         # Fields at their default are left out, so that a release which adds a field makes nothing stale.
         shaping = {k: v for k, v in dump(self.spec).items() if k not in _NOT_IN_CODE_VERSION and v != blank[k]}

@@ -111,6 +111,8 @@ class CheckOutcome:
     severity: str
     passed: bool
     detail: str = ""
+    # Some of the rows that broke the rule, as JSON for people.
+    rows: tuple[dict[str, Any], ...] = ()
 
     @property
     def blocks(self) -> bool:

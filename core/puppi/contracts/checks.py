@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class CheckResult:
+    """`rows` are rows that broke the rule. The first 20 are kept, to show with the verdict."""
+
     passed: bool
     detail: str = ""
+    rows: Iterable[Mapping[str, Any]] = ()
 
 
 @attrs.frozen

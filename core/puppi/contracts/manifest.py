@@ -95,6 +95,8 @@ class AssetSpec:
     format: str | None = None
     delete_missing: bool = False
     location: str = ""
+    # Where its producer and its own checks are written, each as `file:line`.
+    code: tuple[str, ...] = ()
 
     @property
     def is_source(self) -> bool:

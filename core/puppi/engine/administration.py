@@ -1,4 +1,4 @@
-"""The service for what is not about one deployment: environments, their bindings and secrets, and tokens."""
+"""The service for what is not about one deployment: environments, their bindings and secrets, and who may call."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ Json = dict[str, Any]
 # From the weakest. Each may do all that those before it may.
 SCOPES = ("public", "read", "admin")
 MAX_SECRET_BYTES = 65_536
+SESSION_SECONDS = 7 * 86_400
 _DEPLOYMENTS_ASKED = 5
 
 
@@ -28,10 +29,12 @@ class Administration:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    def environments(self) -> list[Json]:
+    def names(self) -> list[str]:
         with self._host.store.reading() as state:
-            names = list(state.overview.environments())
-        return [self.environment(name) for name in names]
+            return list(state.overview.environments())
+
+    def environments(self) -> list[Json]:
+        return [self.environment(name) for name in self.names()]
 
     def create_environment(self, name: str) -> Json:
         """It is no fault if it exists."""
@@ -128,6 +131,27 @@ class Administration:
         with self._host.store.reading(wait=False) as state:
             found = state.overview.token(_digest(token))
         return found["scope"] if found and not found["revoked_at"] else None
+
+    def open_session(self, token: str | None) -> str:
+        """A secret that stands in for a token, so that a browser never holds that. With None, for an admin."""
+        secret = secrets.token_urlsafe(32)
+        with self._host.store.writing() as state:
+            state.overview.add_session(_digest(secret), token and _digest(token), time.time() + SESSION_SECONDS)
+        return secret
+
+    def session(self, secret: str) -> Json | None:
+        """Its token's `name` and `scope`, for as long as that is not revoked."""
+        with self._host.store.reading(wait=False) as state:
+            if (found := state.overview.session(_digest(secret))) is None:
+                return None
+            if found["token"] is None:
+                return {"name": "puppi dev", "scope": "admin"}
+            token = state.overview.token(found["token"])
+        return _token_report(token) if token and not token["revoked_at"] else None
+
+    def close_session(self, secret: str) -> None:
+        with self._host.store.writing() as state:
+            state.overview.end_session(_digest(secret))
 
     def _seal(self, workspace: Workspace, name: str, value: str) -> bytes:
         if not value or len(value.encode(errors="replace")) > MAX_SECRET_BYTES:

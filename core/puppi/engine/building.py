@@ -226,7 +226,7 @@ class Building:
                 )
                 state.versions.point(asset.key, partition, parent, inputs, self._ending.started_at)
             return self._ending_of(output, "unchanged", parent)
-        redact = self._running.workspace.redactor.text
+        redact = self._running.workspace.redactor.data
         content = Content(
             version=output.version,
             code_version=asset.code_version,
@@ -235,7 +235,7 @@ class Building:
             cursor=asset.cursor,
             primary_key=asset.primary_key,
             delta=assignment.extends,
-            checks=tuple(attrs.evolve(check, detail=redact(check.detail)) for check in output.checks),
+            checks=tuple(attrs.evolve(c, detail=redact(c.detail), rows=tuple(redact(c.rows))) for c in output.checks),
             fault=output.fault and redact(output.fault),
         )
         number = state.versions.add(asset.key, partition, content, inputs, self._recorder.run, parent)

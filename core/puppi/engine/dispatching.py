@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import functools
 import logging
 import threading
 import time
@@ -41,7 +42,7 @@ class Dispatcher:
     ) -> None:
         self._host, self._observe, self._schedules, self._max_runs = host, observe, schedules, max_runs
         self._runs: dict[threading.Thread, threading.Event] = {}
-        self._wake = threading.Event()
+        self._wake, self._guard = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._loop, daemon=True)
         self._fault: str | None = None
         self.draining = False
@@ -52,6 +53,13 @@ class Dispatcher:
 
     def wake(self) -> None:
         self._wake.set()
+
+    def adopt(self, work: Callable[[], None], cancel: threading.Event) -> None:
+        """Do it in the background, as one of the runs that a drain waits for."""
+        thread = threading.Thread(target=work, daemon=True)
+        with self._guard:
+            thread.start()
+            self._runs = {**self._runs, thread: cancel}
 
     def drain(self, seconds: float, hurry: threading.Event) -> bool:
         """Start nothing more, and wait for any runs under way. Past `seconds`, or on `hurry`, they are cancelled."""
@@ -87,7 +95,8 @@ class Dispatcher:
             self.last_tick, self._fault = minute, None
 
     def _claim(self) -> None:
-        self._runs = {thread: cancel for thread, cancel in self._runs.items() if thread.is_alive()}
+        with self._guard:
+            self._runs = {thread: cancel for thread, cancel in self._runs.items() if thread.is_alive()}
         while len(self._runs) < self._max_runs and not self.draining:
             with self._host.store.reading() as state:
                 if not state.overview.next_queued():
@@ -96,9 +105,7 @@ class Dispatcher:
                 run = state.overview.claim(self._host.owner)
             if run:
                 cancel = threading.Event()
-                thread = threading.Thread(target=self._carry_out, args=(run, cancel), daemon=True)
-                self._runs[thread] = cancel
-                thread.start()
+                self.adopt(functools.partial(self._carry_out, run, cancel), cancel)
 
     def _carry_out(self, run: Record, cancel: threading.Event) -> None:
         host = self._host

@@ -16,6 +16,8 @@ from puppi.contracts.storage import StableName, Storage
 from puppi.contracts.tables import Dataset, Part, Table
 from puppi.engine.workspace import Storages, Workspace
 from puppi.state.records import Materialization
+from puppi.state.statements import Record
+from puppi.state.store import Transaction
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,6 +37,21 @@ def find_materialization(workspace: Workspace, key: str, number: str) -> Materia
         found = state.versions.materialization(key, int(number)) if is_id(number) else None
     if found is None:
         raise NotFound(f"{key} has no materialization {number!r}. `puppi history {key}` lists them.")
+    return found
+
+
+def find_run(state: Transaction, run: str | None) -> Record:
+    """With None, the newest."""
+    if run is None:
+        found = next(iter(state.journal.runs(1)), None)
+    else:
+        found = state.journal.run(int(run)) if is_id(run) else None
+    if found is None:
+        raise NotFound(
+            f"There is no run {run!r}. `puppi runs` lists them."
+            if run
+            else "Nothing has run here yet. Start with `puppi run`."
+        )
     return found
 
 

@@ -15,7 +15,7 @@ from puppi.contracts.manifest import AssetSpec, Manifest
 from puppi.contracts.records import dump
 from puppi.contracts.schedules import next_fire
 from puppi.contracts.service import Deployment, Rows
-from puppi.engine import deployments, reading, trials, verdicts
+from puppi.engine import deployments, insight, reading, trials, verdicts
 from puppi.engine.release import release
 from puppi.engine.reports import log_report, materialization_report, moment, run_report
 from puppi.engine.requests import Request
@@ -25,8 +25,6 @@ from puppi.engine.runs import Run, expect_bound
 from puppi.engine.staleness import Judge
 from puppi.engine.workspace import Workspace
 from puppi.state.journal import ACTIVE
-from puppi.state.statements import Record
-from puppi.state.store import Transaction
 
 Json = dict[str, Any]
 MAX_QUEUED = 1000
@@ -110,6 +108,9 @@ class Engine:
             for asset in chosen
         ]
 
+    def declaration(self, key: str) -> Json:
+        return insight.declaration(self.deployment, key)
+
     def is_public(self, key: str) -> bool:
         return key in self._manifest.by_key and self._manifest.by_key[key].visibility == "public"
 
@@ -119,7 +120,13 @@ class Engine:
             start = [manifest.asset(key).key]
             keys = {*manifest.reach(start, downstream=False), *manifest.reach(start, downstream=True)}
         return [
-            {"key": asset.key, "role": asset.role, "deps": list(asset.deps), "downstream": manifest.children[asset.key]}
+            {
+                "key": asset.key,
+                "role": asset.role,
+                "group": asset.group,
+                "deps": list(asset.deps),
+                "downstream": manifest.children[asset.key],
+            }
             for asset in manifest.by_key.values()
             if asset.key in keys
         ]
@@ -149,26 +156,28 @@ class Engine:
 
     def status(self, run: str | None = None) -> Json:
         with self._workspace.store.reading() as state:
-            found = _find_run(state, run)
+            found = reading.find_run(state, run)
             return run_report(found, state.journal.attempts(found["id"]))
 
     def logs(
         self, run: str | None = None, asset: str | None = None, after: int = 0, limit: int | None = None
     ) -> list[Json]:
         with self._workspace.store.reading() as state:
-            return [log_report(line) for line in state.journal.logs(_find_run(state, run)["id"], asset, after, limit)]
+            return [
+                log_report(line) for line in state.journal.logs(reading.find_run(state, run)["id"], asset, after, limit)
+            ]
 
     def events(self, run: str | None, after: int, limit: int) -> Json:
         """What a queued run has announced since the cursor `after`. It is `done` once no more will come."""
         with self._workspace.store.reading() as state:
-            found = _find_run(state, run)
+            found = reading.find_run(state, run)
             rows = state.journal.events(found["id"], after, limit)
         done = found["status"] not in ACTIVE and len(rows) < limit
         return {"items": [row["event"] for row in rows], "next": str(rows[-1]["id"] if rows else after), "done": done}
 
     def request_cancel(self, run: str | None) -> Json:
         with self._workspace.store.writing() as state:
-            if (found := _find_run(state, run))["status"] not in ACTIVE:
+            if (found := reading.find_run(state, run))["status"] not in ACTIVE:
                 raise PuppiError(f"Run {found['id']} has ended already, as {found['status']}.")
             if found["status"] == "queued":
                 state.journal.finish_run(found["id"], "cancelled")
@@ -197,17 +206,3 @@ class Engine:
     def _new_run(self, request: Request, keys: Sequence[str]) -> Run:
         expect_bound(self._workspace, self._manifest, keys)
         return Run(self._workspace, self.deployment, request, keys, self._observe, self.cancel)
-
-
-def _find_run(state: Transaction, run: str | None) -> Record:
-    if run is None:
-        found = next(iter(state.journal.runs(1)), None)
-    else:
-        found = state.journal.run(int(run)) if reading.is_id(run) else None
-    if found is None:
-        raise NotFound(
-            f"There is no run {run!r}. `puppi runs` lists them."
-            if run
-            else "Nothing has run here yet. Start with `puppi run`."
-        )
-    return found

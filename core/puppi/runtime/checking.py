@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,12 +12,14 @@ from puppi.contracts.attempts import CheckOutcome
 from puppi.contracts.checks import CheckResult, Field
 from puppi.contracts.columns import Column
 from puppi.contracts.errors import PuppiError
+from puppi.contracts.jsontext import shown, to_json
 from puppi.discovery import Plugins
 from puppi.runtime.drafts import Draft
 from puppi.runtime.reporting import Reporter
 from puppi.runtime.session import Session
 
 _MAX_DETAIL = 4000
+_MAX_ROWS, _MAX_COLUMNS, _MAX_VALUE, _MAX_SAMPLE = 20, 40, 200, 16_000
 
 
 @attrs.frozen
@@ -90,15 +93,30 @@ def run_checks(
             result = kind.run(
                 _Subject(session, draft, reporter, kind.dependencies(spec.options), function), spec.options
             )
+            rows = () if result.passed else _sample(result.rows)
         except Exception as error:
             # Checks are written for the declared types, so with those broken the contract is the verdict.
             if not any(outcome.blocks and outcome.kind == "schema_contract" for outcome in outcomes):
                 raise PuppiError(f"The check {spec.name!r} raised an error. {_brief(error)}") from error
-            result = CheckResult(False, f"It could not run on these rows. {_brief(error)}")
-        outcomes.append(
-            CheckOutcome(spec.name, spec.kind, spec.severity, bool(result.passed), str(result.detail)[:_MAX_DETAIL])
-        )
+            result, rows = CheckResult(False, f"It could not run on these rows. {_brief(error)}"), ()
+        detail = str(result.detail)[:_MAX_DETAIL]
+        outcomes.append(CheckOutcome(spec.name, spec.kind, spec.severity, bool(result.passed), detail, rows))
     return tuple(outcomes)
+
+
+def _sample(rows: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], ...]:
+    """Small enough for the state."""
+    kept, size = [], 0
+    for row in itertools.islice(rows, _MAX_ROWS):
+        kept.append({str(name): _short(shown(value)) for name, value in itertools.islice(row.items(), _MAX_COLUMNS)})
+        if (size := size + len(to_json(kept[-1]))) > _MAX_SAMPLE:
+            break
+    return tuple(kept)
+
+
+def _short(value: Any) -> Any:
+    # Whole or not at all: a secret that is cut short would no longer be recognised and masked.
+    return value if (length := len(to_json(value))) <= _MAX_VALUE else f"<{length:,} characters>"
 
 
 def _brief(error: Exception) -> str:

@@ -45,8 +45,20 @@ class Journal(Statements):
         row = self._all(sa.select(runs.c.status, runs.c.cancel_requested).where(runs.c.id == number))[0]
         return row["status"], row["cancel_requested"]
 
-    def runs(self, limit: int, before: int | None = None, status: str | None = None) -> Sequence[Record]:
+    def runs(
+        self,
+        limit: int,
+        before: int | None = None,
+        status: str | None = None,
+        cause: str | None = None,
+        asset: str | None = None,
+    ) -> Sequence[Record]:
+        """`cause` is a request's trigger, or its kind."""
         query = self._runs.where(runs.c.id < (before or 2**62)).order_by(runs.c.id.desc()).limit(limit)
+        if cause:
+            query = query.where(sa.or_(*(runs.c.request[name].as_string() == cause for name in ("trigger", "kind"))))
+        if asset:
+            query = query.where(runs.c.id.in_(sa.select(attempts.c.run).where(attempts.c.asset == asset)))
         return self._all(query.where(runs.c.status == status) if status else query)
 
     def active_runs(self) -> Sequence[Record]:

@@ -20,6 +20,7 @@ from puppi.state.schema import (
     runs,
     schedules,
     secrets,
+    sessions,
     tokens,
 )
 from puppi.state.statements import Record, Statements
@@ -91,6 +92,16 @@ class Overview(Statements):
 
     def revoke_token(self, digest: str) -> None:
         self._connection.execute(tokens.update().where(tokens.c.digest == digest).values(revoked_at=time.time()))
+
+    def add_session(self, digest: str, token: str | None, expires_at: float) -> None:
+        self._connection.execute(sessions.delete().where(sessions.c.expires_at < time.time()))
+        self._connection.execute(sessions.insert().values(digest=digest, token=token, expires_at=expires_at))
+
+    def session(self, digest: str) -> Record | None:
+        return self._first(sa.select(sessions).where(sessions.c.digest == digest, sessions.c.expires_at > time.time()))
+
+    def end_session(self, digest: str) -> None:
+        self._connection.execute(sessions.delete().where(sessions.c.digest == digest))
 
     def totals(self) -> dict[str, list[Any]]:
         name, of_runs = environments.c.name, runs.join(environments, environments.c.id == runs.c.environment)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlalchemy as sa
 
 # The newest migration. Change both together.
-REVISION = "0002"
+REVISION = "0003"
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -60,7 +60,7 @@ attempts = sa.Table(
     metadata,
     sa.Column("id", _ID, primary_key=True),
     sa.Column("run", _ID, nullable=False, index=True),
-    sa.Column("asset", sa.Text, nullable=False),
+    sa.Column("asset", sa.Text, nullable=False, index=True),
     sa.Column("partition", sa.Text, nullable=False),
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("reasons", sa.JSON, nullable=False),
@@ -163,6 +163,15 @@ tokens = sa.Table(
     sa.Column("scope", sa.Text, nullable=False),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("revoked_at", sa.Double),
+)
+
+# Browsers that are signed in to the console. `token` is null for one that came by the link of `puppi dev`.
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("token", sa.Text),
+    sa.Column("expires_at", sa.Double, nullable=False),
 )
 
 schedules = sa.Table(

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from puppi.state.activity import Activity
 from puppi.state.database import Database
 from puppi.state.journal import Journal
 from puppi.state.leases import Leases
@@ -18,7 +19,7 @@ from puppi.state.versions import Versions
 class Transaction:
     def __init__(self, connection: Any, environment: str) -> None:
         self.versions, self.journal = Versions(connection, environment), Journal(connection, environment)
-        self.settings = Settings(connection, environment)
+        self.settings, self.activity = Settings(connection, environment), Activity(connection, environment)
         self.overview, self.leases = Overview(connection), Leases(connection)
 
 

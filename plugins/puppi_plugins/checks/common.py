@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,19 +46,30 @@ def lacking(subject: CheckSubject, names: Sequence[str]) -> CheckResult | None:
 
 
 def offenders(subject: CheckSubject, rows: str, fault: str, params: Sequence[Any] = ()) -> CheckResult:
-    """Fails if the query `rows` finds any, with their count and an example."""
+    """Fails if the query `rows` finds any, with their count and the first of them."""
     count = subject.query(f"select count(*) as n from ({rows}) t", params).rows[0]["n"]
     if not count:
         return PASSED
-    return CheckResult(False, f"{fault} in {count:,} row{'s' * (count > 1)}. {example(subject, rows, params)}")
+    return failure(f"{fault} in {count:,} row{'s' * (count > 1)}.", sample(subject, rows, params))
 
 
-def example(subject: CheckSubject, rows: str, params: Sequence[Any] = ()) -> str:
-    found = subject.query(f"{rows} limit 1", params).rows
-    if not found:
-        return ""
-    shown = [f"{to_json(name)}: {_brief(value)}" for name, value in found[0].items()]
-    return f"Example: {{{', '.join(shown[:40])}}}"
+def sample(subject: CheckSubject, rows: str, params: Sequence[Any] = ()) -> list[dict[str, Any]]:
+    return subject.query(f"{rows} limit 20", params).rows
+
+
+def failure(fault: str, rows: Sequence[Mapping[str, Any]]) -> CheckResult:
+    if not rows:
+        return CheckResult(False, fault)
+    shown = [f"{to_json(name)}: {_brief(value)}" for name, value in rows[0].items()]
+    return CheckResult(False, f"{fault} Example: {{{', '.join(shown[:40])}}}", rows)
+
+
+def joined(results: Sequence[CheckResult]) -> CheckResult:
+    """One verdict from several, with the rows of each in turn."""
+    failed = [result for result in results if not result.passed]
+    turns = itertools.zip_longest(*(result.rows for result in failed))
+    rows = {ascii(row): row for turn in turns for row in turn if row is not None}
+    return CheckResult(not failed, "\n".join(result.detail for result in failed), list(rows.values()))
 
 
 def _brief(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from puppi import CheckResult
 from puppi.plugin import ISO_PATTERNS, CheckKind, CheckSubject, Column, Field, quote
-from puppi_plugins.checks.common import example, expect_options
+from puppi_plugins.checks.common import expect_options, failure, joined, sample
 
 _NAIVE_HINT = " The value has no time zone: give it one, such as tzinfo=UTC, or declare the column as timestamp."
 # What a value of each declared type looks like as text, to find a row that is not one.
@@ -35,7 +35,9 @@ class SchemaContract(CheckKind):
         faults = []
         for name, field in declared.items():
             if name not in observed:
-                faults.append(f"Column {name!r} is missing: expected {field.type}. {example(subject, everything)}")
+                faults.append(
+                    failure(f"Column {name!r} is missing: expected {field.type}.", sample(subject, everything))
+                )
             elif observed[name].type not in (field.kind, "null"):
                 faults.append(_wrong_type(subject, field, observed[name]))
         strict = [name for name, field in declared.items() if name in observed and not field.nullable]
@@ -43,33 +45,36 @@ class SchemaContract(CheckKind):
             counts = ", ".join(f"count(*) - count({quote(name)}) as n{index}" for index, name in enumerate(strict))
             nulls = subject.query(f"select {counts} from {subject.added}").rows[0].values()
             faults += [
-                f"Column {name!r}: expected {declared[name].type}, observed null in {count:,} row{'s' * (count > 1)}. "
-                + example(subject, f"{everything} where {quote(name)} is null")
+                failure(
+                    f"Column {name!r}: expected {declared[name].type}, observed null in {count:,} "
+                    f"row{'s' * (count > 1)}.",
+                    sample(subject, f"{everything} where {quote(name)} is null"),
+                )
                 for name, count in zip(strict, nulls, strict=True)
                 if count
             ]
         if not options["allow_extra"]:
             faults += [
-                f"Column {name!r} ({column.type}) is extra: add it to the schema, or set allow_extra=True. "
-                + example(subject, f"{everything} where {quote(name)} is not null")
+                failure(
+                    f"Column {name!r} ({column.type}) is extra: add it to the schema, or set allow_extra=True.",
+                    sample(subject, f"{everything} where {quote(name)} is not null"),
+                )
                 for name, column in observed.items()
                 if name not in declared
             ]
-        return CheckResult(not faults, "\n".join(fault.strip() for fault in faults))
+        return joined(faults)
 
 
-def _wrong_type(subject: CheckSubject, field: Field, column: Column) -> str:
+def _wrong_type(subject: CheckSubject, field: Field, column: Column) -> CheckResult:
     present = f"select * from {subject.added} where {quote(field.name)} is not null"
-    shown = ""
+    unlike = []
     if field.kind in _SHAPES:
-        unlike = f"{present} and not (cast({quote(field.name)} as text) ~ $1)"
-        shown = example(subject, unlike, [f"^({_SHAPES[field.kind]})$"])
+        shape = f"^({_SHAPES[field.kind]})$"
+        unlike = sample(subject, f"{present} and not (cast({quote(field.name)} as text) ~ $1)", [shape])
     naive = field.kind == "timestamptz" and column.type == "timestamp"
     if field.kind == "timestamptz" and column.type in ("string", "json"):
         pattern = f'^"?{ISO_PATTERNS["timestamp"]}"?$'
-        naive = bool(example(subject, f"{present} and cast({quote(field.name)} as text) ~ $1", [pattern]))
+        naive = bool(sample(subject, f"{present} and cast({quote(field.name)} as text) ~ $1", [pattern]))
     observed = "json (mixed or nested values)" if column.type == "json" else column.type
-    hint = _NAIVE_HINT if naive else ""
-    return (
-        f"Column {field.name!r}: expected {field.type}, observed {observed}.{hint} {shown or example(subject, present)}"
-    )
+    fault = f"Column {field.name!r}: expected {field.type}, observed {observed}.{_NAIVE_HINT * naive}"
+    return failure(fault, unlike or sample(subject, present))

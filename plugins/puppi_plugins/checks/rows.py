@@ -9,7 +9,7 @@ from typing import Any
 
 from puppi import CheckResult, PuppiError
 from puppi.plugin import CheckKind, CheckSubject, from_json, key_of, quote, quote_all, same_key, to_json
-from puppi_plugins.checks.common import PASSED, column_list, expect_options, lacking, offenders, one_column
+from puppi_plugins.checks.common import PASSED, column_list, expect_options, joined, lacking, offenders, one_column
 
 _MAX_VALUES = 10_000
 
@@ -33,10 +33,9 @@ class NotNull(_OnColumns):
         rows = f"select * from {subject.added} a where"
         if offenders(subject, f"{rows} not ({_all_present(options['columns'], 'a')})", "").passed:
             return PASSED
-        results = [
-            offenders(subject, f"{rows} {quote(n)} is null", f"Column {n!r} is null") for n in options["columns"]
-        ]
-        return CheckResult(False, "\n".join(result.detail for result in results if not result.passed))
+        return joined(
+            [offenders(subject, f"{rows} {quote(n)} is null", f"Column {n!r} is null") for n in options["columns"]]
+        )
 
 
 class Unique(_OnColumns):
@@ -56,6 +55,7 @@ class Unique(_OnColumns):
         if not subject.query(f"select count(*) as n from ({groups}) g").rows[0]["n"]:
             return PASSED
         rows = f"select r.* from {subject.output} r join ({groups}) g on {same_key(names, 'r', 'g')}"
+        rows += f" order by {quote_all(names, 'r')}"
         return offenders(subject, rows, f"({', '.join(names)}) is repeated")
 
 

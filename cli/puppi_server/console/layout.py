@@ -1,0 +1,121 @@
+"""Places a graph on a grid: columns follow dependencies, each group has a box, and no edge passes behind a node."""
+
+from __future__ import annotations
+
+import functools
+import math
+import statistics
+from collections import Counter
+
+import attrs
+
+WIDTH, HEIGHT = 224, 54
+_COLUMN, _ROW, _MARGIN = 296, 74, 48
+_SWEEPS = 4
+# Each is a key, its group and its upstreams, in dependency order.
+Nodes = tuple[tuple[str, str, tuple[str, ...]], ...]
+Cell = tuple[int, int]
+
+
+@attrs.frozen
+class Layout:
+    width: int
+    height: int
+    # The top left corner of each node.
+    places: dict[str, Cell]
+    # For each group: x, y, width and height.
+    boxes: dict[str, tuple[int, int, int, int]]
+    # From, to, and an SVG path.
+    edges: list[tuple[str, str, str]]
+
+
+@functools.lru_cache(32)
+def lay_out(nodes: Nodes) -> Layout:
+    deps = {key: upstreams for key, _, upstreams in nodes}
+    columns = _columns(nodes)
+    groups: dict[str, dict[int, list[str]]] = {}
+    for key, group, _ in sorted(nodes, key=lambda node: (columns[node[0]], node[0])):
+        groups.setdefault(group, {}).setdefault(columns[key], []).append(key)
+    rows: dict[str, int] = {}
+    taken: set[Cell] = set()
+    boxes = {}
+    for group, stacks in groups.items():
+        first, last, height = min(stacks), max(stacks), max(map(len, stacks.values()))
+        feeders = [rows[dep] for stack in stacks.values() for key in stack for dep in deps[key] if dep in rows]
+        wanted = round(statistics.mean(feeders) - (height - 1) / 2) if feeders else 0
+        top = _free_rows(taken, range(first, last + 1), height, max(wanted, 0))
+        _arrange(stacks, deps, rows, top, height)
+        x, y = _corner(first, top)
+        boxes[group] = x - 14, y - 32, (last - first) * _COLUMN + WIDTH + 28, (height - 1) * _ROW + HEIGHT + 46
+    cells = {key: (columns[key], rows[key]) for key in deps}
+    filled = set(cells.values())
+    edges = [(dep, key, _route(cells[dep], cells[key], filled)) for key in deps for dep in deps[key]]
+    right, bottom = _corner(max(columns.values(), default=0), max(rows.values(), default=0))
+    places = {key: _corner(*cell) for key, cell in cells.items()}
+    return Layout(right + WIDTH + _MARGIN, bottom + HEIGHT + _MARGIN, places, boxes, edges)
+
+
+def _corner(column: int, row: int) -> Cell:
+    return _MARGIN + column * _COLUMN, _MARGIN + row * _ROW
+
+
+def _columns(nodes: Nodes) -> dict[str, int]:
+    """Each as far left as its upstreams allow. A layer that would make its group very tall spills to the right."""
+    sizes, used = Counter(group for _, group, _ in nodes), Counter[tuple[str, int]]()
+    columns: dict[str, int] = {}
+    for key, group, deps in nodes:
+        column = max((columns[dep] + 1 for dep in deps), default=0)
+        while used[group, column] >= max(24, 2 * math.isqrt(sizes[group])):
+            column += 1
+        used[group, column] += 1
+        columns[key] = column
+    return columns
+
+
+def _free_rows(taken: set[Cell], columns: range, height: int, wanted: int) -> int:
+    """Take the free block that is nearest to the row `wanted`, with a row under it for the next group's name."""
+    distance = 0
+    while True:
+        for top in (wanted - distance, wanted + distance):
+            block = [(column, row) for row in range(top, top + height + 1) for column in columns]
+            if top >= 0 and taken.isdisjoint(block):
+                taken.update(block)
+                return top
+        distance += 1
+
+
+def _arrange(
+    stacks: dict[int, list[str]], deps: dict[str, tuple[str, ...]], rows: dict[str, int], top: int, height: int
+) -> None:
+    """Sweep right and left, putting each node as near as it can be to the mean row of its neighbours."""
+    readers: dict[str, list[str]] = {}
+    for key in (key for stack in stacks.values() for key in stack):
+        for dep in deps[key]:
+            readers.setdefault(dep, []).append(key)
+    for sweep in range(2 * _SWEEPS + 1):
+        for _, stack in sorted(stacks.items(), reverse=sweep % 2 == 1):
+            wanted = {}
+            for index, key in enumerate(stack):
+                near = [rows[each] for each in (readers.get(key, ()) if sweep % 2 else deps[key]) if each in rows]
+                wanted[key] = sum(near) / len(near) if near else rows.get(key, top + index)
+            stack.sort(key=wanted.__getitem__)
+            least = top
+            for index, key in enumerate(stack):
+                rows[key] = min(max(math.floor(wanted[key]), least), top + height - len(stack) + index)
+                least = rows[key] + 1
+
+
+def _route(start: Cell, end: Cell, filled: set[Cell]) -> str:
+    """A long edge runs along a row that is clear, or else in the gap between two rows."""
+    (x, y), (to_x, to_y) = _corner(*start), _corner(*end)
+    x, y, to_y, gap = x + WIDTH, y + HEIGHT // 2, to_y + HEIGHT // 2, _COLUMN - WIDTH
+    if end[0] - start[0] == 1:
+        return f"M{x} {y}{_bend(x, y, to_y)}"
+    clear = [row for row in (start[1], end[1]) if filled.isdisjoint((n, row) for n in range(start[0] + 1, end[0]))]
+    lane = _corner(0, clear[0])[1] + HEIGHT // 2 if clear else y + _ROW // 2 + (start[0] % 3 - 1) * 4
+    return f"M{x} {y}{_bend(x, y, lane)}H{to_x - gap}{_bend(to_x - gap, lane, to_y)}"
+
+
+def _bend(x: int, y: int, to_y: int) -> str:
+    gap = _COLUMN - WIDTH
+    return f"C{x + gap // 2} {y} {x + gap // 2 - 6} {to_y} {x + gap - 6} {to_y}h6"

@@ -1,0 +1,78 @@
+"""Signing in and out, the first page, and the files that every page loads."""
+
+import re
+from typing import Any
+
+from litestar import Response, get
+from litestar.exceptions import NotFoundException
+
+from puppi.engine.administration import SESSION_SECONDS
+from puppi_server.console.rendering import HEADERS, redirect, static_files
+from puppi_server.console.visits import Page, Visit, page
+
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@page("/")
+def home(visit: Visit) -> Page:
+    names, local = visit.administration.names(), visit.backend.host.local
+    if local and local[0] in names:
+        return redirect(f"/env/{local[0]}")
+    if len(names) == 1:
+        return redirect(f"/env/{names[0]}")
+    return visit.render("environments", environments=visit.administration.environments())
+
+
+@page("/sign-in", None)
+def sign_in_form(visit: Visit) -> Page:
+    if (code := visit.get("code")) and visit.backend.redeem(code):
+        return _admit(visit, None)
+    if visit.session:
+        return redirect(_onward(visit))
+    fault = "That link has been used. Give a token, or restart `puppi dev` for a new link."
+    return visit.render("sign_in", fault=code and fault)
+
+
+@page("/sign-in", None, "POST")
+def sign_in(visit: Visit) -> Page:
+    token = (visit.get("token") or "").strip()
+    scope = visit.administration.scope_of(token) if token else None
+    if scope is None:
+        return visit.render("sign_in", 401, fault="That token is wrong, or has been revoked.")
+    if scope == "public":
+        fault = "A token with the scope public only reads rows through the API. The console needs read or admin."
+        return visit.render("sign_in", 403, fault=fault)
+    return _admit(visit, token)
+
+
+def _admit(visit: Visit, token: str | None) -> Page:
+    response, request = redirect(_onward(visit)), visit.request
+    # Behind a proxy, only the browser's own word shows that it came over TLS.
+    secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    secret = visit.administration.open_session(token)
+    response.set_cookie(visit.cookie, secret, max_age=SESSION_SECONDS, httponly=True, samesite="lax", secure=secure)
+    return response
+
+
+def _onward(visit: Visit) -> str:
+    """Only ever a page of this console."""
+    return path if re.fullmatch(r"/env/[\w/.~%?=&+-]+", path := visit.get("next") or "", re.ASCII) else "/"
+
+
+@page("/sign-out", method="POST")
+def sign_out(visit: Visit) -> Page:
+    visit.administration.close_session(visit.secret)
+    response = redirect("/sign-in")
+    response.delete_cookie(visit.cookie)
+    return response
+
+
+@get("/static/{name:str}", opt={"scope": None}, include_in_schema=False)
+async def static(name: str) -> Response[Any]:
+    if name not in static_files():
+        raise NotFoundException
+    headers = {**HEADERS, "Cache-Control": "max-age=31536000, immutable"}
+    return Response(static_files()[name], media_type=_TYPES[name.rpartition(".")[2]], headers=headers)
+
+
+ROUTES = (home, sign_in_form, sign_in, sign_out, static)

@@ -1,0 +1,78 @@
+"""The list of runs, and one run with its timeline and log."""
+
+import datetime as dt
+from collections import Counter
+
+from puppi_server.console.rendering import seconds_between
+from puppi_server.console.visits import ENVIRONMENT, Json, Page, Visit, page
+
+_RUNS, _ATTEMPTS, _LINES, _SPANS, _FAULTS = 50, 200, 500, 20, 10
+_LEVELS = ("debug", "info", "warn", "error")
+
+
+@page(f"{ENVIRONMENT}/runs", live=True)
+def run_list(visit: Visit) -> Page:
+    asset = (visit.get("asset") or "").strip() or None
+    found = visit.insight.runs(_RUNS + 1, visit.number("before"), visit.get("status"), visit.get("cause"), asset)
+    return visit.render("runs", runs=found[:_RUNS], older=found[_RUNS - 1]["id"] if len(found) > _RUNS else None)
+
+
+@page(f"{ENVIRONMENT}/runs/{{run:str}}", live=True)
+def run(visit: Visit) -> Page:
+    found = visit.insight.run(visit.request.path_params["run"])
+    active = found["status"] in ("queued", "running")
+    if active:
+        # Its bars grow and its log lengthens, so every poll is answered.
+        visit.pulse = "active"
+    status, asset, start = visit.get("status"), visit.get("asset"), visit.number("start") or 0
+    tries = [each for each in found["tries"] if status in (None, each["status"]) and asset in (None, each["asset"])]
+    level = visit.get("level")
+    levels = _LEVELS[_LEVELS.index(level) if level in _LEVELS else 0 :]
+    lines = visit.insight.tail(found["id"], asset, levels, visit.number("before"), _LINES + 1)
+    faults = [each for each in found["attempts"] if each["status"] in ("failed", "quarantined")]
+    return visit.render(
+        "run",
+        run=found,
+        active=active,
+        tally=Counter(each["status"] for each in found["attempts"]),
+        waiting=len({*found["planned"]} - {each["asset"] for each in found["tries"]}) if active else 0,
+        faults=faults[:_FAULTS],
+        more_faults=len(faults[_FAULTS:]),
+        seconds=(seconds := seconds_between(found["started_at"], found["finished_at"])),
+        bars=_bars(visit, found, tries[start : start + _ATTEMPTS], max(seconds, 0.001)),
+        later=start + _ATTEMPTS if start + _ATTEMPTS < len(tries) else None,
+        lines=lines[-_LINES:],
+        earlier=lines[1]["id"] if len(lines) > _LINES else None,
+    )
+
+
+def _bars(visit: Visit, run: Json, tries: list[Json], total: float) -> list[Json]:
+    """Each try and its spans, with `left` and `width` as percentages of the run."""
+
+    def placed(start: str, seconds: float) -> Json:
+        left = min(100 * seconds_between(run["started_at"], start) / total, 99.5)
+        return {
+            "seconds": seconds,
+            "left": f"{left:.2f}",
+            "width": f"{max(min(100 * seconds / total, 100 - left), 0.5):.2f}",
+        }
+
+    spans: dict[str, list[Json]] = {}
+    for line in visit.insight.spans(run["id"], [each["id"] for each in tries]):
+        trace = line["trace"]
+        # A span is logged as it ends.
+        start = dt.datetime.fromisoformat(line["time"]) - dt.timedelta(seconds=trace["seconds"])
+        span = {**trace, "name": line["message"], **placed(start.isoformat(), trace["seconds"])}
+        spans.setdefault(line["attempt"], []).append(span)
+    bars = []
+    for each in tries:
+        own = sorted(spans.get(each["id"], []), key=lambda span: span["id"])
+        depths: dict[int, int] = {}
+        for span in own:
+            span["depth"] = depths[span["id"]] = min(depths.get(span["parent"], 0) + 1, 4)
+        seconds = seconds_between(each["started_at"], each["finished_at"])
+        bars.append(each | placed(each["started_at"], seconds) | {"spans": own[:_SPANS], "hidden": len(own[_SPANS:])})
+    return bars
+
+
+ROUTES = (run_list, run)

@@ -1,0 +1,154 @@
+"""One request to the console: who it is from, whether it may go on, and what it asks for."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import hmac
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qs, quote, urlencode, urlsplit
+
+import anyio
+from litestar import Request, Response, route
+from litestar.handlers import HTTPRouteHandler
+
+from puppi import PuppiError, TransientError
+from puppi.contracts.errors import NotFound
+from puppi.engine.administration import SCOPES
+from puppi.engine.insight import Insight
+from puppi.engine.reading import is_id
+from puppi.engine.service import Engine
+from puppi.engine.workspace import Workspace
+from puppi_server.backend import Backend
+from puppi_server.console.rendering import HEADERS, redirect, render
+from puppi_server.routing import Served
+
+ENVIRONMENT = "/env/{environment:str}"
+Json = dict[str, Any]
+Page = Response[Any]
+
+
+class Visit:
+    def __init__(self, request: Request[Any, Any, Any], backend: Backend, body: bytes) -> None:
+        self.request, self.backend, self.administration = request, backend, backend.administration
+        self.is_action = request.method == "POST"
+        self._fields = parse_qs((body if self.is_action else request.scope["query_string"]).decode(errors="replace"))
+        self.environment: str = request.path_params.get("environment", "")
+        self.key: str = request.path_params.get("key", "").removeprefix("/")
+        # A browser shares cookies among a host's ports, where other engines may be.
+        self.cookie = f"puppi_session_{''.join(filter(str.isdigit, request.headers.get('host', '').split(':')[-1]))}"
+        self.secret = request.cookies.get(self.cookie, "")
+        self.session = self.administration.session(self.secret) if self.secret else None
+        self.pulse = ""
+
+    def get(self, name: str) -> str | None:
+        """A field of the query, or of an action's form. An empty one counts as absent."""
+        return self._fields.get(name, [None])[0]
+
+    def number(self, name: str) -> int | None:
+        if (text := self.get(name)) is not None and not is_id(text):
+            raise PuppiError(f"`{name}` must be a whole number.")
+        return None if text is None else int(text)
+
+    @property
+    def may_act(self) -> bool:
+        return bool(self.session and self.session["scope"] == "admin")
+
+    @property
+    def proof(self) -> str:
+        """Goes in each form. Another site can neither read nor compute it."""
+        return hmac.new(self.secret.encode(errors="replace"), b"form", hashlib.sha256).hexdigest()
+
+    @functools.cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self.backend.host, self.environment)
+
+    @functools.cached_property
+    def engine(self) -> Engine:
+        return Engine(self.workspace, None, self.backend.observe)
+
+    @functools.cached_property
+    def insight(self) -> Insight:
+        return Insight(self.workspace)
+
+    @functools.cached_property
+    def settings(self) -> Json:
+        return self.administration.environment(self.environment)
+
+    def url(self, *parts: str, **query: Any) -> str:
+        """A path in this environment."""
+        given = {name: value for name, value in query.items() if value is not None}
+        return quote("/".join(["/env", self.environment, *parts])) + (f"?{urlencode(given)}" if given else "")
+
+    def here(self, **changes: Any) -> str:
+        given = {name: value for name, value in ({n: v[0] for n, v in self._fields.items()} | changes).items() if value}
+        return quote(self.request.scope["path"]) + (f"?{urlencode(given)}" if given else "")
+
+    def render(self, template: str, status: int = 200, /, **values: Any) -> Page:
+        return render(template, status, visit=self, url=self.url, **values)
+
+    def refuse(self, status: int, message: str) -> Page:
+        return self.render("fault", status, status=status, message=message)
+
+
+def page(
+    path: str, scope: str | None = "read", method: str = "GET", *, live: bool = False
+) -> Callable[[Callable[[Visit], Page]], HTTPRouteHandler]:
+    """With no `scope`, it needs no session. A `live` page answers a poll with 204 while nothing has changed."""
+
+    def declare(function: Callable[[Visit], Page]) -> HTTPRouteHandler:
+        async def handle(request: Request[Any, Any, Any], backend: Served) -> Response[Any]:
+            body = await request.body() if method == "POST" else b""
+            raw = request.scope["raw_path"] + request.scope["query_string"] + body
+            if b"%00" in raw or b"\0" in raw:
+                raise PuppiError("The request holds a NUL character. Remove it.")
+            return await anyio.to_thread.run_sync(lambda: _answer(Visit(request, backend, body), function, scope, live))
+
+        options: Any = {"opt": {"scope": None, "console_scope": scope}, "include_in_schema": False}
+        return route(path, http_method=method, name=function.__name__, **options)(handle)  # type: ignore[arg-type]
+
+    return declare
+
+
+def _answer(visit: Visit, function: Callable[[Visit], Page], scope: str | None, live: bool) -> Page:
+    asked, visit.environment = visit.environment, ""
+    if visit.is_action and _is_cross_site(visit.request):
+        return visit.refuse(403, "That request came from another site, so it was not carried out.")
+    if scope is None:
+        return function(visit)
+    if visit.session is None:
+        onward = "" if visit.is_action or not asked else f"?{urlencode({'next': visit.here()})}"
+        return redirect(f"/sign-in{onward}")
+    try:
+        if asked:
+            visit.workspace = Workspace(visit.backend.host, asked)
+            visit.environment = asked
+        if SCOPES.index(visit.session["scope"]) < SCOPES.index(scope):
+            return visit.refuse(
+                403, f"This needs a token with the scope {scope}, and yours has {visit.session['scope']}."
+            )
+        if visit.is_action and not hmac.compare_digest((visit.get("proof") or "").encode(), visit.proof.encode()):
+            return visit.refuse(403, "That form is out of date, so it was not carried out. Reload it, and try again.")
+        if live:
+            # With the minute, since time alone makes a period stale and moves the next fire time.
+            notice = hashlib.sha256(ascii(visit.backend.notice).encode()).hexdigest()[:6]
+            visit.pulse = f"{visit.insight.pulse()}-{notice}-{time.time() // 60:.0f}"
+            if visit.request.headers.get("puppi-pulse") == visit.pulse:
+                return Response(b"", status_code=204, headers=HEADERS)
+        return function(visit)
+    except PuppiError as error:
+        status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, TransientError) else 400
+        return visit.refuse(status, visit.workspace.redactor.text(str(error)) if visit.environment else str(error))
+
+
+def _is_cross_site(request: Request[Any, Any, Any]) -> bool:
+    """Another port of this host is another site too."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    try:
+        return origin is not None and urlsplit(origin).netloc != request.headers.get("host")
+    except ValueError:
+        return True
