@@ -32,6 +32,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "seaweedfs" in item.nodeid.lower():
             item.add_marker(pytest.mark.xdist_group("seaweedfs"))
+        # So is a module whose tests share a server or a browser.
+        elif item.path.stem in ("test_api", "test_console", "test_browser", "test_dask"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +65,12 @@ def moto():
 def seaweedfs():
     with servers.seaweedfs() as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with servers.chromium() as found:
+        yield found
 
 
 @pytest.fixture

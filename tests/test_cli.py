@@ -144,3 +144,20 @@ def test_penguins(project):
     assert mentions(project.fails("run"), "core/penguin quarantined", "Gent00")
     found = project.json("query", "select species, count(*) from core.penguin group by 1 order by 1")
     assert [tuple(row.values()) for row in found] == counts
+
+
+def test_lineage_as_mermaid(project):
+    project.declare("""
+        source("s/_a_", run=print)
+        source("s/apart", run=print)
+        model("end", sql='select * from {{ input("s/_a_") }}')
+        destination("d/big_one", from_="end", connection="warehouse", write="replace")
+    """)
+    assert project.puppi("lineage", "end", "--format", "mermaid").out.splitlines() == [
+        "flowchart LR",
+        '    n0(["s/#95;a#95;"])',
+        '    n1["end"]',
+        '    n2[/"d/big_one"/]',
+        "    n0 --> n1",
+        "    n1 --> n2",
+    ]

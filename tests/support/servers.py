@@ -219,6 +219,18 @@ def seaweedfs():
             yield server
 
 
+@contextlib.contextmanager
+def chromium():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        missing("Chromium is not installed.")
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    quiet += ["--disable-gpu", "--no-proxy-server", f"--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE {HOST}"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
 class Proxy:
     """Passes connections on to a test's server. It drops each that sends more than `limit` bytes."""
 

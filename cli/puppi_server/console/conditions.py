@@ -28,11 +28,12 @@ def _why(attempts: Sequence[Json]) -> str:
     last = attempts[-1]
     if len(attempts) > 1:
         return count(len(attempts), "partition")
+    where = "" if last["partition"] is None else f"{last['partition']}: "
     if last["status"] == "running":
-        return f"in run {last['run']}"
+        return f"{where}in run {last['run']}"
     if failed := [check["name"] for check in last["checks"] if not check["passed"] and check["severity"] == "block"]:
-        return f"{', '.join(failed)} failed"
-    return str(last["error"] or "").partition("\n")[0]
+        return f"{where}{', '.join(failed)} failed"
+    return where + str(last["error"] or "").partition("\n")[0]
 
 
 def assets_of(visit: Visit, key: str | None = None) -> list[Json]:

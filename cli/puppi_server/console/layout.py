@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import graphlib
 import math
 import statistics
 from collections import Counter
@@ -60,16 +62,36 @@ def _corner(column: int, row: int) -> Cell:
 
 
 def _columns(nodes: Nodes) -> dict[str, int]:
-    """Each as far left as its upstreams allow. A layer that would make its group very tall spills to the right."""
-    sizes, used = Counter(group for _, group, _ in nodes), Counter[tuple[str, int]]()
+    """Each as far left as its upstreams allow. A group that would make the whole too tall spills to the right."""
+    group_of, levels = {key: group for key, group, _ in nodes}, _levels(nodes)
+    sizes, beside = Counter(group_of.values()), Counter(levels[group] for group in group_of.values())
+    rows, used = max(20, 1.4 * math.sqrt(len(nodes))), Counter[tuple[str, int]]()
     columns: dict[str, int] = {}
-    for key, group, deps in nodes:
-        column = max((columns[dep] + 1 for dep in deps), default=0)
-        while used[group, column] >= max(24, 2 * math.isqrt(sizes[group])):
+    spilled: dict[str, int] = {}
+    for key, group, deps in sorted(nodes, key=lambda node: levels[node[1]]):
+        after = [spilled.get(group_of[dep], 0) for dep in deps if levels[group_of[dep]] < levels[group]]
+        least = column = max((each + 1 for each in (*after, *(columns[dep] for dep in deps))), default=0)
+        share = sizes[group] / beside[levels[group]] if any(levels.values()) else 0.5
+        while used[group, column] >= max(4, rows * share):
             column += 1
+        if column > least:
+            spilled[group] = max(spilled.get(group, 0), column)
         used[group, column] += 1
         columns[key] = column
     return columns
+
+
+def _levels(nodes: Nodes) -> dict[str, int]:
+    """How many groups each lies downstream of, by its longest path. If groups feed each other, they are all level."""
+    group_of = {key: group for key, group, _ in nodes}
+    feeders: dict[str, set[str]] = {}
+    for _, group, deps in nodes:
+        feeders.setdefault(group, set()).update({group_of[dep] for dep in deps} - {group})
+    levels = dict.fromkeys(feeders, 0)
+    with contextlib.suppress(graphlib.CycleError):
+        for group in graphlib.TopologicalSorter(feeders).static_order():
+            levels[group] = max((levels[feeder] + 1 for feeder in feeders[group]), default=0)
+    return levels
 
 
 def _free_rows(taken: set[Cell], columns: range, height: int, wanted: int) -> int:

@@ -40,7 +40,7 @@ class Dispatcher:
     def __init__(
         self, host: Host, observe: Callable[[Event], None], *, schedules: bool, max_runs: int = MAX_RUNS
     ) -> None:
-        self._host, self._observe, self._schedules, self._max_runs = host, observe, schedules, max_runs
+        self._host, self._observe, self.schedules, self._max_runs = host, observe, schedules, max_runs
         self._runs: dict[threading.Thread, threading.Event] = {}
         self._wake, self._guard = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._loop, daemon=True)
@@ -88,7 +88,7 @@ class Dispatcher:
 
     def _tick(self) -> None:
         if (minute := self._host.clock().replace(second=0, microsecond=0)) != self.last_tick:
-            if self._schedules:
+            if self.schedules:
                 tick(self._host)
             with self._host.store.writing() as state:
                 state.overview.trim_feed(time.time() - _FEED_SECONDS)

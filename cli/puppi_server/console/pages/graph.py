@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from puppi.contracts.errors import NotFound
 from puppi_server.console import layout
 from puppi_server.console.conditions import CONDITIONS, assets_of
 from puppi_server.console.visits import ENVIRONMENT, Json, Page, Visit, page
@@ -14,15 +15,18 @@ def _group(asset: Json) -> str:
 
 
 def _overview(visit: Visit) -> Json:
-    assets = assets_of(visit) if visit.settings["deployment"] else []
+    assets = [asset | {"group": _group(asset)} for asset in assets_of(visit)] if visit.settings["deployment"] else []
+    if (group := visit.get("group")) and not (assets := [asset for asset in assets if asset["group"] == group]):
+        raise NotFound(f"No asset is in the group {group!r}.")
     if focus := visit.get("focus"):
         near = {node["key"] for node in visit.engine.lineage(focus)}
         assets = [asset for asset in assets if asset["key"] in near]
     counts = Counter(asset["condition"] for asset in assets)
     return {
-        "assets": [asset | {"group": _group(asset)} for asset in assets],
+        "assets": assets,
         "counts": {condition: counts[condition] for condition in CONDITIONS},
         "focus": focus,
+        "group": group,
     }
 
 

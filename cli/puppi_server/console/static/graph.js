@@ -20,7 +20,7 @@
 
   function fit() {
     const { width, height } = document.getElementById("scene").dataset;
-    centre(width / 2, height / 2, Math.min(graph.clientWidth / width, graph.clientHeight / height, 1.1));
+    centre(width / 2, height / 2, Math.min((graph.clientWidth - 24) / width, (graph.clientHeight - 32) / height, 1.1));
   }
 
   function zoom(factor, x = graph.clientWidth / 2, y = graph.clientHeight / 2) {
