@@ -1,0 +1,24 @@
+"""The rows that every tool loads."""
+
+import datetime as dt
+
+PAGE = 10_000
+_START, _SECOND = dt.datetime(2026, 1, 1, tzinfo=dt.UTC), dt.timedelta(seconds=1)
+_STATUSES = ("new", "paid", "sent", "void")
+
+
+def pages(count):
+    for first in range(0, count, PAGE):
+        yield [
+            {
+                "id": n,
+                "account": n % 9973,
+                "name": f"name {n}",
+                "email": f"user{n}@example.com",
+                "status": _STATUSES[n % 4],
+                "amount": n / 7,
+                "active": n % 3 == 0,
+                "created": _START + n * _SECOND,
+            }
+            for n in range(first, min(first + PAGE, count))
+        ]
