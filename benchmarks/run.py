@@ -127,7 +127,7 @@ def many_deltas(new, count=5000, each=200):
         project.load(1, count * each, "s/once")
         # One engine and one worker make all the runs, since starting them 5,000 times would take hours.
         plugins, root = Plugins(), project.root
-        pool, built = plugins.executor("local", str(root)), build(root, plugins)
+        pool, built = plugins.executor("local", str(root), {}), build(root, plugins)
         stop, pool.close, plugins.executor = pool.close, lambda: None, lambda *_, pool=pool: pool
         local = "dev", Bindings.read(root / BINDINGS_FILE, root, {})
         with contextlib.closing(Host(home=root / ".puppi", folder=root, plugins=plugins, local=local)) as host:

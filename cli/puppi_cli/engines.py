@@ -97,6 +97,8 @@ def open_engine(
     if (place := choose(invocation)).url:
         from puppi_cli.remote import Door, RemoteEngine
 
+        if invocation.executor or invocation.scheduler:
+            raise click.UsageError("A server has its own executor. Add --local, or give these flags to `puppi serve`.")
         with contextlib.closing(Door(place.url, place.hint)) as door:
             yield RemoteEngine(door, place.environment, observe)
         return
@@ -152,9 +154,8 @@ def local_host(invocation: Invocation, place: Place, plugins: Plugins, secret_ke
 
     expect_project(root := invocation.root)
     home = private_folder(root / STATE_FOLDER)
-    return Host(
-        home=home, folder=root, plugins=plugins, local=(place.environment, place.bindings), secret_key=secret_key
-    )
+    local = place.environment, place.bindings
+    return Host(home=home, folder=root, plugins=plugins, local=local, secret_key=secret_key, **invocation.execution)
 
 
 @contextlib.contextmanager

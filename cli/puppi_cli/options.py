@@ -26,11 +26,19 @@ class Invocation:
     local: bool = False
     bindings: str | None = None
     engine_url: str | None = None
+    executor: str | None = None
+    scheduler: str | None = None
     # Standard output, kept for the command's own result.
     out: IO[str] = field(default_factory=lambda: sys.stdout)
     # Masks the secrets that the command has resolved so far.
     redact: Callable[[str], str] = str
     wrote_json: bool = False
+
+    @property
+    def execution(self) -> dict[str, Any]:
+        """The fields of a `Host` that choose its executor."""
+        options = {"scheduler": self.scheduler} if self.scheduler else {}
+        return {"executor": self.executor or "local", "executor_options": options}
 
     @property
     def root(self) -> Path:
@@ -61,6 +69,14 @@ def shared_options(function: F) -> F:
     ):
         function = decorate(function)
     return function
+
+
+def executor_options(function: F) -> F:
+    option = functools.partial(click.option, expose_value=False, callback=_remember)
+    scheduler = option("--scheduler", metavar="ADDRESS", help="A cluster's scheduler, such as tcp://10.0.0.5:8786.")
+    return option("--executor", metavar="NAME", help="What runs attempts: local, the default, or dask.")(
+        scheduler(function)
+    )
 
 
 def command(name: str, **settings: Any) -> Callable[[Callable[..., int | None]], click.Command]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import importlib_metadata
@@ -71,8 +71,8 @@ class Plugins:
             raise PuppiError(f"No plugin offers a scratch storage. Reinstall Puppi.{self._broken_note()}")
         return found
 
-    def executor(self, name: str, project: str) -> Executor:
-        found: Executor | None = self._manager.hook.puppi_executor(name=name, project=project)
+    def executor(self, name: str, project: str, options: Mapping[str, str]) -> Executor:
+        found: Executor | None = self._manager.hook.puppi_executor(name=name, project=project, options=options)
         if found is None:
             raise PuppiError(f"No plugin offers the executor {name!r}. Install one that does.{self._broken_note()}")
         return found

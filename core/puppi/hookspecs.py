@@ -7,7 +7,7 @@ An implementation may leave out the arguments that it does not need.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import pluggy
@@ -62,8 +62,11 @@ def puppi_producers() -> Iterable[Producer] | None:
 
 
 @hookspec(firstresult=True)
-def puppi_executor(name: str, project: str) -> Executor | None:
-    """Start the executor called `name` for the project in that folder. Return None for a name that is not yours."""
+def puppi_executor(name: str, project: str, options: Mapping[str, str]) -> Executor | None:
+    """Make the executor called `name`, for one run of the project in that folder. Return None for another's name.
+
+    `options` has `scheduler` if that flag was given. Making one must be cheap: connect on first use.
+    """
 
 
 @hookspec

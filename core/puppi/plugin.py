@@ -24,6 +24,7 @@ from puppi.contracts.executors import Cancelled, Executor, Job
 from puppi.contracts.jsontext import from_json, json_number, to_json
 from puppi.contracts.producers import Producer, Production
 from puppi.contracts.relations import in_commits, projection
+from puppi.contracts.sites import Site
 from puppi.contracts.sql import Token, literal, quote, quote_all, same_key, subquery, tokenize
 from puppi.contracts.storage import StableName, Storage
 from puppi.contracts.tables import Commits, Dataset, History, Part, Table, add_commits
@@ -74,6 +75,7 @@ __all__ = [
     "Receipt",
     "Rows",
     "RunContext",
+    "Site",
     "StableName",
     "Storage",
     "Table",

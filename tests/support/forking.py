@@ -112,7 +112,7 @@ def _warm_up():
         records._converter().get_structure_hook(kind)
         records._converter().get_unstructure_hook(kind)
     points = importlib_metadata.entry_points()
-    importlib_metadata.entry_points = lambda: points
+    importlib_metadata.entry_points = lambda **which: points.select(**which) if which else points
     gc.freeze()
 
 

@@ -231,6 +231,37 @@ def chromium():
         yield playwright.chromium.launch(executable_path=program, args=quiet)
 
 
+class Cluster(contextlib.ExitStack):
+    """A `dask scheduler` and its workers, each in a folder of its own."""
+
+    def __init__(self, workers, protocol="tcp", **variables):
+        super().__init__()
+        self._env, self._protocol = os.environ | variables, protocol
+        self.address = f"{protocol}://{HOST}:{(port := free_ports(1)[0])}"
+        self.flags = ["--executor", "dask", "--scheduler", self.address]
+        self.scheduler = self._start("scheduler", "--port", port)
+        self.workers = [self.add_worker() for _ in range(workers)]
+
+    def add_worker(self):
+        return self._start("worker", self.address, "--nthreads", 1, "--no-nanny", "--local-directory", ".")
+
+    def wait(self):
+        for worker in self.workers:
+            wait_for(lambda worker=worker: "Registered to" in worker.log.read_text())
+        return self
+
+    def _start(self, *arguments):
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="puppi-dask-"))
+        command = [sys.executable, "-m", "dask", *arguments, "--host", HOST, "--protocol", self._protocol]
+        command += ["--no-dashboard", "--dashboard-address", f"{HOST}:0"]
+        with (log := Path(folder, "log")).open("wb") as output:
+            process = subprocess.Popen(list(map(str, command)), cwd=folder, env=self._env, stdout=output, stderr=output)
+        self.enter_context(process)
+        self.callback(process.kill)
+        process.log = log
+        return process
+
+
 class Proxy:
     """Passes connections on to a test's server. It drops each that sends more than `limit` bytes."""
 

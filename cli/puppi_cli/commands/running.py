@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from puppi_cli.options import F, Invocation, command, complete_key, key_argument, partition_option
+from puppi_cli.options import F, Invocation, command, complete_key, executor_options, key_argument, partition_option
 
 if TYPE_CHECKING:
     from puppi.engine.requests import Request
@@ -40,6 +40,7 @@ def _request(first: str | None, last: str | None, **fields: Any) -> Request:
 @command("run")
 @_request_options
 @click.option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="How many attempts may run at once.")
+@executor_options
 @click.option("--no-wait", is_flag=True, help="Return once a server has queued the run.")
 def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
     """Build what is stale.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from puppi_cli import engines
-from puppi_cli.options import F, Invocation, command
+from puppi_cli.options import F, Invocation, command, executor_options
 from puppi_cli.output import count, local_time, say, table, warn, write_json
 from puppi_cli.progress import in_words
 
@@ -22,6 +22,7 @@ SERVER_FOLDER = ".puppi-server"
 
 def _server_options(function: F) -> F:
     for decorate in (
+        executor_options,
         click.option("--no-schedules", is_flag=True, help="Fire no schedules."),
         click.option(
             "--port",
@@ -64,7 +65,12 @@ def serve(invocation: Invocation, address: str, port: int, no_schedules: bool, s
     folder, variable = Path(invocation.directory or ".").resolve(), _take("PUPPI_STATE_URL")
     home = engines.private_folder(folder / SERVER_FOLDER)
     host = Host(
-        home=home, folder=folder, plugins=Plugins(), state=state or variable, secret_key=_take("PUPPI_SECRET_KEY")
+        home=home,
+        folder=folder,
+        plugins=Plugins(),
+        state=state or variable,
+        secret_key=_take("PUPPI_SECRET_KEY"),
+        **invocation.execution,
     )
     with contextlib.closing(host):
         serving.serve(host, options, lambda url, _: _announce(invocation, url, f"{url}/"))

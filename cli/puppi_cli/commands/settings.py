@@ -71,7 +71,7 @@ def show(invocation: Invocation, name: str | None) -> None:
     say(f"Secrets: {', '.join(found['secrets']) or 'none'}\n")
     lines = [
         [
-            connection + " (read only)" * binding["read_only"],
+            connection + " (read only)" * binding["read_only"] + " (shared)" * binding["shared"],
             json.dumps(binding["config"], ensure_ascii=False),
             ", ".join(f"{field}={secret or '(not set)'}" for field, secret in binding["secret_refs"].items()),
         ]
@@ -88,13 +88,14 @@ def show(invocation: Invocation, name: str | None) -> None:
     "--secret-ref", "refs", metavar="FIELD=NAME", multiple=True, help="A secret field, and its secret. Repeatable."
 )
 @click.option("--read-only", is_flag=True, help="Refuse writes through it.")
-def bind(invocation: Invocation, connection: str, config: str, refs: tuple[str, ...], read_only: bool) -> None:
+@click.option("--shared", is_flag=True, help="Every worker of a cluster has its paths mounted.")
+def bind(invocation: Invocation, connection: str, config: str, refs: tuple[str, ...], **flags: bool) -> None:
     """Set where a connection points, in place of its last binding."""
     try:
         binding = {
             "config": json.loads(config),
             "secret_refs": dict(ref.split("=", 1) for ref in refs),
-            "read_only": read_only,
+            **flags,
         }
     except (ValueError, RecursionError):
         raise click.UsageError("--config takes a JSON object, and --secret-ref takes FIELD=NAME.") from None

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from puppi_cli.engines import cancelling_on_signals, open_engine
-from puppi_cli.options import Invocation, command, key_argument, partition_option
+from puppi_cli.options import Invocation, command, executor_options, key_argument, partition_option
 from puppi_cli.output import cell, count, indented, local_time, named, say, table, write_json
 from puppi_cli.progress import Watcher
 
@@ -97,6 +97,7 @@ def release(invocation: Invocation, key: str, materialization: str) -> None:
 @click.option("--to", metavar="ID", help="Default: the materialization that latest replaced.")
 @partition_option
 @dry_run_option
+@executor_options
 def rollback(invocation: Invocation, key: str, to: str | None, partition: str | None, dry_run: bool) -> int:
     """Move an asset back to an older version, and its downstream with it."""
     with Watcher() as watcher, open_engine(invocation, "any", watcher) as engine, cancelling_on_signals(engine):

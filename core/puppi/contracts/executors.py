@@ -20,6 +20,9 @@ class Job:
     payload: dict[str, Any] = attrs.field(repr=False)
     # Seconds, counted from the worker's `started` message.
     timeout: float | None = None
+    # The deployment's, for a `Site` on another machine.
+    digest: str = ""
+    bundle: bytes = attrs.field(default=b"", repr=False)
 
 
 class Cancelled(PuppiError):
@@ -29,12 +32,20 @@ class Cancelled(PuppiError):
 class Executor(ABC):
     """Runs jobs in workers. The engine calls `run` from several threads at once."""
 
+    # True when its workers do not see the engine's disk. Connections with paths must then be bound as `shared`.
+    remote: bool = False
+
+    def slots(self) -> int | None:
+        """How many jobs it can run at once, which is the default of `--jobs`. None goes by the engine's cores."""
+        return None
+
     @abstractmethod
     def run(self, job: Job, receive: Callable[[dict[str, Any]], None], cancel: threading.Event) -> dict[str, Any]:
         """Return what `Worker.run(job.payload, send)` returns, and pass each message that it sends to `receive`.
 
         Sending a message with a true `durable` key must not return before `receive` has. Raise `PuppiError` if the
-        worker dies or passes the timeout, and `Cancelled` soon after `cancel` is set.
+        worker dies or passes the timeout, and `Cancelled` soon after `cancel` is set. Never run a job twice: raise
+        `TransientError`, and the engine tries again with a new one.
         """
 
     def close(self) -> None:  # noqa: B027 - optional

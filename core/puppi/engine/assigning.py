@@ -12,7 +12,9 @@ import attrs
 
 from puppi.contracts.attempts import Assignment
 from puppi.contracts.errors import PuppiError
+from puppi.contracts.executors import Job
 from puppi.contracts.manifest import AssetSpec
+from puppi.contracts.records import dump
 from puppi.contracts.service import Deployment
 from puppi.engine.requests import Request
 from puppi.engine.staleness import Judge, Unit, full_rebuild_cause
@@ -38,6 +40,19 @@ def blank_assignment(workspace: Workspace, deployment: Deployment, asset: AssetS
         bundle=str(bundle),
         entry=deployment.manifest.entry,
         **fields,
+    )
+
+
+def job_for(workspace: Workspace, deployment: Deployment, assignment: Assignment) -> Job:
+    if workspace.host.remote:
+        workspace.expect_reachable(deployment.manifest, assignment.connections)
+    asset = assignment.asset
+    return Job(
+        asset=asset.key,
+        payload=dump(assignment),
+        timeout=asset.timeout,
+        digest=deployment.digest,
+        bundle=deployment.bundle,
     )
 
 

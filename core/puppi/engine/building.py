@@ -13,11 +13,11 @@ import attrs
 
 from puppi.contracts.attempts import Assignment, Outcome, Output
 from puppi.contracts.errors import PuppiError, TransientError
-from puppi.contracts.executors import Cancelled, Executor, Job
+from puppi.contracts.executors import Cancelled, Executor
 from puppi.contracts.partitions import MAX_PARTITIONS
-from puppi.contracts.records import dump, load
+from puppi.contracts.records import load
 from puppi.contracts.service import Deployment
-from puppi.engine.assigning import assign, blank_assignment, checkpoint_token
+from puppi.engine.assigning import assign, blank_assignment, checkpoint_token, job_for
 from puppi.engine.publishing import Publisher
 from puppi.engine.recording import Ending, Recorder
 from puppi.engine.requests import Request
@@ -118,7 +118,7 @@ class Building:
 
         try:
             scratch.mkdir()
-            job = Job(asset=self._asset.key, payload=dump(assignment), timeout=self._asset.timeout)
+            job = job_for(workspace, running.deployment, assignment)
             outcome = load(running.executor.run(job, receive, running.cancel), Outcome)
         except OSError as error:
             raise PuppiError(f"Cannot write to {workspace.home}: {error.strerror}. Free some space there.") from None

@@ -14,6 +14,7 @@ from pathlib import Path
 import attrs
 
 from puppi.contracts.errors import NotFound, PuppiError
+from puppi.contracts.executors import Executor
 from puppi.contracts.manifest import Manifest
 from puppi.contracts.service import Deployment
 from puppi.discovery import Plugins
@@ -38,6 +39,8 @@ class Host:
     # The environment of the project in `folder`, with its bindings. Any other's are in the state.
     local: tuple[str, Bindings] | None = None
     secret_key: str | None = attrs.field(default=None, repr=False)
+    executor: str = "local"
+    executor_options: dict[str, str] = attrs.field(factory=dict)
     clock: Callable[[], dt.datetime] = lambda: dt.datetime.now(dt.UTC)
 
     owner: str = attrs.field(init=False, factory=lambda: uuid.uuid4().hex)
@@ -47,9 +50,13 @@ class Host:
     sealer: Sealer = attrs.field(init=False)
     scratch: Path = attrs.field(init=False)
     deployment: Callable[[int], Deployment] = attrs.field(init=False)
+    # Whether attempts run on other machines.
+    remote: bool = attrs.field(init=False)
     _owed: collections.deque[Callable[[Transaction], None]] = attrs.field(init=False, factory=collections.deque)
 
     def __attrs_post_init__(self) -> None:
+        with contextlib.closing(self.open_executor(self.folder)) as executor:
+            self.remote = executor.remote
         self.scratch = self.home / "tmp" / self.owner
         self.sealer = Sealer(self.secret_key, self.home / "secret.key")
         self.deployment = functools.lru_cache(8)(self._load_deployment)
@@ -66,6 +73,9 @@ class Host:
             raise PuppiError(
                 f"Cannot write to {self.home}: {error.strerror}. Check its disk and permissions."
             ) from None
+
+    def open_executor(self, project: Path) -> Executor:
+        return self.plugins.executor(self.executor, str(project), self.executor_options)
 
     def bury_the_dead(self) -> list[Record]:
         """Close what killed engines left open, and give their runs."""

@@ -21,7 +21,7 @@ from puppi.engine.building import Running
 from puppi.engine.deployments import make_active
 from puppi.engine.publishing import Publisher
 from puppi.engine.recording import BROKEN, Ending, Recorder
-from puppi.engine.requests import Request
+from puppi.engine.requests import MAX_JOBS, Request
 from puppi.engine.retention import tidy_after_run
 from puppi.engine.trials import open_executor
 from puppi.engine.turns import Broken, Turn
@@ -37,6 +37,8 @@ TakeTurn = Callable[[Running, str, Broken], list[Ending]]
 def expect_bound(workspace: Workspace, manifest: Manifest, keys: Sequence[str]) -> None:
     for name in sorted({name for key in keys for name in connections_of(manifest.by_key[key])}):
         workspace.connection(manifest, name)
+        if workspace.host.remote:
+            workspace.expect_reachable(manifest, [name])
 
 
 class Run:
@@ -73,7 +75,6 @@ class Run:
     @contextlib.contextmanager
     def _recorded(self) -> Iterator[Running]:
         workspace, queued = self._workspace, bool(self.number)
-        jobs = self._request.jobs or min(max(os.cpu_count() or 1, 2), 8)
         # Its own workers, so that no two deployments ever share one.
         with open_executor(workspace, self._deployment) as executor:
             if not queued:
@@ -84,6 +85,7 @@ class Run:
             status, error = "failed", None
             try:
                 recorder.announce("run_started", assets=list(self._keys))
+                jobs = min(self._request.jobs or executor.slots() or min(max(os.cpu_count() or 1, 2), 8), MAX_JOBS)
                 yield Running(
                     workspace=workspace,
                     deployment=self._deployment,

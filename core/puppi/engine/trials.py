@@ -12,12 +12,12 @@ import attrs
 
 from puppi.contracts.attempts import Assignment, Outcome
 from puppi.contracts.errors import PuppiError
-from puppi.contracts.executors import Executor, Job
+from puppi.contracts.executors import Executor
 from puppi.contracts.manifest import AssetSpec
 from puppi.contracts.records import dump
 from puppi.contracts.records import load as load_record
 from puppi.contracts.service import Deployment
-from puppi.engine.assigning import assign, blank_assignment, connections_of, vanished
+from puppi.engine.assigning import assign, blank_assignment, connections_of, job_for, vanished
 from puppi.engine.requests import Request
 from puppi.engine.staleness import Judge
 from puppi.engine.workspace import Storages, Workspace
@@ -30,15 +30,17 @@ Log = Callable[[str, str], None]
 
 
 def open_executor(workspace: Workspace, deployment: Deployment) -> contextlib.closing[Executor]:
-    return contextlib.closing(workspace.plugins.executor("local", str(workspace.lay_out(deployment)[0])))
+    return contextlib.closing(workspace.host.open_executor(workspace.lay_out(deployment)[0]))
 
 
-def _carry_out(workspace: Workspace, executor: Executor, assignment: Assignment, log: Log) -> Outcome:
+def _carry_out(
+    workspace: Workspace, deployment: Deployment, executor: Executor, assignment: Assignment, log: Log
+) -> Outcome:
     def receive(message: dict[str, Any]) -> None:
         if message["kind"] == "log" and not message.get("trace"):
             log(message["level"], workspace.redactor.text(message["message"]))
 
-    job = Job(asset=assignment.asset.key, payload=dump(assignment), timeout=assignment.asset.timeout)
+    job = job_for(workspace, deployment, assignment)
     outcome = load_record(executor.run(job, receive, threading.Event()), Outcome)
     if outcome.error is not None:
         raise PuppiError(outcome.error)
@@ -83,7 +85,7 @@ def preview(
             commit=_PREVIEW_COMMIT,
             may_be_unchanged=False,
         )
-        outcome = _carry_out(workspace, executor, assignment, log)
+        outcome = _carry_out(workspace, deployment, executor, assignment, log)
     checks = [{**dump(check), "partition": output.partition} for output in outcome.outputs for check in output.checks]
     return {
         "asset": key,
@@ -100,7 +102,9 @@ def load(workspace: Workspace, deployment: Deployment) -> None:
     asset = AssetSpec(key="the pipeline", role="source", timeout=_PROBE_SECONDS)
     with open_executor(workspace, deployment) as executor:
         assignment = blank_assignment(workspace, deployment, asset, purpose="load")
-        declared = {found["key"] for found in _carry_out(workspace, executor, assignment, lambda *_: None).preview}
+        declared = {
+            found["key"] for found in _carry_out(workspace, deployment, executor, assignment, lambda *_: None).preview
+        }
     if lacking := sorted(deployment.manifest.by_key.keys() - declared):
         raise PuppiError(
             f"The pipeline does not declare {lacking[0]!r} when the engine loads it. A bundle holds only code and SQL, "
@@ -129,7 +133,10 @@ def doctor(workspace: Workspace, deployment: Deployment) -> list[dict[str, Any]]
                 assignment = blank_assignment(
                     workspace, deployment, asset, purpose="probe", connections={name: connection}
                 )
-                ok, detail = True, _carry_out(workspace, executor, assignment, lambda *_: None).preview[0]["detail"]
+                ok, detail = (
+                    True,
+                    _carry_out(workspace, deployment, executor, assignment, lambda *_: None).preview[0]["detail"],
+                )
             except PuppiError as error:
                 ok, detail = False, workspace.redactor.text(str(error))
             reports.append({"connection": name, "type": spec.type, "ok": ok, "detail": detail})

@@ -7,19 +7,18 @@ import functools
 import hashlib
 import re
 import threading
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import attrs
 
-from puppi.contracts.bundles import unpack
 from puppi.contracts.connections import Connection, Environment
 from puppi.contracts.errors import NotFound, PuppiError, suggest
 from puppi.contracts.executors import Cancelled
 from puppi.contracts.manifest import Manifest
 from puppi.contracts.redaction import Redactor
 from puppi.contracts.service import Deployment
+from puppi.contracts.sites import Site
 from puppi.contracts.storage import Storage
 from puppi.engine.host import Host
 from puppi.sdk.bindings import Bindings
@@ -92,22 +91,22 @@ class Workspace:
 
     def lay_out(self, deployment: Deployment) -> tuple[Path, Path]:
         """The folder that its attempts run in, and the file of its bundle."""
-        place = self.scratch / f"{deployment.digest[:16]}{'-local' * self.is_local}"
-        if not place.exists():
-            draft = self.scratch / uuid.uuid4().hex
-            files = (
-                {} if self.is_local else {f"project/{name}": data for name, data in unpack(deployment.bundle).items()}
-            )
-            try:
-                (draft / "project").mkdir(parents=True)
-                for name, content in {**files, "bundle.zip": deployment.bundle}.items():
-                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                    (draft / name).write_bytes(content)
-                draft.rename(place)
-            except OSError as error:
-                if not place.exists():
-                    raise PuppiError(f"Cannot write the bundle to {self.home}: {error.strerror}.") from None
-        return self.host.folder if self.is_local else place / "project", place / "bundle.zip"
+        site, digest = Site(self.scratch), deployment.digest
+        if not site.has(digest):
+            site.add(digest, deployment.bundle)
+        return self.host.folder if self.is_local else site.project(digest), site.bundle(digest)
+
+    def expect_reachable(self, manifest: Manifest, names: Iterable[str]) -> None:
+        """Refuse a connection to a path that workers on other machines may not see."""
+        for name in names:
+            config = self.connection(manifest, name).config
+            paths = [config[field] for field in manifest.connections[name].path_fields if config.get(field)]
+            if paths and not self.bindings.bindings[name].get("shared"):
+                how = 'add "shared": true to its binding' if self.is_local else "bind it with --shared"
+                raise PuppiError(
+                    f"Connection {name!r} uses {paths[0]}, and a cluster's workers do not see this machine's disk. "
+                    f"Use Postgres or S3. Or, if every worker has that same path mounted, {how}."
+                )
 
     def data_prefix(self, key: str) -> str:
         """Starts the name of each of an asset's datasets, and of no other asset's or environment's."""

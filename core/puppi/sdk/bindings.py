@@ -18,6 +18,7 @@ from puppi.contracts.manifest import ConnectionSpec
 BINDINGS_FILE = "bindings.local.json"
 MAX_BYTES = 1_000_000
 _MAX_DEPTH = 20
+_FLAGS = ("read_only", "shared")
 _KINDS: dict[type, str] = {bool: "boolean", int: "integer", float: "float", str: "string", dict: "json", list: "json"}
 _BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
 
@@ -79,7 +80,7 @@ class Bindings:
                 config = self._for(name)._config(binding.get("config", {}), ConnectionSpec(type=""), "")
                 # A name that is not a secret's may be the secret itself, pasted in the wrong place.
                 known = {field: ref if ref in self.secrets else None for field, ref in refs.items()}
-                found[name] = {"config": config, "secret_refs": known, "read_only": binding.get("read_only", False)}
+                found[name] = {"config": config, "secret_refs": known, **{f: binding.get(f, False) for f in _FLAGS}}
         return found
 
     def check(self, name: str, spec: ConnectionSpec) -> None:
@@ -109,9 +110,10 @@ class Bindings:
     def _shape(self, name: str, spec: ConnectionSpec) -> dict[str, str]:
         """Check all of a binding but its config, and give its `secret_refs`."""
         binding, where = self.bindings[name], self._where(name)
-        _expect_keys(binding, ("config", "secret_refs", "read_only", *["variables"] * self.served), where)
-        if not isinstance(binding.get("read_only", False), bool):
-            raise PuppiError(f'{where}: "read_only" must be true or false.')
+        _expect_keys(binding, ("config", "secret_refs", *_FLAGS, *["variables"] * self.served), where)
+        for flag in _FLAGS:
+            if not isinstance(binding.get(flag, False), bool):
+                raise PuppiError(f'{where}: "{flag}" must be true or false.')
         if _depth(binding) > _MAX_DEPTH:
             raise PuppiError(f"{where} is nested over {_MAX_DEPTH} levels deep, which is the limit.")
         _expect_keys(refs := binding.get("secret_refs", {}), spec.secret_fields, f'{where}: "secret_refs"')

@@ -1,0 +1,148 @@
+"""A Dask worker's side: the task, and the bundles and child processes that it keeps between tasks."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import tempfile
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import distributed
+
+from puppi import PuppiError, TransientError
+from puppi.plugin import Cancelled, Job, Site
+from puppi_plugins.executors.cluster.lines import BEAT_SECONDS, SILENCE_SECONDS, Inbox, Message, Outbox
+from puppi_plugins.executors.pool import ProcessPool
+
+_FLUSH_SECONDS, _IDLE_SECONDS, _BUNDLES_KEPT = 0.2, 30, 8
+
+
+class _Station:
+    """A run has child processes of its own, as it does locally. They are stopped once they have long been idle."""
+
+    def __init__(self, folder: Path) -> None:
+        self.site, self._lock = Site(folder), threading.Lock()
+        # In order of last use, with the count of those who are using each.
+        self._bundles: Counter[str] = Counter()
+        self._pools: dict[str, tuple[ProcessPool, str, int, float]] = {}
+        threading.Thread(target=self._reap, daemon=True).start()
+
+    @contextlib.contextmanager
+    def keeping(self, digest: str) -> Iterator[None]:
+        with self._lock:
+            self._bundles[digest] = self._bundles.pop(digest, 0) + 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._bundles[digest] -= 1
+
+    @contextlib.contextmanager
+    def pool(self, session: str, digest: str) -> Iterator[ProcessPool]:
+        def count(change: int) -> ProcessPool:
+            with self._lock:
+                pool, _, users, _ = self._pools.get(session) or (ProcessPool(str(self.site.project(digest))), "", 0, 0)
+                self._pools[session] = pool, digest, users + change, time.monotonic()
+                return pool
+
+        try:
+            yield count(1)
+        finally:
+            count(-1)
+
+    def _reap(self) -> None:
+        while True:
+            time.sleep(_IDLE_SECONDS / 6)
+            with self._lock:
+                long_ago = time.monotonic() - _IDLE_SECONDS
+                idle = [name for name, (_, _, users, used) in self._pools.items() if not users and used < long_ago]
+                pools = [self._pools.pop(name)[0] for name in idle]
+                for digest in {*list(self._bundles)[:-_BUNDLES_KEPT]} - {each[1] for each in self._pools.values()}:
+                    if not self._bundles[digest]:
+                        del self._bundles[digest]
+                        self.site.remove(digest)
+            for pool in pools:
+                pool.close()
+
+
+_stations: dict[str, _Station] = {}
+_founding = threading.Lock()
+
+
+def attend(name: str, digest: str) -> None:
+    """The task. It greets the engine on the queue `name`, and carries out the attempt if it is given one."""
+    worker, client, own = distributed.get_worker(), distributed.get_client(), f"{name}-{uuid.uuid4().hex[:8]}"
+    with _founding:
+        if (station := _stations.get(folder := worker.local_directory)) is None:
+            station = _stations[folder] = _Station(Path(folder, "puppi"))
+    with (
+        station.keeping(digest),
+        contextlib.closing(Inbox(client, own)) as inbox,
+        contextlib.closing(Outbox(client, name, hangs_up=False)) as outbox,
+    ):
+        outbox.send({"kind": "hello", "from": own, "worker": worker.address, "has_bundle": station.site.has(digest)})
+        if (order := inbox.take(SILENCE_SECONDS)) and order["kind"] == "job":
+            relay = _Relay(inbox, outbox)
+            with contextlib.suppress(Cancelled):
+                relay.send(_carry_out(station, order, relay), now=True)
+
+
+def _carry_out(station: _Station, order: Message, relay: _Relay) -> Message:
+    job = Job(**order["job"])
+    try:
+        if order["bundle"]:
+            station.site.add(job.digest, base64.b64decode(order["bundle"]))
+        with (
+            station.pool(order["session"], job.digest) as pool,
+            tempfile.TemporaryDirectory(dir=station.site.folder, ignore_cleanup_errors=True) as scratch,
+        ):
+            return {
+                "kind": "result",
+                "result": pool.run(station.site.moved_here(job, scratch), relay.pass_on, relay.stop),
+            }
+    except Cancelled:
+        raise
+    except (PuppiError, OSError) as error:
+        return {"kind": "fault", "error": str(error), "transient": isinstance(error, TransientError)}
+
+
+class _Relay:
+    """Sends an attempt's messages on in batches. It sets `stop` once the engine hangs up or falls silent."""
+
+    def __init__(self, inbox: Inbox, outbox: Outbox) -> None:
+        self._inbox, self._outbox, self._lock = inbox, outbox, threading.Lock()
+        self._waiting: list[Message] = []
+        self._spoke = time.monotonic()
+        self.stop, self._stored = threading.Event(), threading.Semaphore(0)
+        threading.Thread(target=self._keep_in_touch, daemon=True).start()
+
+    def pass_on(self, message: dict[str, Any]) -> None:
+        self.send(message, now=bool(message.get("durable")))
+        while message.get("durable") and not self._stored.acquire(timeout=_FLUSH_SECONDS):
+            if self.stop.is_set():
+                raise Cancelled("The engine has gone.")
+
+    def send(self, *messages: Message, now: bool) -> None:
+        with self._lock:
+            self._waiting += messages
+            if self._waiting and time.monotonic() - self._spoke >= (0 if now else _FLUSH_SECONDS):
+                waiting, self._waiting, self._spoke = self._waiting, [], time.monotonic()
+                self._outbox.send(*waiting)
+
+    def _keep_in_touch(self) -> None:
+        heard = time.monotonic()
+        with contextlib.suppress(TransientError):
+            while (message := self._inbox.take(_FLUSH_SECONDS)) or time.monotonic() - heard < SILENCE_SECONDS:
+                heard, kind = time.monotonic() if message else heard, message and message["kind"]
+                if kind == "gone":
+                    break
+                if kind == "stored":
+                    self._stored.release()
+                self.send(*[{"kind": "beat"}] * (time.monotonic() - self._spoke > BEAT_SECONDS), now=False)
+        self.stop.set()
