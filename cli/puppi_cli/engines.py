@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from puppi.engine.administration import Administration
     from puppi.engine.host import Host
     from puppi.engine.service import Engine
-    from puppi.plugin import Event
+    from puppi.plugin import Event, Executor
     from puppi_cli.remote import RemoteAdministration, RemoteEngine
 
 STATE_FOLDER = ".puppi"
@@ -91,9 +91,17 @@ def build_project(invocation: Invocation, plugins: Plugins, *, quiet: bool = Fal
 
 @contextlib.contextmanager
 def open_engine(
-    invocation: Invocation, code: Code, observe: Callable[[Event], None] = lambda event: None, *, loud: bool = False
+    invocation: Invocation,
+    code: Code,
+    observe: Callable[[Event], None] = lambda event: None,
+    *,
+    loud: bool = False,
+    works: bool = False,
 ) -> Iterator[Engine | RemoteEngine]:
-    """A server goes by its active deployment. Locally, a `loud` command shows and writes what the build gives."""
+    """A server goes by its active deployment. Locally, a `loud` command shows and writes what the build gives.
+
+    One that `works` is likely to need a worker.
+    """
     if (place := choose(invocation)).url:
         from puppi_cli.remote import Door, RemoteEngine
 
@@ -103,13 +111,33 @@ def open_engine(
             yield RemoteEngine(door, place.environment, observe)
         return
 
-    from puppi.contracts.service import Deployment
     from puppi.discovery import Plugins
+
+    plugins, how = Plugins(), invocation.execution
+    with contextlib.closing(plugins.executor(how["executor"], str(invocation.root), how["executor_options"])) as spare:
+        if works:
+            # First, so that it loads while the engine does.
+            spare.warm()
+        with _local_engine(invocation, place, plugins, code, observe, loud, spare) as engine:
+            yield engine
+
+
+@contextlib.contextmanager
+def _local_engine(
+    invocation: Invocation,
+    place: Place,
+    plugins: Plugins,
+    code: Code,
+    observe: Callable[[Event], None],
+    loud: bool,
+    spare: Executor,
+) -> Iterator[Engine]:
+    from puppi.contracts.service import Deployment
     from puppi.engine.dispatching import bury_the_dead
     from puppi.engine.service import Engine
     from puppi.engine.workspace import Workspace
 
-    plugins, deployment = Plugins(), None
+    deployment = None
     logging.getLogger("puppi").addHandler(_Warnings(invocation))
     try:
         if code != "none":
@@ -122,6 +150,7 @@ def open_engine(
             raise
         warn(f"Going by the code of the last run, since the project does not build. {error}")
     with contextlib.closing(local_host(invocation, place, plugins)) as host:
+        host.spare = spare
         workspace = Workspace(host, place.environment)
         invocation.redact = lambda text: workspace.redactor.text(text)
         bury_the_dead(host)

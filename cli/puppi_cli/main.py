@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+
 import click
 
 from puppi_cli.commands import connectors, inspecting, projects, running, servers, settings, versions
@@ -26,4 +28,9 @@ for module in (projects, running, inspecting, versions, servers, settings, conne
 
 
 def main() -> None:
-    cli(prog_name="puppi")
+    # A command mostly loads modules, which the collector would walk again and again, and once more at exit.
+    gc.set_threshold(50_000)
+    try:
+        cli(prog_name="puppi")
+    finally:
+        gc.freeze()

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from puppi import PuppiError, TransientError
 from puppi.plugin import Column, check_names, literal, quote, subquery, tokenize
 from puppi_adapter_filesystem.folder import Folder
+from puppi_adapter_filesystem.instances import Lease
 
 if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
 
 T = TypeVar("T")
-_MEGABYTES_PER_THREAD = 100
+_AT_ONCE_SECONDS = 0.002
 _BATCH_ROWS = 20_000
 _PLAIN = {
     "BOOLEAN": "boolean",
@@ -45,30 +46,23 @@ class Output(NamedTuple):
 class Duck:
     def __init__(self, folder: Folder, spill: str) -> None:
         self._folder, self._spill = folder, spill
+        self._lease: Lease | None = None
+        self._described: tuple[Any, float, list[Output]] | None = None
 
-    @functools.cached_property
+    @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
-        import duckdb
+        # Whatever runs next may change what a query gives.
+        self._described = None
+        return self._leased.connection
 
-        threads = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
-        settings: dict[str, Any] = {
-            "threads": threads,
-            "memory_limit": os.environ.get("PUPPI_SQL_MEMORY") or f"{max(threads, 2) * _MEGABYTES_PER_THREAD}MB",
-            "temp_directory": self._spill,
-            "autoinstall_known_extensions": False,
-            "python_enable_replacements": False,
-        }
-        try:
-            connection = duckdb.connect(config=settings)
-        except duckdb.Error as error:
-            raise PuppiError(f"DuckDB cannot start: {error}. Set PUPPI_SQL_MEMORY to a size such as 4GB.") from error
-        connection.execute("set global TimeZone = 'UTC'; set enable_progress_bar = false")
-        if not self._folder.local:
-            from puppi_adapter_filesystem.remote import Remembering
+    @property
+    def _leased(self) -> Lease:
+        self._lease = self._lease or Lease(self._folder, self._spill)
+        return self._lease
 
-            connection.execute("set autoload_known_extensions = false")
-            connection.register_filesystem(Remembering(self._folder.fs, self._folder.protocol))
-        return connection
+    def keep_private(self) -> None:
+        """Call it before running what may leave a trace outside this session."""
+        self._leased.reusable = False
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
         with self._explaining():
@@ -81,6 +75,8 @@ class Duck:
 
         outputs = self.describe(sql, params) if self.is_query(sql) else None
         wrapped = self.wrap(sql, outputs) if outputs else sql
+        if not outputs:
+            self.keep_private()
 
         def start() -> Any:
             relation = self._connection.sql(wrapped, params=list(params) or None)
@@ -112,17 +108,22 @@ class Duck:
         if any(token.text == ";" for token in tokenize(subquery(sql))):
             return False
         with self._explaining():
-            statements = self._connection.extract_statements(sql)
+            statements = self._leased.connection.extract_statements(sql)
         first = next((token.name for token in tokenize(sql) if not token.blank), None)
         return bool(statements) and first != "pragma" and statements[-1].type.name in ("SELECT", "MULTI")
 
     def describe(self, sql: str, params: Sequence[Any] = ()) -> list[Output]:
+        # A query is described when it is made, and most often again at once, when it is run.
+        if (last := self._described) and last[0] == sql and not params and time.monotonic() < last[1]:
+            return last[2]
         inner = subquery(sql)
         # Bare where possible, since a subquery renames duplicate columns and so would hide them.
         bare = not {token.name for token in tokenize(sql)} & {"pivot", "describe", "show", "summarize"}
         found = self.execute(f"describe {inner[1:-1]}" if bare else f"describe select * from {inner}", params)
         check_names([row[0] for row in found], allow_hidden=True)
-        return [_output(row[0], row[1]) for row in found]
+        outputs = [_output(row[0], row[1]) for row in found]
+        self._described = None if params else (sql, time.monotonic() + _AT_ONCE_SECONDS, outputs)
+        return outputs
 
     @staticmethod
     def wrap(sql: str, outputs: Sequence[Output]) -> str:
@@ -130,8 +131,9 @@ class Duck:
         return f"select {listed} from {subquery(sql)} q"
 
     def close(self) -> None:
-        if connection := self.__dict__.pop("_connection", None):
-            connection.close()
+        lease, self._lease = self._lease, None
+        if lease:
+            lease.end()
 
     def _run(self, sql: str, action: Callable[[], T]) -> T:
         import duckdb
@@ -142,6 +144,7 @@ class Duck:
             if os.environ.get("PUPPI_SQL_MEMORY") or not (self.is_query(sql) or sql.startswith("copy (")):
                 raise
         # Some queries cannot spill to disk. They get the machine's memory, not a failure.
+        self.keep_private()
         self._connection.execute("reset memory_limit")
         return action()
 

@@ -72,6 +72,8 @@ class Folder:
         """The size of each thing directly in a folder, by name."""
         with self.explaining("read"):
             try:
+                if self.local:
+                    return dict(_listed(self.path(name)))
                 found = self.fs.ls(self.path(name), detail=True)
             except (FileNotFoundError, NotADirectoryError):
                 return {}
@@ -79,12 +81,16 @@ class Folder:
 
     def exists(self, name: str) -> bool:
         with self.explaining("read"):
-            return bool(self.fs.exists(self.path(name)))
+            return bool((os.path if self.local else self.fs).exists(self.path(name)))
 
     def read(self, name: str, start: int | None = None) -> bytes | None:
         with self.explaining("read"):
             try:
-                return bytes(self.fs.cat_file(self.path(name), start=start))
+                if not self.local:
+                    return bytes(self.fs.cat_file(self.path(name), start=start))
+                with Path(self.path(name)).open("rb", buffering=0) as file:
+                    file.seek(max(file.seek(0, os.SEEK_END) + start, 0) if start and start < 0 else start or 0)
+                    return file.read()
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
@@ -141,7 +147,7 @@ class Folder:
 
     def remove(self, name: str) -> None:
         with self.explaining("write to"), contextlib.suppress(FileNotFoundError):
-            self.fs.rm_file(self.path(name))
+            (os.unlink if self.local else self.fs.rm_file)(self.path(name))
 
     def remove_folder(self, name: str) -> None:
         for entry in self.entries(name):
@@ -162,6 +168,13 @@ class Folder:
             yield str(draft)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _listed(folder: str) -> Iterator[tuple[str, int]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with contextlib.suppress(FileNotFoundError):
+                yield entry.name, entry.stat().st_size
 
 
 def _make_folder(folder: Path) -> None:

@@ -148,6 +148,7 @@ class ParquetStorage(Storage):
         return sum(map(len, runs))
 
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader:
+        self._duck.keep_private()
         self._duck.execute("attach or replace ':memory:' as _puppi; use _puppi")
         for name, table in tables.items():
             schema = f"_puppi.{quote(name.schema)}"

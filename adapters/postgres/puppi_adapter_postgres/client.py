@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from puppi import PuppiError, QueryResult
@@ -20,6 +20,7 @@ class Client:
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
         """Stream a select, with `$1` parameters. All queries see one read-only snapshot, until an `execute`."""
         from puppi.plugin import Rows
+        from puppi_adapter_postgres.bulk import copied, is_large
         from puppi_adapter_postgres.reading import returned, stream
         from puppi_adapter_postgres.types import is_query
 
@@ -32,9 +33,17 @@ class Client:
                 raise PuppiError("`query` takes a single select. For other statements, use `execute`.")
             with self._reader.transaction():
                 return Rows(returned(self._reader, sql))
-        reader = stream(self._reader, sql, self._one_less)
+        reader, finished = self._reader, self._one_less
+
+        def later() -> Iterator[Any]:
+            yield from stream(reader, sql, finished)
+
+        if is_large(reader, sql):
+            rows = Rows(later(), bulk=lambda: copied(reader, sql, finished))
+        else:
+            rows = Rows(stream(reader, sql, finished))
         self._unread += 1
-        return Rows(reader)
+        return rows
 
     def execute(self, sql: str, params: Sequence[Any] | None = None) -> int:
         """Run and commit statements, and give the count of rows that the last one changed."""

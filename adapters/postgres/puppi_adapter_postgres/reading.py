@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from puppi import PuppiError
 from puppi.plugin import number_field, quote, subquery
@@ -22,10 +23,7 @@ def stream(server: Server, sql: str, finished: Callable[[], None]) -> pa.RecordB
     """A query's rows through a cursor, in the caller's transaction. `finished` is called after the last."""
     name = f"puppi_{uuid.uuid4().hex}"
     with server.transaction():
-        outputs = describe(server, sql)
-        if any(output.nested for output in outputs):
-            listed = [f"{o.sql} as {quote(o.column.name)}" if o.nested else quote(o.column.name) for o in outputs]
-            sql = f"select {', '.join(listed)} from {subquery(sql)} q"
+        sql, outputs = flattened(server, sql)
         server.run(f"declare {name} no scroll cursor for {subquery(sql)}")
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -45,6 +43,15 @@ def stream(server: Server, sql: str, finished: Callable[[], None]) -> pa.RecordB
     return pa.RecordBatchReader.from_batches(_schema(outputs), itertools.chain([next(rest)], rest))
 
 
+def flattened(server: Server, sql: str) -> tuple[str, list[Output]]:
+    """The query with its arrays and records as JSON, and its columns."""
+    outputs = describe(server, sql)
+    if any(output.nested for output in outputs):
+        listed = [f"{o.sql} as {quote(o.column.name)}" if o.nested else quote(o.column.name) for o in outputs]
+        sql = f"select {', '.join(listed)} from {subquery(sql)} q"
+    return sql, outputs
+
+
 def returned(server: Server, sql: str) -> pa.RecordBatchReader:
     """Run any other statement, and give the rows that it returns, if any."""
     result = server.run(sql).pgresult
@@ -61,23 +68,25 @@ def _schema(outputs: Sequence[Output]) -> pa.Schema:
 
 def _batch(result: Any, outputs: Sequence[Output]) -> pa.RecordBatch:
     rows = range(result.ntuples)
-    arrays = [
-        _array(list(map(result.get_value, rows, itertools.repeat(index))), output)
-        for index, output in enumerate(outputs)
-    ]
-    return pa.RecordBatch.from_arrays(arrays, schema=_schema(outputs))
+    columns = (list(map(result.get_value, rows, itertools.repeat(index))) for index in range(len(outputs)))
+    return parsed((pa.array(values, pa.binary()) for values in columns), outputs)
 
 
-def _array(values: list[bytes | None], output: Output) -> pa.Array:
+def parsed(columns: Iterable[pa.Array], outputs: Sequence[Output]) -> pa.RecordBatch:
+    """From the bytes of each value's text."""
+    return pa.RecordBatch.from_arrays(list(map(_array, columns, outputs)), schema=_schema(outputs))
+
+
+def _array(values: pa.Array, output: Output) -> pa.Array:
     column = output.column
     if column.type == "binary":
-        return pa.array([value and bytes.fromhex(value[2:].decode()) for value in values], pa.binary())
+        return pa.array([value and bytes.fromhex(value[2:].decode()) for value in values.to_pylist()], pa.binary())
     if column.type == "boolean":
-        return pa.array([value and value == b"t" for value in values], pa.bool_())
+        return pc.equal(values, pa.scalar(b"t"))
     if column.type == "null":
         return pa.nulls(len(values))
     try:
-        texts = pa.array(values, pa.binary()).cast(pa.string())
+        texts = values.cast(pa.string())
     except pa.ArrowInvalid:
         raise PuppiError(f"Column {column.name!r} holds text that is not UTF-8. Select it as bytea.") from None
     if column.type == "json":

@@ -25,7 +25,8 @@ def load(way, count, place):
         os.environ["NORMALIZE__WORKERS"] = "1"
         data = (pa.Table.from_pylist(page) for page in data)
     destination = dlt.destinations.postgres(place) if remote else dlt.destinations.duckdb(place)
-    form = None if way == "default" else os.environ.get("FORM") or ("csv" if remote else "parquet")
+    # The fastest of the formats that each destination takes.
+    form = None if way == "default" else "parquet" if remote or way == "arrow" else "jsonl"
     dlt.pipeline("bench", "pipelines", destination=destination, dataset_name="shop").run(
         data, table_name="events", loader_file_format=form
     )
@@ -34,7 +35,7 @@ def load(way, count, place):
 def extract(backend, url):
     from dlt.sources.sql_database import sql_table
 
-    options = {"conn": url, "return_type": os.environ.get("RT", "arrow")} if backend == "connectorx" else {}
+    options = {"conn": url, "return_type": "arrow_stream"} if backend == "connectorx" else {}
     source = url.replace("postgresql:", "postgresql+psycopg2:")
     table = sql_table(source, "events", backend=backend, chunk_size=100_000, backend_kwargs=options)
     destination = dlt.destinations.filesystem(str(Path("out").resolve()))

@@ -53,7 +53,7 @@ def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
     from puppi_cli.progress import Watcher, summarize
 
     request = _request(**fields)
-    with Watcher() as watcher, open_engine(invocation, "current", watcher, loud=True) as engine:
+    with Watcher() as watcher, open_engine(invocation, "current", watcher, loud=True, works=True) as engine:
         if no_wait and choose(invocation).url:
             report = engine.submit(request)
             write_json(invocation, report) if invocation.as_json else say(f"Run {report['id']} is queued.")
@@ -96,7 +96,7 @@ def try_asset(invocation: Invocation, key: str, partition: str | None, limit: in
     from puppi_cli.engines import open_engine
     from puppi_cli.output import count, indented, printable, say, write_json, write_rows
 
-    with open_engine(invocation, "current", loud=True) as engine:
+    with open_engine(invocation, "current", loud=True, works=True) as engine:
         report = engine.preview(key, partition, limit, lambda _, text: click.echo(printable(text), err=True))
     if invocation.as_json:
         write_json(invocation, report)

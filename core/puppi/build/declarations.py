@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
 import os
@@ -317,7 +318,7 @@ class Declaration:
         return tuple(places)
 
     def _code_version(self, code: Code) -> str:
-        blank = dump(AssetSpec(key="", role=""))
+        blank = _blank_spec()
         # Fields at their default are left out, so that a release which adds a field makes nothing stale.
         shaping = {k: v for k, v in dump(self.spec).items() if k not in _NOT_IN_CODE_VERSION and v != blank[k]}
         sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')"))
@@ -326,6 +327,11 @@ class Declaration:
             return code_version(parts, self._around.sources, self._around.trees)
         except RecursionError:
             raise PuppiError("It reaches a value that is nested too deeply to hash. Load it in the producer.") from None
+
+
+@functools.cache
+def _blank_spec() -> Any:
+    return dump(AssetSpec(key="", role=""))
 
 
 def _plugin_options(validate: Callable[[Mapping[str, Any]], dict[str, Any]], options: object) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class Version:
     table: Table | None
     storage: str | None
     row_count: int
-    # None when it was not worth computing, as for a delta.
+    # None when it was not worth computing, as for a delta, or a copy that has not been compared with another.
     content_hash: str | None = None
     watermark: Watermark | None = None
     state: dict[str, Any] = attrs.field(factory=dict)

@@ -39,6 +39,9 @@ class Executor(ABC):
         """How many jobs it can run at once, which is the default of `--jobs`. None goes by the engine's cores."""
         return None
 
+    def warm(self) -> None:  # noqa: B027 - optional
+        """A job may come soon. Start a worker if that is cheap, and do not wait for it."""
+
     @abstractmethod
     def run(self, job: Job, receive: Callable[[dict[str, Any]], None], cancel: threading.Event) -> dict[str, Any]:
         """Return what `Worker.run(job.payload, send)` returns, and pass each message that it sends to `receive`.
@@ -49,4 +52,4 @@ class Executor(ABC):
         """
 
     def close(self) -> None:  # noqa: B027 - optional
-        """Stop the workers."""
+        """Stop the workers. It may be called twice."""

@@ -147,6 +147,10 @@ class Manifest:
     notify: tuple[Notification, ...] = ()
 
     def to_json(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
         data = dump(self)
         for asset in data["assets"]:
             # The field is `from_` in a declaration.

@@ -19,7 +19,7 @@ T = TypeVar("T")
 def _converter() -> cattrs.Converter:
     from cattrs.preconf.json import make_converter
 
-    return make_converter(unstruct_collection_overrides={tuple: list})
+    return make_converter(detailed_validation=False, unstruct_collection_overrides={tuple: list})
 
 
 def dump(record: object) -> Any:
@@ -28,6 +28,12 @@ def dump(record: object) -> Any:
 
 def load(data: Any, kind: type[T]) -> T:
     return _converter().structure(data, kind)
+
+
+def prepare(loaded: type, dumped: type) -> None:
+    """Do now the work of the first `load` of one kind, and the first `dump` of another."""
+    _converter().get_structure_hook(loaded)
+    _converter().get_unstructure_hook(dumped)
 
 
 @attrs.frozen

@@ -22,10 +22,10 @@ class Site:
     def has(self, digest: str) -> bool:
         return self.bundle(digest).exists()
 
-    def add(self, digest: str, bundle: bytes) -> None:
+    def add(self, digest: str, bundle: bytes, *, unpacked: bool = True) -> None:
         """Store a bundle and its files, all or none."""
         draft = self.folder / uuid.uuid4().hex
-        files = {f"project/{name}": content for name, content in unpack(bundle).items()}
+        files = {f"project/{name}": content for name, content in unpack(bundle).items()} if unpacked else {}
         try:
             (draft / "project").mkdir(parents=True)
             for name, content in {**files, "bundle.zip": bundle}.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -18,6 +19,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_SHORT = 20_000
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
@@ -41,11 +43,25 @@ class Token(NamedTuple):
 
 def tokenize(sql: str) -> Iterator[Token]:
     """Split SQL so that joining the tokens' text gives it back."""
+    return iter(_remembered(sql)) if len(sql) <= _SHORT else _split(sql)
+
+
+@functools.lru_cache(16)
+def _remembered(sql: str) -> tuple[Token, ...]:
+    return tuple(_split(sql))
+
+
+def _split(sql: str) -> Iterator[Token]:
     at = 0
-    while match := _TOKEN.match(sql, at):
-        end = _comment_end(sql, at) if match.group() == "/*" else match.end()
-        yield Token(match.lastgroup or "symbol", sql[at:end])
-        at = end
+    while True:
+        for match in _TOKEN.finditer(sql, at):
+            if (text := match[0]) == "/*":
+                at = _comment_end(sql, match.start())
+                yield Token("comment", sql[match.start() : at])
+                break
+            yield Token(match.lastgroup or "symbol", text)
+        else:
+            return
 
 
 def _comment_end(sql: str, start: int) -> int:

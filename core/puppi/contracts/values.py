@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import operator
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -26,6 +27,7 @@ _KINDS: dict[type, str] = {
     list: "json",
 }
 _NONE = type(None)
+_ZONE_OF = operator.attrgetter("tzinfo")
 
 
 def array_of(name: str, values: Sequence[Any]) -> pa.Array:
@@ -124,6 +126,8 @@ def nanoseconds(name: str) -> PuppiError:
 
 
 def _timestamps(name: str, values: Sequence[dt.datetime | None]) -> pa.Array:
+    if set(map(id, map(_ZONE_OF, filter(None, values)))) == {id(dt.UTC)}:
+        return pa.array(values, pa.timestamp("us", "UTC"))
     naive = {value.utcoffset() is None for value in values if value is not None}
     if len(naive) > 1:
         return json_array(name, values)

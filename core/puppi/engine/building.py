@@ -138,8 +138,9 @@ class Building:
         with self._store.writing() as state:
             values = {"status": "running", "reasons": list(ending.reasons), "started_at": ending.started_at}
             number = state.journal.add_attempt(self._recorder.run, asset.key, self._slot, **values)
-            storages = {*state.versions.facts(asset.key).storages, *filter(None, [asset.storage])}
-            self._publisher.set_facts(state, storages=tuple(sorted(storages)))
+            facts = state.versions.facts(asset.key)
+            storages = tuple(sorted({*facts.storages, *filter(None, [asset.storage])}))
+            state.versions.set_facts(asset.key, attrs.evolve(facts, storages=storages))
             commit = state.versions.take_commits(asset.key, self._commits)
             checkpoint = state.versions.checkpoint(asset.key, self._slot, token)
         self._ending = attrs.evolve(ending, number=number)
@@ -167,7 +168,7 @@ class Building:
         ending = self._ending_of(output, "skipped", found.id)
         with self._store.writing() as state:
             if not output.blocked:
-                state.versions.verify([found.id], ending.started_at)
+                state.versions.verify([found], ending.started_at)
             reports = self._recorder.write(state, [ending])
         self._recorder.tell(reports)
         return [ending]

@@ -41,6 +41,8 @@ class Host:
     secret_key: str | None = attrs.field(default=None, repr=False)
     executor: str = "local"
     executor_options: dict[str, str] = attrs.field(factory=dict)
+    # One for `folder` that is already warm, which the first run there takes over.
+    spare: Executor | None = attrs.field(init=False, default=None)
     clock: Callable[[], dt.datetime] = lambda: dt.datetime.now(dt.UTC)
 
     owner: str = attrs.field(init=False, factory=lambda: uuid.uuid4().hex)
@@ -55,7 +57,9 @@ class Host:
     _owed: collections.deque[Callable[[Transaction], None]] = attrs.field(init=False, factory=collections.deque)
 
     def __attrs_post_init__(self) -> None:
-        with contextlib.closing(self.open_executor(self.folder)) as executor:
+        with contextlib.closing(
+            self.plugins.executor(self.executor, str(self.folder), self.executor_options)
+        ) as executor:
             self.remote = executor.remote
         self.scratch = self.home / "tmp" / self.owner
         self.sealer = Sealer(self.secret_key, self.home / "secret.key")
@@ -75,6 +79,9 @@ class Host:
             ) from None
 
     def open_executor(self, project: Path) -> Executor:
+        if self.spare and project == self.folder:
+            spare, self.spare = self.spare, None
+            return spare
         return self.plugins.executor(self.executor, str(project), self.executor_options)
 
     def bury_the_dead(self) -> list[Record]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -63,6 +64,8 @@ class Collector:
     dry_run: bool = False
     reports: list[dict[str, Any]] = attrs.field(factory=list)
     _doomed: set[int] = attrs.field(factory=set)
+    # Each storage's datasets, in order. One that comes later is left for next time.
+    _listings: dict[str, list[str]] = attrs.field(factory=dict)
 
     def collect(self, keys: Iterable[str]) -> None:
         place = {key: index for index, key in enumerate(self.manifest.by_key)}
@@ -110,11 +113,16 @@ class Collector:
         )
         for name in names:
             storage = storages.get(name, asset.role if asset else "model")
-            found = [dataset for dataset in storage.datasets() if dataset.startswith(prefix)]
+            if name not in self._listings:
+                self._listings[name] = sorted(storage.datasets())
+            listing = self._listings[name]
+            found = listing[bisect.bisect_left(listing, prefix) : bisect.bisect_left(listing, f"{prefix}~")]
             shared = {dataset: commits for dataset in found if (commits := needed.get(dataset))}
             for dataset, commits in shared.items():
                 if self.thorough or storage.compact(dataset, commits, dry_run=True) >= _ROUTINE_PIECES:
                     report["compacted"] += storage.compact(dataset, commits, dry_run=self.dry_run)
+            if not shared and needed.keys() >= set(found):
+                continue
             # Asked again: a reader that came meanwhile may be using the files that were just merged.
             with self.workspace.store.reading() as state:
                 if key in state.journal.pinned():
@@ -130,13 +138,14 @@ class Collector:
     def _needed(self, state: Transaction, key: str, history: Sequence[Materialization]) -> dict[str, Commits | None]:
         """By dataset name, whatever the connection is called now: two connections may lead to one place."""
         # What a destination once delivered is its upstream's to keep or remove.
-        borrowers = [m for m, is_latest in state.versions.borrowers() if is_latest or m.content.role != "destination"]
+        found = state.versions.borrowers(self.workspace.data_prefix(key))
+        borrowers = [m for m, is_latest in found if is_latest or m.content.role != "destination"]
         parts: list[Part] = [part for _, checkpoint in state.versions.checkpoints(key) for part in checkpoint.parts]
         parts += [part for m in (*history, *borrowers) if m.id not in self._doomed for part in m.table.stored_parts()]
         spans: dict[str, list[tuple[int, int]]] = {}
         for part in parts:
             spans.setdefault(part.dataset, []).extend(part.commits or ())
-        return {dataset: add_commits((), tuple(found)) or None for dataset, found in spans.items()}
+        return {dataset: add_commits((), tuple(each)) or None for dataset, each in spans.items()}
 
 
 def tidy_after_run(workspace: Workspace, manifest: Manifest, keys: Iterable[str]) -> list[str]:

@@ -1,14 +1,11 @@
-"""A run: gives each planned asset its turn once its upstreams have had theirs."""
+"""A run, from its record to its report."""
 
 from __future__ import annotations
 
 import contextlib
-import graphlib
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from puppi.contracts.errors import PuppiError, TransientError
@@ -16,6 +13,7 @@ from puppi.contracts.events import Event
 from puppi.contracts.manifest import Manifest
 from puppi.contracts.records import dump
 from puppi.contracts.service import Deployment
+from puppi.engine.agenda import Agenda, TakeTurn
 from puppi.engine.assigning import connections_of
 from puppi.engine.building import Running
 from puppi.engine.deployments import make_active
@@ -24,14 +22,9 @@ from puppi.engine.recording import BROKEN, Ending, Recorder
 from puppi.engine.requests import MAX_JOBS, Request
 from puppi.engine.retention import tidy_after_run
 from puppi.engine.trials import open_executor
-from puppi.engine.turns import Broken, Turn
 from puppi.engine.workspace import Storages, Workspace
-from puppi.state.records import label_of
 
 _WROTE = ("materialized", "quarantined")
-_TICK_SECONDS = 0.25
-_log = logging.getLogger("puppi")
-TakeTurn = Callable[[Running, str, Broken], list[Ending]]
 
 
 def expect_bound(workspace: Workspace, manifest: Manifest, keys: Sequence[str]) -> None:
@@ -65,7 +58,7 @@ class Run:
         with self._recorded() as running:
             with self._workspace.pinning(reads):
                 self._repair_names()
-                self._take_turns(running, take_turn or (lambda *turn: Turn(*turn).take()))
+                Agenda(running, self._keys, self.endings, take_turn).work_through(lambda: self._tick(running))
             wrote = [key for key, endings in self.endings.items() if any(e.status in _WROTE for e in endings)]
             if not self.cancel.is_set():
                 for warning in tidy_after_run(self._workspace, self._manifest, wrote):
@@ -106,31 +99,6 @@ class Run:
                     recorder.flush()
                 workspace.host.eventually(lambda state: state.journal.finish_run(self.number, status, error))
 
-    def _take_turns(self, running: Running, take_turn: TakeTurn) -> None:
-        planned = set(self._keys)
-        # Through assets that are not planned too, so that selecting the two ends of a chain keeps their order.
-        order = graphlib.TopologicalSorter({key: asset.deps for key, asset in self._manifest.by_key.items()})
-        order.prepare()
-        broken: dict[str, dict[str | None, str]] = {}
-        turns: dict[Future[list[Ending]], str] = {}
-        with ThreadPoolExecutor(running.jobs) as pool:
-            try:
-                while order.is_active():
-                    for key in (ready := order.get_ready()):
-                        if key in planned:
-                            turns[pool.submit(_contained, take_turn, running, key, dict(broken))] = key
-                        else:
-                            order.done(key)
-                    for turn in wait(turns, 0 if ready else _TICK_SECONDS, FIRST_COMPLETED).done:
-                        key = turns.pop(turn)
-                        self.endings[key] = turn.result()
-                        broken[key] = {label_of(e.partition): e.status for e in self.endings[key] if e.status in BROKEN}
-                        order.done(key)
-                    self._tick(running)
-            except BaseException:
-                self.cancel.set()
-                raise
-
     def _tick(self, running: Running) -> None:
         # A restart of a shared state is no reason to stop what the workers are doing.
         with contextlib.suppress(TransientError):
@@ -148,14 +116,3 @@ class Run:
                 if free and found.newest:
                     with contextlib.suppress(PuppiError):
                         Publisher(self._workspace, storages, found, found.newest.content.role).repair_name()
-
-
-def _contained(take_turn: TakeTurn, running: Running, key: str, broken: Broken) -> list[Ending]:
-    """A fault in a plugin that the engine calls fails that asset alone."""
-    try:
-        return take_turn(running, key, broken)
-    except Exception as error:
-        _log.debug("The turn of %s raised.", key, exc_info=True)
-        ending = Ending(asset=key, partition="", status="failed", error=f"{type(error).__name__}: {error}")
-        running.recorder.finish([ending])
-        return [ending]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +15,7 @@ from puppi.engine.assigning import vanished
 from puppi.engine.building import Building, Running
 from puppi.engine.publishing import Publisher
 from puppi.engine.recording import Ending
+from puppi.engine.skipping import record_skips
 from puppi.engine.staleness import Judge, Unit
 from puppi.engine.workspace import Storages
 from puppi.state.records import Whole, scheme_of, slot
@@ -124,13 +124,15 @@ class Turn:
         if not gone and (current or not all(unit.due for unit in work) or self._asset.is_source):
             publisher.repair_name()
         self._end(blocked)
-        self._skip(current, judge)
+        self._endings += record_skips(self._running, [judge.latests[unit.label].materialization for unit in current])
         if not units or not (blocked or current or work):
             self._end([self._ending(None, "skipped", note="it has no partitions to build")])
+        if not work:
+            return
         self._running.recorder.announce("asset_planned", self._asset.key, None, attempts=len(work))
         buildings = [Building(self._running, judge, unit, publisher, storages, gone) for unit in work]
         with ThreadPoolExecutor(self._running.jobs) as pool:
-            for endings in pool.map(self._build, buildings):
+            for endings in (pool.map if len(buildings) > 1 else map)(self._build, buildings):
                 self._endings += endings
 
     def _build(self, building: Building) -> list[Ending]:
@@ -163,16 +165,6 @@ class Turn:
                 scheme=self._scheme, code_version=self._asset.code_version, storage=self._asset.storage, consumed={}
             )
             publisher.set_facts(state, whole=whole)
-
-    def _skip(self, units: Sequence[Unit], judge: Judge) -> None:
-        found = [judge.latests[unit.label].materialization for unit in units]
-        endings = [self._ending(m.label, "skipped", row_count=m.version.row_count, materialization=m.id) for m in found]
-        if endings:
-            with self._workspace.store.writing() as state:
-                state.versions.verify([each.id for each in found], time.time())
-                reports = self._running.recorder.write(state, endings)
-            self._running.recorder.tell(reports)
-            self._endings += endings
 
     def _ending(self, label: str | None, status: str, **fields: object) -> Ending:
         return Ending(asset=self._asset.key, partition=slot(self._scheme, label), status=status, **fields)  # type: ignore[arg-type]

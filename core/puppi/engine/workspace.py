@@ -91,9 +91,9 @@ class Workspace:
 
     def lay_out(self, deployment: Deployment) -> tuple[Path, Path]:
         """The folder that its attempts run in, and the file of its bundle."""
-        site, digest = Site(self.scratch), deployment.digest
+        site, digest = Site(self.scratch / ("local" if self.is_local else "")), deployment.digest
         if not site.has(digest):
-            site.add(digest, deployment.bundle)
+            site.add(digest, deployment.bundle, unpacked=not self.is_local)
         return self.host.folder if self.is_local else site.project(digest), site.bundle(digest)
 
     def expect_reachable(self, manifest: Manifest, names: Iterable[str]) -> None:

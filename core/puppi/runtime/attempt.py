@@ -46,6 +46,7 @@ class Attempt:
         self._session = Session(assignment, open_storage)
         self._clients = Clients(open_client)
         self._checkpoints: Checkpoints | None = None
+        self._ending = contextlib.ExitStack()
         # Set once it may have used a commit number.
         self.wrote = False
 
@@ -61,6 +62,7 @@ class Attempt:
             used = sum(not output.unchanged and (output.written > 0 or in_partition) for output in outputs)
             return Outcome(outputs=tuple(outputs), commits=used, preview=preview)
         finally:
+            self._ending.close()
             tables = [output.version.table for output in outputs if output.version.table]
             keep = {part.dataset for table in tables for part in table.stored_parts()}
             self._session.close(keep | (self._checkpoints.datasets if self._checkpoints else set()))
@@ -75,6 +77,7 @@ class Attempt:
         assignment, session, asset = self._assignment, self._session, self._asset
         staged = asset.yields_deltas or asset.partitioned
         emitter = Emitter(session, self._reporter.progress, staged=staged)
+        self._ending.callback(emitter.close)
         self._checkpoints = Checkpoints(session, emitter, self._reporter.send)
         ctx = Context(session, emitter, self._checkpoints, self._clients, self._reporter)
         code, location = self._code, self._code.sql_file or asset.location

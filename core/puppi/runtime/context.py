@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -36,11 +37,11 @@ class Clients:
 
     def close(self) -> None:
         """A client that fails to close may not have flushed, so that fails the attempt."""
-        import asyncio
-        import inspect
 
         def close(client: Any) -> None:
             if inspect.iscoroutine(result := client.close()):
+                import asyncio
+
                 asyncio.run(result)
 
         with contextlib.ExitStack() as stack:

@@ -10,8 +10,8 @@ import attrs
 from puppi.contracts.arrow import convert, normalized
 from puppi.contracts.attempts import Version
 from puppi.contracts.columns import COMMIT, PLACEHOLDER, Column, check_names
-from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.reading import digest, first_row
+from puppi.contracts.errors import PuppiError, TransientError, suggest
+from puppi.contracts.reading import by_name, digest, first_row
 from puppi.contracts.relations import projection
 from puppi.contracts.sql import quote, quote_all
 from puppi.contracts.storage import Storage
@@ -39,6 +39,8 @@ def stored_rows(session: Session, emitter: Emitter, *, temporary: bool) -> tuple
     if captured := emitter.captured():
         return captured
     spool = emitter.spool()
+    if written := emitter.written():
+        return written
     columns = spool.columns or _columns_of_nothing(session)
     return session.write(session.dataset(temporary=temporary), spool.reader(columns), columns)
 
@@ -55,15 +57,32 @@ def whole_copy(session: Session, emitter: Emitter) -> Draft:
     assignment = session.assignment
     in_partition = assignment.partition is not None
     table, count = stored_rows(session, emitter, temporary=in_partition)
-    content_hash = digest(session.storage, table)
-    previous = assignment.previous
-    if previous and assignment.may_be_unchanged and previous.content_hash == content_hash:
-        return unchanged(previous, assignment.partition)
+    previous, content_hash = assignment.previous, None
+    # Rows are hashed only when nothing cheaper tells them from the latest's.
+    if (
+        previous
+        and previous.table
+        and assignment.may_be_unchanged
+        and previous.row_count == count
+        and by_name(previous.table.columns) == by_name(table.columns)
+    ):
+        content_hash = digest(session.storage, table)
+        if content_hash == (previous.content_hash or _digest_if_readable(session.storage, previous.table)):
+            return unchanged(attrs.evolve(previous, content_hash=content_hash), assignment.partition)
     if in_partition:
         sql = f"select *, cast({assignment.commit} as bigint) as {COMMIT.name} from {session.relation(table)} t"
         table = write_partitions(session, sql, table.columns, 1)
     version = Version(table=table, storage=assignment.asset.storage, row_count=count, content_hash=content_hash)
     return fresh(version, previous, assignment.partition)
+
+
+def _digest_if_readable(storage: Storage, table: Table) -> str | None:
+    try:
+        return digest(storage, table)
+    except TransientError:
+        raise
+    except PuppiError:
+        return None
 
 
 def fresh(version: Version, previous: Version | None, partition: str | None = None) -> Draft:

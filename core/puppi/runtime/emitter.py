@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime as dt
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
@@ -17,6 +18,7 @@ from puppi.contracts.errors import PuppiError
 from puppi.contracts.jsontext import fields_of, jsonable, plain_scalar
 from puppi.contracts.tables import Table
 from puppi.contracts.values import array_of, json_array, to_rows
+from puppi.runtime.overlapping import EarlyWrite
 from puppi.runtime.results import Result, Rows
 from puppi.runtime.session import Session, table_of
 from puppi.runtime.spool import Spool
@@ -25,6 +27,7 @@ PAYLOAD = "payload"
 _BATCH_ROWS = 20_000
 _BATCH_CHARACTERS = 8_000_000
 _SAMPLE_EVERY = 16
+_PAGE_ROWS, _PAGE_SAMPLE = 500, 100
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, dt.date, dt.datetime})
 
 
@@ -43,6 +46,8 @@ class Emitter:
         self._characters = 0
         self._captured: tuple[Table, int] | None = None
         self._spool = Spool(session.scratch, self._declared)
+        self._may_overlap = not staged and session.assignment.purpose == "build"
+        self._early: EarlyWrite | None = None
         if self._raw:
             if PAYLOAD in self._beside:
                 raise PuppiError(f"A raw source keeps its records in {PAYLOAD!r}, so that cannot be its cursor or key.")
@@ -56,13 +61,15 @@ class Emitter:
                 if not self._capture(rows):
                     self._add_batches(rows.spool().originals())
         elif isinstance(rows, Rows):
-            self._add_batches(rows._batches())
+            self._add_batches(rows._batches(all_at_once=True))
         elif type(rows).__module__.startswith("pandas") and hasattr(rows, "columns"):
             self._add_batches(_pandas_batches(rows))
         elif hasattr(rows, "__arrow_c_stream__") or isinstance(rows, pa.RecordBatch):
             self._add_batches(normalized(_arrow_reader(rows)))
         elif fields_of(rows) is not None:
             self._add(rows)
+        elif type(rows) is list and len(rows) >= _PAGE_ROWS and not self._raw and set(map(type, rows)) == {dict}:
+            self._add_page(rows)
         elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes):
             for row in rows:
                 self._add(row)
@@ -82,6 +89,14 @@ class Emitter:
     def captured(self) -> tuple[Table, int] | None:
         """The stored table and its row count, if all that was emitted is one query that needed no conversion."""
         return None if self._rows else self._captured
+
+    def written(self) -> tuple[Table, int] | None:
+        """The stored table and its row count, if the spool was written as it grew. Nothing may be emitted after."""
+        return self._early.finish() if self._early else None
+
+    def close(self) -> None:
+        if self._early:
+            self._early.abandon()
 
     def _capture(self, result: Result) -> bool:
         if not self._may_capture or result.ran or self._rows or self._captured or len(self._spool):
@@ -128,6 +143,14 @@ class Emitter:
                     self._flush()
         return None
 
+    def _add_page(self, rows: list[dict[Any, Any]]) -> None:
+        """Converted at once, so its rows need no copies."""
+        sample = rows[:: len(rows) // _PAGE_SAMPLE]
+        size = sum(_size(value) for row in sample for value in row.values()) // len(sample)
+        length = max(min(_BATCH_CHARACTERS // (size + 1), _BATCH_ROWS), 1)
+        pieces = (rows[start : start + length] for start in range(0, len(rows), length))
+        self._add_batches(self._batch_of(piece) for piece in pieces)
+
     def _add_batches(self, batches: Iterable[pa.RecordBatch]) -> None:
         for batch in batches:
             if self._raw:
@@ -135,8 +158,7 @@ class Emitter:
                 continue
             with self._session.lock:
                 self._flush()
-                self._spool.add(batch)
-                self._progress(self._spool.rows)
+                self._hold(batch)
 
     def _flush(self) -> None:
         if self._captured:
@@ -146,13 +168,30 @@ class Emitter:
         if not (rows := self._rows):
             return
         self._rows, self._characters = [], 0
-        names = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
-        check_names(names)
-        if not names:
+        self._hold(self._batch_of(rows))
+
+    def _batch_of(self, rows: list[dict[Any, Any]]) -> pa.RecordBatch:
+        columns = _columns(rows)
+        check_names(list(columns))
+        if not columns:
             raise PuppiError("The emitted rows have no columns. Emit dicts that have at least one key.")
-        arrays = [(json_array if n in self._json else array_of)(n, [row.get(n) for row in rows]) for n in names]
-        self._spool.add(pa.RecordBatch.from_arrays(arrays, names=names))
+        arrays = [(json_array if name in self._json else array_of)(name, values) for name, values in columns.items()]
+        return pa.RecordBatch.from_arrays(arrays, names=list(columns))
+
+    def _hold(self, batch: pa.RecordBatch) -> None:
+        self._spool.add(batch)
         self._progress(self._spool.rows)
+        if self._early:
+            self._early.catch_up()
+        elif self._may_overlap and self._spool.is_large:
+            self._early = EarlyWrite(self._session, self._spool)
+
+
+def _columns(rows: list[dict[Any, Any]]) -> dict[Any, list[Any]]:
+    if set(map(len, rows)) == {len(rows[0])}:
+        with contextlib.suppress(KeyError):
+            return {name: list(map(operator.itemgetter(name), rows)) for name in rows[0]}
+    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(itertools.chain.from_iterable(rows))}
 
 
 def _snapshot(value: Any) -> Any:

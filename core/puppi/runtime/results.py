@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -88,17 +88,25 @@ class Rows(_Spooled):
     """A connector's Arrow batches, whose columns may differ, as a `QueryResult`.
 
     Iterating and `ctx.emit` stream it, and use it up. The other forms keep the rows, which can then be read again.
+    `bulk` gives the same rows by a faster way. It is called instead when all are read with no user code between.
     """
 
-    def __init__(self, batches: pa.RecordBatchReader | Iterable[pa.RecordBatch]) -> None:
+    def __init__(
+        self,
+        batches: pa.RecordBatchReader | Iterable[pa.RecordBatch],
+        *,
+        bulk: Callable[[], Iterable[pa.RecordBatch]] | None = None,
+    ) -> None:
         self._reader: Any = batches
+        self._bulk = bulk
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
+    def _batches(self, *, all_at_once: bool = False) -> Iterator[pa.RecordBatch]:
         if self._spool is not None:
             return self._spool.originals()
         reader, self._reader = self._reader, None
         if reader is None:
             raise PuppiError("These rows were a stream, and have been read. Ask for them again, or use `.rows` first.")
+        reader = self._bulk() if all_at_once and self._bulk else reader
         return normalized(reader) if isinstance(reader, pa.RecordBatchReader) else map(normalize_batch, reader)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -109,7 +117,7 @@ class Rows(_Spooled):
     def spool(self) -> Spool:
         if self._spool is None:
             spool = Spool(None)
-            for batch in self._batches():
+            for batch in self._batches(all_at_once=True):
                 spool.add(batch)
             self._spool = spool
         return self._spool

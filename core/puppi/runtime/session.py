@@ -48,6 +48,10 @@ class Session:
             self._storages[name] = self._open_storage(name)
         return self._storages[name]
 
+    def second_storage(self) -> Storage:
+        """Another session on the asset's storage, for another thread. The caller closes it."""
+        return self._open_storage(self.assignment.asset.storage or "")
+
     def query(self, sql: str, params: Sequence[Any] | None = None) -> Result:
         if not isinstance(sql, str) or isinstance(params, str | bytes | Mapping):
             raise PuppiError("ctx.query takes SQL text, and a list of the values for $1, $2 and so on.")

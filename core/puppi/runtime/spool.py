@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
@@ -64,9 +65,14 @@ class Spool:
         self._schema: pa.Schema | None = None
         self._held = 0
         self._file: IO[bytes] | None = None
+        self._seeking = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    @property
+    def is_large(self) -> bool:
+        return self._file is not None
 
     def add(self, batch: pa.RecordBatch) -> None:
         """Take a normalized batch. One with no rows still says which columns there are."""
@@ -85,9 +91,10 @@ class Spool:
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 - closed by close()
-            self._entries.append((self._schema, self._file.seek(0, 2), data.size))
-            self._file.write(data)
-            self._file.flush()
+            with self._seeking:
+                self._entries.append((self._schema, self._file.seek(0, 2), data.size))
+                self._file.write(data)
+                self._file.flush()
         except OSError as error:
             folder = self._folder or tempfile.gettempdir()
             raise PuppiError(f"Cannot hold rows in {folder}: {error.strerror}. Free some space there.") from None
@@ -101,13 +108,15 @@ class Spool:
         names = dict.fromkeys([*present, *self._seen])
         return tuple(self._seen.get(name, _Seen()).column(name, self._declared.get(name)) for name in names)
 
-    def originals(self, start: int = 0) -> Iterator[pa.RecordBatch]:
-        for entry in self._entries[start:]:
+    def originals(self, start: int = 0, end: int | None = None) -> Iterator[pa.RecordBatch]:
+        for entry in self._entries[start:end]:
             if isinstance(entry, tuple):
                 assert self._file
                 schema, offset, size = entry
-                self._file.seek(offset)
-                yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), schema)
+                with self._seeking:
+                    self._file.seek(offset)
+                    data = self._file.read(size)
+                yield pa.ipc.read_record_batch(pa.py_buffer(data), schema)
             else:
                 yield entry
 

@@ -16,7 +16,7 @@ from puppi.build.tracebacks import causes, describe
 from puppi.contracts.attempts import PROTOCOL, Assignment, Outcome
 from puppi.contracts.bundles import unpack
 from puppi.contracts.errors import PuppiError, TransientError
-from puppi.contracts.records import dump, load
+from puppi.contracts.records import dump, load, prepare
 from puppi.contracts.redaction import Redactor
 from puppi.contracts.storage import Storage
 from puppi.discovery import Plugins
@@ -24,6 +24,7 @@ from puppi.runtime.attempt import Attempt
 from puppi.runtime.context import Clients
 from puppi.runtime.imports import missing_imports
 from puppi.runtime.reporting import Reporter
+from puppi.sdk.assets import Asset
 from puppi.sdk.registry import Registry
 
 _TRANSIENT = (TransientError, ConnectionError, TimeoutError)
@@ -36,7 +37,14 @@ class Worker:
     def __init__(self) -> None:
         self._plugins = Plugins()
         self._loaded: tuple[str, Sources, Registry] | None = None
+        self._by_key: dict[str, Asset] = {}
         self._imports = contextlib.ExitStack()
+
+    def warm(self) -> None:
+        """Use time before the first job to load what most attempts need."""
+        prepare(Assignment, Outcome)
+        with contextlib.suppress(Exception), contextlib.closing(self._plugins.scratch_storage()) as storage:
+            storage.is_select("select 1")
 
     def run(self, payload: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
         """Carry out a `Job.payload`. A fault in the attempt is part of the result, and is not raised."""
@@ -55,7 +63,7 @@ class Worker:
             if assignment.purpose == "probe":
                 send({"kind": "started"})
                 return dict(dump(Outcome(preview=[{"detail": redactor.text(self._probe(assignment, declared))}])))
-            asset = next((asset for asset in declared.assets if asset.key == assignment.asset.key), None)
+            asset = self._by_key.get(assignment.asset.key)
             if asset is None:
                 raise PuppiError(
                     "The pipeline did not declare this asset when the worker loaded it. Make it do so every time."
@@ -89,6 +97,7 @@ class Worker:
             sources = Sources(Path(assignment.project), unpack(Path(assignment.bundle).read_bytes()))
             self._imports.enter_context(sources.importable(sources.import_folders(assignment.entry)))
             self._loaded = assignment.bundle, sources, load_pipeline(sources, assignment.entry)
+            self._by_key = {asset.key: asset for asset in self._loaded[2].assets}
         return self._loaded[1:]
 
     def _admit(self, assignment: Assignment) -> Registry:

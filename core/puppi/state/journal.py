@@ -12,6 +12,7 @@ from puppi.state.schema import attempts, deployments, environments, feed, logs, 
 from puppi.state.statements import Record, Statements
 
 ACTIVE = ("queued", "running")
+_STANDING = sa.select(runs.c.status, runs.c.cancel_requested)
 
 
 class Journal(Statements):
@@ -42,8 +43,8 @@ class Journal(Statements):
 
     def standing(self, number: int) -> tuple[str, bool]:
         """A run's status, and whether it has been asked to stop."""
-        row = self._all(sa.select(runs.c.status, runs.c.cancel_requested).where(runs.c.id == number))[0]
-        return row["status"], row["cancel_requested"]
+        row = self._where(_STANDING, runs, {"id": number}).one()
+        return row.status, row.cancel_requested
 
     def runs(
         self,
@@ -68,7 +69,7 @@ class Journal(Statements):
         return self._insert(attempts, run=run, asset=asset, partition=partition, **values)
 
     def finish_attempt(self, number: int, **values: Any) -> None:
-        self._connection.execute(attempts.update().where(attempts.c.id == number).values(values))
+        self._set(attempts, {"id": number}, **values)
 
     def attempts(self, run: int) -> Sequence[Record]:
         return self._all(sa.select(attempts).where(attempts.c.run == run).order_by(attempts.c.id))
@@ -95,8 +96,7 @@ class Journal(Statements):
         self._connection.execute(pins.delete().where(pins.c.id == number))
 
     def pinned(self) -> set[str]:
-        found = self._connection.scalars(sa.select(pins.c.assets).where(pins.c.environment == self._environment))
-        return {key for keys in found for key in keys}
+        return {key for row in self._find(pins, {"environment": self._environment}) for key in row.assets}
 
     def expire(self, before: float, *, dry_run: bool) -> int:
         """Remove finished runs that began before a time, with their logs and unused deployments. Counts the runs."""

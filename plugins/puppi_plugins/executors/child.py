@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import queue
@@ -51,9 +52,15 @@ class _Line:
 
 def main() -> None:
     line = _Line()
+    gc.disable()
     from puppi.plugin import Worker
 
     worker = Worker()
+    if line.inbox.empty():
+        worker.warm()
+    # What is loaded by now stays, so the collector need never look at it.
+    gc.freeze()
+    gc.enable()
     while (payload := line.inbox.get()) is not None:
         line.busy = True
         result = worker.run(payload, line.send)

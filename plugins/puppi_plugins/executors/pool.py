@@ -27,6 +27,10 @@ class ProcessPool(Executor):
         self._project = project
         self._idle: deque[_Process] = deque()
 
+    def warm(self) -> None:
+        with contextlib.suppress(PuppiError):
+            self._idle.append(_Process(self._project))
+
     def run(self, job: Job, receive: Callable[[dict[str, Any]], None], cancel: threading.Event) -> dict[str, Any]:
         process = self._take()
         try:
@@ -43,7 +47,7 @@ class ProcessPool(Executor):
 
     def _take(self) -> _Process:
         with contextlib.suppress(IndexError):
-            while not (process := self._idle.pop()).alive:
+            while not (process := self._idle.pop()).usable:
                 process.kill()
             return process
         return _Process(self._project)
@@ -54,6 +58,8 @@ class _Process:
 
     def __init__(self, project: str) -> None:
         self._python = os.environ.get("PUPPI_EXECUTOR") or sys.executable
+        # Until its first job: the variables that it began with.
+        self._unused: dict[str, str] | None = dict(os.environ)
         try:
             # In a session of its own, so that Ctrl-C reaches only the engine, and a kill reaches its children too.
             self._child = subprocess.Popen(
@@ -79,7 +85,13 @@ class _Process:
     def alive(self) -> bool:
         return self._child.poll() is None
 
+    @property
+    def usable(self) -> bool:
+        """One that was started early is not, if loading the project has set variables since."""
+        return self.alive and (self._unused is None or self._unused == os.environ)
+
     def run(self, job: Job, receive: Callable[[dict[str, Any]], None], cancel: threading.Event) -> dict[str, Any]:
+        self._unused = None
         self._tell(job.payload)
         deadline, started, strays = None, False, 0
         last_words: deque[str] = deque(maxlen=5)
@@ -114,7 +126,7 @@ class _Process:
         assert self._child.stdin
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             self._child.stdin.close()
-            self._child.wait(2)
+            self._child.wait(2 if self._unused is None else 0)
         self.kill()
 
     def kill(self) -> None:

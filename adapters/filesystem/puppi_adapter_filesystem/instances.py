@@ -1,0 +1,55 @@
+"""DuckDB instances. Starting one costs more than a small model does, so one that was left clean is used again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from puppi import PuppiError
+from puppi.plugin import literal
+from puppi_adapter_filesystem.folder import Folder
+
+_MEGABYTES_PER_THREAD = 100
+# After longer work a new one costs little, and closing the old gives its memory back.
+_BRIEF_SECONDS = 1
+# At most one, by the process and memory limit that it is for.
+_spare: dict[tuple[int, str], Any] = {}
+
+
+class Lease:
+    """A session, with an instance to itself. Its temporary views end with it."""
+
+    def __init__(self, folder: Folder, spill: str) -> None:
+        import duckdb
+
+        threads = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+        memory = os.environ.get("PUPPI_SQL_MEMORY") or f"{max(threads, 2) * _MEGABYTES_PER_THREAD}MB"
+        self.reusable, self._key, self._spill = folder.local, (os.getpid(), memory), spill
+        self._instance: Any = _spare.pop(self._key, None) if self.reusable else None
+        if self._instance is None:
+            settings: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+            try:
+                self._instance = duckdb.connect(config=settings | {"threads": threads, "memory_limit": memory})
+            except duckdb.Error as error:
+                fault = f"DuckDB cannot start: {error}. Set PUPPI_SQL_MEMORY to a size such as 4GB."
+                raise PuppiError(fault) from error
+            self._instance.execute("set global TimeZone = 'UTC'")
+        self.connection: duckdb.DuckDBPyConnection = self._instance.cursor()
+        self.connection.execute(f"set temp_directory = {literal(spill)}; set enable_progress_bar = false")
+        if not folder.local:
+            from puppi_adapter_filesystem.remote import Remembering
+
+            self.connection.execute("set autoload_known_extensions = false")
+            self.connection.register_filesystem(Remembering(folder.fs, folder.protocol))
+        self._began = time.monotonic()
+
+    def end(self) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._instance.close)
+            self.connection.close()
+            clean = self.reusable and time.monotonic() - self._began < _BRIEF_SECONDS and not Path(self._spill).exists()
+            if clean and _spare.setdefault(self._key, self._instance) is self._instance:
+                stack.pop_all()
