@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 OWNER_FILE = ".puppi-owner.json"
-_GROUP_ROWS, _GROUP_BYTES = 122_880, 16_000_000
 # DuckDB has catalogs with these names, and would not know which of the two a query means.
 _CATALOGS = ("temp", "system", "memory")
 
@@ -49,22 +48,10 @@ class ParquetStorage(Storage):
         self._owned = False
 
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+        from puppi_adapter_filesystem.parquet import write_parquet
 
-        count = 0
-        with self._writing(dataset) as draft, pq.ParquetWriter(draft, rows.schema, store_schema=False) as writer:
-            group: list[pa.RecordBatch] = []
-            length = size = 0
-            for batch in rows:
-                group.append(batch)
-                count, length, size = count + batch.num_rows, length + batch.num_rows, size + batch.nbytes + 2000
-                if length >= _GROUP_ROWS or size >= _GROUP_BYTES:
-                    writer.write_table(pa.Table.from_batches(group))
-                    group, length, size = [], 0, 0
-            if length:
-                writer.write_table(pa.Table.from_batches(group))
-        return count
+        with self._writing(dataset) as draft:
+            return write_parquet(draft, rows)
 
     def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> int:
         return self._store(dataset, sql, ())

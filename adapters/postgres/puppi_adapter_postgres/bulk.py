@@ -13,7 +13,6 @@ from puppi import PuppiError
 from puppi.plugin import subquery
 from puppi_adapter_postgres.reading import flattened, parsed
 from puppi_adapter_postgres.server import Server
-from puppi_adapter_postgres.types import Output
 
 _LARGE_ROWS, _BATCH_BYTES = 50_000, 2_000_000
 _CSV = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
@@ -32,44 +31,42 @@ def copied(server: Server, sql: str, finished: Callable[[], None]) -> Iterator[p
 
     with server.transaction():
         sql, outputs = flattened(server, sql)
+        # For a header, without which the parser would drop a byte order mark from the start of a first value.
+        names = [f"c{index}" for index in range(len(outputs))]
         with server.connection.cursor().copy(f"copy {subquery(sql)} to stdout (format csv)".encode()):
             line = server.connection.pgconn
-            for rows in _rows(line):
-                yield _batch(rows, outputs)
+            for text, count in _pages(line, f"{','.join(names)}\n".encode()):
+                yield parsed(_columns(text, count, names), outputs)
             for result in list(iter(line.get_result, None)):
                 if result.status != pq.ExecStatus.COMMAND_OK:
                     raise errors.error_from_result(result)
     finished()
 
 
-def _rows(line: Any) -> Iterator[list[bytes]]:
-    """Straight from libpq, which gives a row at a time. There is always a last list, which may be empty."""
-    take = line.get_copy_data
-    rows: list[bytes] = []
-    held = 0
+def _pages(line: Any, header: bytes) -> Iterator[tuple[bytearray, int]]:
+    """Text with its count of rows, straight from libpq. There is always a last page, which may have none."""
+    take, text, count = line.get_copy_data, bytearray(header), 0
     with selectors.DefaultSelector() as selector:
         selector.register(line.socket, selectors.EVENT_READ)
         while True:
             size, row = take(1)
             if size > 0:
-                rows.append(row)
-                if (held := held + size + 50) >= _BATCH_BYTES:
-                    yield rows
-                    rows, held = [], 0
+                text += row
+                count += 1
             elif size:
                 break
+            elif len(text) >= _BATCH_BYTES or count >= _LARGE_ROWS:
+                yield text, count
+                text, count = bytearray(header), 0
             else:
                 selector.select()
                 line.consume_input()
-    yield rows
+    yield text, count
 
 
-def _batch(rows: list[bytes], outputs: Sequence[Output]) -> pa.RecordBatch:
-    names = [f"c{index}" for index in range(len(outputs))]
-    # With a header, since the parser would drop a byte order mark from the start of a first value.
-    text = b"".join([f"{','.join(names)}\n".encode(), *rows])
+def _columns(text: bytearray, count: int, names: Sequence[str]) -> list[pa.Array]:
     table = pyarrow.csv.read_csv(
-        pa.BufferReader(text),
+        pa.BufferReader(pa.py_buffer(text)),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1),
         _CSV,
         pyarrow.csv.ConvertOptions(
@@ -79,6 +76,6 @@ def _batch(rows: list[bytes], outputs: Sequence[Output]) -> pa.RecordBatch:
             quoted_strings_can_be_null=False,
         ),
     )
-    if table.num_rows != len(rows):
-        raise PuppiError(f"The server sent {len(rows):,} rows, and {table.num_rows:,} were read. Report this fault.")
-    return parsed((column.combine_chunks() for column in table.columns), outputs)
+    if table.num_rows != count:
+        raise PuppiError(f"The server sent {count:,} rows, and {table.num_rows:,} were read. Report this fault.")
+    return [column.combine_chunks() for column in table.columns]

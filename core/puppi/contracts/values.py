@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import datetime as dt
-import operator
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from puppi.contracts.columns import DECIMAL_DIGITS, Column
 from puppi.contracts.errors import PuppiError
@@ -27,7 +27,8 @@ _KINDS: dict[type, str] = {
     list: "json",
 }
 _NONE = type(None)
-_ZONE_OF = operator.attrgetter("tzinfo")
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_FIRST_INSTANT, _LAST_INSTANT = -62_135_596_800_000_000, 253_402_300_799_999_999
 
 
 def array_of(name: str, values: Sequence[Any]) -> pa.Array:
@@ -126,17 +127,17 @@ def nanoseconds(name: str) -> PuppiError:
 
 
 def _timestamps(name: str, values: Sequence[dt.datetime | None]) -> pa.Array:
-    if set(map(id, map(_ZONE_OF, filter(None, values)))) == {id(dt.UTC)}:
-        return pa.array(values, pa.timestamp("us", "UTC"))
-    naive = {value.utcoffset() is None for value in values if value is not None}
-    if len(naive) > 1:
-        return json_array(name, values)
-    if naive == {True}:
-        return pa.array(values, pa.timestamp("us"))
     try:
-        return pa.array([value and value.astimezone(dt.UTC) for value in values], pa.timestamp("us", "UTC"))
-    except OverflowError:
-        raise out_of_range(name) from None
+        # Subtracting is exact in every zone, and much faster than pyarrow's own conversion.
+        spans = [None if value is None else value - _EPOCH for value in values]
+    except TypeError:
+        naive = all(value.utcoffset() is None for value in values if value is not None)
+        return pa.array(values, pa.timestamp("us")) if naive else json_array(name, values)
+    array = pa.array(spans, pa.duration("us"))
+    bounds = pc.min_max(array.view(pa.int64())).as_py()
+    if bounds["min"] < _FIRST_INSTANT or bounds["max"] > _LAST_INSTANT:
+        raise out_of_range(name)
+    return array.view(pa.timestamp("us", "UTC"))
 
 
 def out_of_range(name: str) -> PuppiError:

@@ -27,7 +27,7 @@ PAYLOAD = "payload"
 _BATCH_ROWS = 20_000
 _BATCH_CHARACTERS = 8_000_000
 _SAMPLE_EVERY = 16
-_PAGE_ROWS, _PAGE_SAMPLE = 500, 100
+_PAGE_ROWS, _PAGE_SAMPLE = 500, 50
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, dt.date, dt.datetime})
 
 
