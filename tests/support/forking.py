@@ -5,7 +5,9 @@ They are real processes all the same. Tests of installing and of signals start t
 
 import contextlib
 import importlib
+import io
 import json
+import logging
 import os
 import runpy
 import select
@@ -13,7 +15,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import traceback
+from pathlib import Path
 
 ADDRESS = "PUPPI_TEST_FORKS"
 _PRELOADED = """
@@ -21,7 +25,8 @@ _PRELOADED = """
     sqlalchemy.dialects.sqlite cattrs.preconf.json rich.console rich.table duckdb pandas pyarrow.parquet pyarrow.csv
     sqlite3 pyarrow.pandas_compat puppi_plugins.executors.pool puppi_adapter_filesystem.scratch
     puppi.engine.dispatching puppi_cli.remote puppi_server.serving httpcore sqlalchemy.dialects.postgresql
-    puppi_adapter_filesystem.reading.reader tenacity
+    puppi_adapter_filesystem.reading.reader tenacity puppi_adapter_filesystem.parquet encodings.cp437
+    puppi_plugins.observers.alerts puppi_plugins.observers.traces pyarrow.vendored.version puppi_adapter_postgres.bulk
     psycopg s3fs fsspec.implementations.local puppi_plugins.checks puppi_plugins.producers puppi_adapter_s3
     puppi_adapter_postgres.target puppi_adapter_postgres.reading puppi_adapter_postgres.writing
 """
@@ -113,7 +118,22 @@ def _warm_up():
         records._converter().get_unstructure_hook(kind)
     points = importlib_metadata.entry_points()
     importlib_metadata.entry_points = lambda **which: points.select(**which) if which else points
+    _rehearse()
+    # A forked worker has nothing left to load.
+    sys.modules["puppi.runtime.worker"].Worker.warm = lambda worker: None
     gc.freeze()
+
+
+def _rehearse():
+    """Fills the caches that every command would, with commands that start no thread."""
+    from puppi.testing import Project
+    from puppi_cli.main import cli
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        Project(Path(folder)).write("src/pipeline.py", "import puppi; puppi.source('s/a', run=lambda ctx: [])")
+        for command in ("build", "plan", "assets", "runs", "gc"):
+            cli(["-C", folder, "--json", command], standalone_mode=False)
+    logging.getLogger("puppi").handlers.clear()
 
 
 def serve(address):

@@ -40,8 +40,9 @@ def _read_if_code(sources: Sources, name: str) -> None:
 
 def gather_imported(sources: Sources) -> None:
     """Read project modules that were imported by other means, such as a change to `sys.path`."""
+    name_of_root = sources.root.name
     for module in list(sys.modules.values()):
         file = getattr(getattr(module, "__spec__", None), "origin", "")
-        near = isinstance(file, str) and file.endswith(".py") and os.path.normpath(file).startswith(str(sources.root))
+        near = isinstance(file, str) and name_of_root in file and file.endswith(".py")
         if near and is_user_code(file) and (name := sources.relative(file)):
             _read_if_code(sources, name)
