@@ -5,7 +5,6 @@ They are real processes all the same. Tests of installing and of signals start t
 
 import contextlib
 import importlib
-import io
 import json
 import logging
 import os
@@ -129,10 +128,11 @@ def _rehearse():
     from puppi.testing import Project
     from puppi_cli.main import cli
 
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder, Path(os.devnull).open("w") as nowhere:
         Project(Path(folder)).write("src/pipeline.py", "import puppi; puppi.source('s/a', run=lambda ctx: [])")
         for command in ("build", "plan", "assets", "runs", "gc"):
-            cli(["-C", folder, "--json", command], standalone_mode=False)
+            with contextlib.redirect_stdout(nowhere), contextlib.suppress(SystemExit):
+                cli(["-C", folder, command])
     logging.getLogger("puppi").handlers.clear()
 
 
