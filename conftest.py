@@ -15,6 +15,7 @@ from support.projects import Pipeline
 for name in [name for name in os.environ if name.startswith(("PUPPI_", "PG", "AWS_", "OTEL_"))]:
     del os.environ[name]
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+os.environ |= {"OPENBLAS_NUM_THREADS": "1"}
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 
 

@@ -87,9 +87,13 @@ def test_a_large_postgres_read_equals_a_small_one(project, connect, db):
         source("s/emitted", run=lambda ctx: ctx.connection("db").query("select n from filler"))
         source("s/late", run=lambda ctx: ctx.connection("db").query("select 1 / (n - 59000) as n from filler"))
 
-        @source("s/between")
+        @source("s/between", timeout="30s")
         def between(ctx):
             client = ctx.connection("db")
+            try:
+                ctx.emit(client.query("select n as _puppi_commit, repeat('x', 500) as pad from filler"))
+            except PuppiError:
+                assert client.query("select 1 as n").rows == [{"n": 1}]
             for row in client.query("select n from filler"):
                 if row["n"] % 30000 == 0:
                     ctx.emit(client.query("select count(*) as n from filler where n <= $1", [row["n"]]))

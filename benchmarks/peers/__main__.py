@@ -20,6 +20,7 @@ WORKS = {
     "parquet": loads.to_parquet,
     "models": graphs.models,
     "help": loads.helping,
+    "again": loads.again,
     "more-rows": loads.more_rows,
     "more-models": graphs.more_models,
 }

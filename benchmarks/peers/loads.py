@@ -128,6 +128,19 @@ def to_parquet(tools, admin, rows=2 * MILLION):
     }
 
 
+def again(tools, admin):
+    """A first copy is not hashed. The second run hashes both copies to find them equal, and later ones hash one."""
+
+    def puppi(place):
+        with _database(admin) as db:
+            for name, connections in (("embedded storage", {}), ("Postgres", {"warehouse": db})):
+                for nth in ("first", "second", "third"):
+                    measure = _puppi(tools, place / name, _DICTS, MILLION, **connections)
+                    yield f"The same dict rows to {name}, {nth} run", measure, _stored(tools, place / name)
+
+    return {"Puppi": puppi}
+
+
 def more_rows(tools, admin):
     works = (to_embedded, to_postgres, to_parquet)
     contenders = [work(tools, admin, rows)["Puppi"] for work in works for rows in (MILLION, 10 * MILLION)]

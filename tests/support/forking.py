@@ -88,6 +88,7 @@ def _become(descriptors, module, arguments, cwd, env):
     os.environ.update(env)
     sys.argv = [module, *arguments]
     subprocess.Popen = _popen if module == "puppi_cli" else subprocess.Popen
+    _hand_on_duckdb()
     code = 0
     try:
         if "PUPPI_TEST_FAULT" in env:
@@ -117,21 +118,67 @@ def _warm_up():
         records._converter().get_unstructure_hook(kind)
     points = importlib_metadata.entry_points()
     importlib_metadata.entry_points = lambda **which: points.select(**which) if which else points
+    _share_compiled_statements()
     _rehearse()
-    # A forked worker has nothing left to load.
-    sys.modules["puppi.runtime.worker"].Worker.warm = lambda worker: None
+    _start_duckdb()
     gc.freeze()
 
 
+def _share_compiled_statements():
+    """SQLAlchemy keeps them for one engine and its dialect."""
+    import sqlalchemy as sa
+
+    def create_engine(url, usual=sa.create_engine, first=[], **options):  # noqa: B006 - the one to share
+        engine = usual(url, **options)
+        if engine.name == "sqlite":
+            first[:] = first or [engine.dialect, engine._compiled_cache]
+            engine.dialect, engine._compiled_cache = first
+        return engine
+
+    sa.create_engine = create_engine
+
+
+def _start_duckdb():
+    """An instance is safe to fork only while it has no threads."""
+    from puppi_adapter_filesystem import Folder, instances
+
+    def threads():
+        return len(list(Path("/proc/self/task").glob("*")))
+
+    before, lease = threads(), instances.Lease(Folder("."), "unused")
+    for setting in ("threads = 1", "async_threads = 0"):
+        with contextlib.suppress(Exception):
+            lease.connection.execute(f"set {setting}")
+    lease.connection.execute("select to_json(now())").fetchall()
+    lease.reusable = 0 < threads() <= before
+    lease.end()
+
+
+def _hand_on_duckdb():
+    spare = sys.modules["puppi_adapter_filesystem.instances"]._spare
+    for _, memory in list(spare):
+        spare[os.getpid(), memory] = instance = spare.popitem()[1]
+        instance.execute("set threads = 2")
+
+
 def _rehearse():
-    """Fills the caches that every command would, with commands that start no thread."""
+    """Fills the caches that every command would, with commands that leave no thread."""
     from puppi.testing import Project
     from puppi_cli.main import cli
 
+    pipeline = """
+        import puppi
+        puppi.source("s/a", mode="append", cursor="n", run=lambda ctx: [{"n": 1}])
+        puppi.model("m/b", sql='from {{ input("s/a") }}')
+    """
     with tempfile.TemporaryDirectory() as folder, Path(os.devnull).open("w") as nowhere:
-        Project(Path(folder)).write("src/pipeline.py", "import puppi; puppi.source('s/a', run=lambda ctx: [])")
-        for command in ("build", "plan", "assets", "runs", "gc"):
-            with contextlib.redirect_stdout(nowhere), contextlib.suppress(SystemExit):
+        Project(Path(folder)).write("src/pipeline.py", pipeline)
+        for command in ("build", "run", "run", "plan", "assets", "runs", "gc"):
+            with (
+                contextlib.redirect_stdout(nowhere),
+                contextlib.redirect_stderr(nowhere),
+                contextlib.suppress(SystemExit),
+            ):
                 cli(["-C", folder, command])
     logging.getLogger("puppi").handlers.clear()
 

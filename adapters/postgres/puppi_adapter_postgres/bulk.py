@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import selectors
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -25,7 +25,7 @@ def is_large(server: Server, sql: str) -> bool:
         return bool(plan["Plan Rows"] >= _LARGE_ROWS and server.value("show statement_timeout") == "0")
 
 
-def copied(server: Server, sql: str, finished: Callable[[], None]) -> Iterator[pa.RecordBatch]:
+def copied(server: Server, sql: str, finished: Callable[[], None]) -> Generator[pa.RecordBatch, None, None]:
     """In the caller's transaction. `finished` is called after the last row."""
     from psycopg import errors, pq
 

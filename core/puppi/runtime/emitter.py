@@ -61,7 +61,8 @@ class Emitter:
                 if not self._capture(rows):
                     self._add_batches(rows.spool().originals())
         elif isinstance(rows, Rows):
-            self._add_batches(rows._batches(all_at_once=True))
+            with rows._draining() as batches:
+                self._add_batches(batches)
         elif type(rows).__module__.startswith("pandas") and hasattr(rows, "columns"):
             self._add_batches(_pandas_batches(rows))
         elif hasattr(rows, "__arrow_c_stream__") or isinstance(rows, pa.RecordBatch):

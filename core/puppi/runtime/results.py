@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -95,19 +96,26 @@ class Rows(_Spooled):
         self,
         batches: pa.RecordBatchReader | Iterable[pa.RecordBatch],
         *,
-        bulk: Callable[[], Iterable[pa.RecordBatch]] | None = None,
+        bulk: Callable[[], Generator[pa.RecordBatch, None, None]] | None = None,
     ) -> None:
         self._reader: Any = batches
         self._bulk = bulk
 
-    def _batches(self, *, all_at_once: bool = False) -> Iterator[pa.RecordBatch]:
+    def _batches(self) -> Iterator[pa.RecordBatch]:
         if self._spool is not None:
             return self._spool.originals()
-        reader, self._reader = self._reader, None
+        reader, self._reader, self._bulk = self._reader, None, None
         if reader is None:
             raise PuppiError("These rows were a stream, and have been read. Ask for them again, or use `.rows` first.")
-        reader = self._bulk() if all_at_once and self._bulk else reader
         return normalized(reader) if isinstance(reader, pa.RecordBatchReader) else map(normalize_batch, reader)
+
+    @contextlib.contextmanager
+    def _draining(self) -> Iterator[Iterator[pa.RecordBatch]]:
+        with contextlib.ExitStack() as stack:
+            if self._bulk:
+                # Closed even after a fault, since it may hold its connection.
+                self._reader = stack.enter_context(contextlib.closing(self._bulk()))
+            yield self._batches()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self._batches():
@@ -117,8 +125,9 @@ class Rows(_Spooled):
     def spool(self) -> Spool:
         if self._spool is None:
             spool = Spool(None)
-            for batch in self._batches(all_at_once=True):
-                spool.add(batch)
+            with self._draining() as batches:
+                for batch in batches:
+                    spool.add(batch)
             self._spool = spool
         return self._spool
 

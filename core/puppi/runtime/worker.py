@@ -39,12 +39,7 @@ class Worker:
         self._loaded: tuple[str, Sources, Registry] | None = None
         self._by_key: dict[str, Asset] = {}
         self._imports = contextlib.ExitStack()
-
-    def warm(self) -> None:
-        """Use time before the first job to load what most attempts need."""
         prepare(Assignment, Outcome)
-        with contextlib.suppress(Exception), contextlib.closing(self._plugins.scratch_storage()) as storage:
-            storage.is_select("select 1")
 
     def run(self, payload: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
         """Carry out a `Job.payload`. A fault in the attempt is part of the result, and is not raised."""

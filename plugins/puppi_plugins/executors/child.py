@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import importlib
 import json
 import os
 import queue
@@ -57,7 +59,9 @@ def main() -> None:
 
     worker = Worker()
     if line.inbox.empty():
-        worker.warm()
+        # There is time to spare, and most attempts need it.
+        with contextlib.suppress(ImportError):
+            importlib.import_module("duckdb")
     # What is loaded by now stays, so the collector need never look at it.
     gc.freeze()
     gc.enable()
