@@ -19,6 +19,28 @@ os.environ |= {"OPENBLAS_NUM_THREADS": "1"}
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 
 
+# Other packages' plugins, which take seconds to load in each pytest that a test starts.
+os.environ["PYTEST_ADDOPTS"] = " ".join(
+    f"-p no:{name}" for name in ("singer_testing", "faker", "schemathesis", "anyio")
+)
+
+# Only with --thorough, to keep the usual run within ten minutes. Each repeats on one more server a test that does run.
+REPEATS = """
+    test_a_rollback_killed_at_every_boundary[postgres]
+    test_a_worker_that_outlives_its_engine_does_no_harm[postgres-source]
+    test_runs_killed_at_random[postgres]
+    test_a_failing_server_gives_one_clear_error[seaweedfs-out]
+    test_each_way_to_deliver[sqlite]
+    test_a_backfill_resumes_and_then_does_no_work[postgres]
+    test_one_key_is_quarantined_alone[postgres]
+    test_one_period_rolls_back_with_its_downstream[files]
+    test_what_a_running_attempt_reads_is_kept[postgres]
+    test_what_has_no_matching_version_is_rebuilt_or_stays_stale[postgres]
+    test_diff_counts_duplicates_without_a_key[postgres]
+    test_a_drop_folder[postgres]
+"""
+
+
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="Every kill, far more histories, and the slower repeats.")
 
@@ -26,7 +48,9 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("thorough"):
-        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+        items[:] = [
+            item for item in items if not item.get_closest_marker("thorough") and item.name not in REPEATS.split()
+        ]
     # The longest go first, so that no process is left with one at the end.
     items.sort(key=lambda item: not re.search("every_boundary|naive_model|real_ticks", item.name))
     # SeaweedFS is slow to start, so only one of the parallel processes does.

@@ -31,7 +31,7 @@ BULKY = """
         pytest.param("moto moto", marks=pytest.mark.thorough),
         "seaweedfs seaweedfs",
         "files postgres",
-        "postgres moto",
+        pytest.param("postgres moto", marks=pytest.mark.thorough),
         pytest.param("moto files", marks=pytest.mark.thorough),
     ],
 )

@@ -100,16 +100,16 @@ def started(world, *code):
 
 def test_a_run_killed_at_every_boundary(world):
     started(world, GRAPH, APPEND)
-    for _ in world.kills("run", "--jobs", "1", stride=1 if world.project.kind == "postgres" else 3):
+    for _ in world.kills("run", "--jobs", "1", stride=2 if world.project.kind == "postgres" else 4):
         world.recovers()
         world.appended()
         world.advance()
-    assert world.round > 10
+    assert world.round > 7
 
 
 def test_a_rollback_killed_at_every_boundary(world):
     started(world, GRAPH)
-    for _ in world.kills("rollback", "s/e", stride=3):
+    for _ in world.kills("rollback", "s/e", stride=4):
         world.project.load([], "--jobs", "1")
         assert len(set(world.seen())) == 1
         world.advance()

@@ -28,7 +28,7 @@ def pip_install(what, *where):
     call(sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation", *where, what)
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_an_installed_puppi_starts_and_runs_a_project(tmp_path, way):
     clone, prefix = tmp_path / "clone", tmp_path / "installed"
     for name in ("core", "plugins", "adapters", "cli"):

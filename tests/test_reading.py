@@ -180,10 +180,11 @@ def test_times_with_no_zone_need_one(read):
     assert read(*arguments, timezone="Europe/Paris")[0]["at"] == dt.datetime(2026, 7, 13, 12, 30, tzinfo=dt.UTC)
 
 
-def test_a_type_that_changes_at_row_one_million(tmp_path):
-    (tmp_path / "a.csv").write_text("a,b\n" + "1,1\n" * 999_999 + "1.5,x\n")
+def test_a_type_that_changes_at_the_last_of_many_rows(tmp_path, thorough):
+    before = 999_999 if thorough else 299_999
+    (tmp_path / "a.csv").write_text("a,b\n" + "1,1\n" * before + "1.5,x\n")
     table = Client({"root": str(tmp_path)}, {}).read("*.csv").arrow()
-    assert (table.slice(0, 1).to_pylist(), table.slice(999_999).to_pylist()) == (
+    assert (table.slice(0, 1).to_pylist(), table.slice(before).to_pylist()) == (
         [{"a": 1.0, "b": "1"}],
         [{"a": 1.5, "b": "x"}],
     )

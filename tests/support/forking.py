@@ -181,6 +181,7 @@ def _rehearse():
             ):
                 cli(["-C", folder, command])
     logging.getLogger("puppi").handlers.clear()
+    sys.modules["puppi_plugins.observers.traces"]._exporter.cache_clear()
 
 
 def serve(address):
