@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import filelock
@@ -43,7 +45,7 @@ class FileLocks(Locks):
     def __init__(self, folder: Path, owner: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._owner = folder, owner
-        self._held: dict[str, filelock.BaseFileLock] = {}
+        self._held: dict[str, Callable[[], None]] = {}
         self._alive = self._take(f"owner-{owner}")
 
     def acquire(self, name: str) -> bool:
@@ -52,12 +54,12 @@ class FileLocks(Locks):
         return lock is not None
 
     def release(self, name: str) -> None:
-        self._held.pop(name).release()
+        self._held.pop(name)()
 
     def dead(self, state: Transaction, owners: Iterable[str], silence: float = LEASE_SECONDS) -> set[str]:
         found = {owner: lock for owner in owners if (lock := self._take(f"owner-{owner}"))}
-        for lock in found.values():
-            lock.release()
+        for release in found.values():
+            release()
         return set(found)
 
     def forget(self, state: Transaction | None, owner: str) -> None:
@@ -65,16 +67,27 @@ class FileLocks(Locks):
 
     def close(self) -> None:
         if self._alive:
-            self._alive.release()
+            self._alive()
         self.forget(None, self._owner)
 
-    def _take(self, name: str) -> filelock.BaseFileLock | None:
-        lock = filelock.FileLock(self._folder / f"{name}.lock", thread_local=False)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
+    def _take(self, name: str) -> Callable[[], None] | None:
+        """Gives what releases it."""
+        path = f"{self._folder}/{name}.lock"
+        if sys.platform == "win32":
+            lock = filelock.FileLock(path, thread_local=False)
+            with contextlib.suppress(filelock.Timeout):
+                return lock.acquire(blocking=False).lock.release
             return None
-        return lock
+        # Directly, since filelock's bookkeeping is a seventh of the engine's work on a small attempt.
+        import fcntl
+
+        with contextlib.ExitStack() as stack, contextlib.suppress(BlockingIOError):
+            stack.callback(os.close, descriptor := os.open(path, os.O_RDWR | os.O_CREAT, 0o644))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Closing is not enough while a worker that is being started still has a copy.
+            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+            return stack.pop_all().close
+        return None
 
 
 class LeasedLocks(Locks):

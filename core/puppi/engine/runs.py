@@ -59,7 +59,7 @@ class Run:
             with self._workspace.pinning(reads):
                 self._repair_names()
                 Agenda(running, self._keys, self.endings, take_turn).work_through(lambda: self._tick(running))
-            wrote = [key for key, endings in self.endings.items() if any(e.status in _WROTE for e in endings)]
+            wrote = [key for key, endings in self.endings.items() if any(map(_may_supersede, endings))]
             if not self.cancel.is_set():
                 for warning in tidy_after_run(self._workspace, self._manifest, wrote):
                     running.recorder.log(None, "", warning, "warn")
@@ -116,3 +116,9 @@ class Run:
                 if free and found.newest:
                     with contextlib.suppress(PuppiError):
                         Publisher(self._workspace, storages, found, found.newest.content.role).repair_name()
+
+
+def _may_supersede(ending: Ending) -> bool:
+    """Whether there may be old data to remove. An asset's first version makes none."""
+    first = ending.status == "materialized" and not ending.partition and "never_materialized" in ending.reasons
+    return ending.status in _WROTE and not first

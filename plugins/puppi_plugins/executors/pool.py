@@ -42,6 +42,8 @@ class ProcessPool(Executor):
         return result
 
     def close(self) -> None:
+        for process in list(self._idle):
+            process.hang_up()
         while self._idle:
             self._idle.pop().stop()
 
@@ -122,10 +124,14 @@ class _Process:
                     self._tell({})
         raise Cancelled("The run was cancelled.")
 
-    def stop(self) -> None:
+    def hang_up(self) -> None:
         assert self._child.stdin
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        with contextlib.suppress(OSError):
             self._child.stdin.close()
+
+    def stop(self) -> None:
+        """After `hang_up`."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(2 if self._unused is None else 0)
         self.kill()
 
@@ -135,9 +141,7 @@ class _Process:
             with contextlib.suppress(OSError):
                 os.killpg(self._child.pid, signal.SIGKILL) if hasattr(os, "killpg") else self._child.kill()
         self._child.wait()
-        with contextlib.suppress(OSError):
-            assert self._child.stdin
-            self._child.stdin.close()
+        self.hang_up()
 
     def _tell(self, data: dict[str, Any]) -> None:
         assert self._child.stdin
