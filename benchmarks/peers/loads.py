@@ -136,7 +136,8 @@ def again(tools, admin):
             for name, connections in (("embedded storage", {}), ("Postgres", {"warehouse": db})):
                 for nth in ("first", "second", "third"):
                     measure = _puppi(tools, place / name, _DICTS, MILLION, **connections)
-                    yield f"The same dict rows to {name}, {nth} run", measure, _stored(tools, place / name)
+                    rows = _in_postgres(db, "dev_shop.events", place) if connections else _stored(tools, place / name)
+                    yield f"The same dict rows to {name}, {nth} run", measure, rows
 
     return {"Puppi": puppi}
 

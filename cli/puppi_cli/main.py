@@ -20,6 +20,9 @@ def cli(context: click.Context) -> None:
     Start with `puppi init demo`, then `puppi -C demo run`.
     """
     context.ensure_object(Invocation)
+    # A brief command mostly loads modules, which the collector would walk again and again.
+    if context.invoked_subcommand not in ("serve", "dev"):
+        gc.set_threshold(50_000)
 
 
 for module in (projects, running, inspecting, versions, servers, settings, connectors):
@@ -28,9 +31,8 @@ for module in (projects, running, inspecting, versions, servers, settings, conne
 
 
 def main() -> None:
-    # A command mostly loads modules, which the collector would walk again and again, and once more at exit.
-    gc.set_threshold(50_000)
     try:
         cli(prog_name="puppi")
     finally:
+        # Or it would walk them once more at exit.
         gc.freeze()

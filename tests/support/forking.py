@@ -119,7 +119,9 @@ def _warm_up():
     points = importlib_metadata.entry_points()
     importlib_metadata.entry_points = lambda **which: points.select(**which) if which else points
     _share_compiled_statements()
+    usual = gc.get_threshold()
     _rehearse()
+    gc.set_threshold(*usual)
     _start_duckdb()
     gc.freeze()
 
