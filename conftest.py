@@ -38,6 +38,15 @@ REPEATS = """
     test_what_has_no_matching_version_is_rebuilt_or_stays_stale[postgres]
     test_diff_counts_duplicates_without_a_key[postgres]
     test_a_drop_folder[postgres]
+    test_gc_killed_at_every_boundary[files]
+    test_a_worker_that_outlives_its_engine_does_no_harm[files-delivery]
+    test_four_runs_and_a_gc_at_once_equal_one_run[postgres]
+    test_the_engine_agrees_with_a_naive_model[postgres]
+    test_a_failing_server_gives_one_clear_error[seaweedfs-warehouse]
+    test_an_existing_table_is_never_given_a_changed_value[sqlite]
+    test_a_table_and_a_query_as_sources[mariadb]
+    test_runs_keep_the_history_bounded[files]
+    test_diff[postgres]
 """
 
 
