@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
-_AT_ONCE_SECONDS = 0.002
 _BATCH_ROWS = 20_000
 _PLAIN = {
     "BOOLEAN": "boolean",
@@ -47,12 +45,9 @@ class Duck:
     def __init__(self, folder: Folder, spill: str) -> None:
         self._folder, self._spill = folder, spill
         self._lease: Lease | None = None
-        self._described: tuple[Any, float, list[Output]] | None = None
 
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
-        # Whatever runs next may change what a query gives.
-        self._described = None
         return self._leased.connection
 
     @property
@@ -108,22 +103,17 @@ class Duck:
         if any(token.text == ";" for token in tokenize(subquery(sql))):
             return False
         with self._explaining():
-            statements = self._leased.connection.extract_statements(sql)
+            statements = self._connection.extract_statements(sql)
         first = next((token.name for token in tokenize(sql) if not token.blank), None)
         return bool(statements) and first != "pragma" and statements[-1].type.name in ("SELECT", "MULTI")
 
     def describe(self, sql: str, params: Sequence[Any] = ()) -> list[Output]:
-        # A query is described when it is made, and most often again at once, when it is run.
-        if (last := self._described) and last[0] == sql and not params and time.monotonic() < last[1]:
-            return last[2]
         inner = subquery(sql)
         # Bare where possible, since a subquery renames duplicate columns and so would hide them.
         bare = not {token.name for token in tokenize(sql)} & {"pivot", "describe", "show", "summarize"}
         found = self.execute(f"describe {inner[1:-1]}" if bare else f"describe select * from {inner}", params)
         check_names([row[0] for row in found], allow_hidden=True)
-        outputs = [_output(row[0], row[1]) for row in found]
-        self._described = None if params else (sql, time.monotonic() + _AT_ONCE_SECONDS, outputs)
-        return outputs
+        return [_output(row[0], row[1]) for row in found]
 
     @staticmethod
     def wrap(sql: str, outputs: Sequence[Output]) -> str:
