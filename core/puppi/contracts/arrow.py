@@ -12,10 +12,8 @@ import pyarrow.compute as pc
 
 from puppi.contracts.columns import DECIMAL_DIGITS, ISO_PATTERNS, Column, arrow_schema
 from puppi.contracts.errors import PuppiError
-from puppi.contracts.values import array_of, as_json, json_array, nanoseconds, out_of_range, to_values
+from puppi.contracts.values import array_of, as_json, json_array, nanoseconds, out_of_range, to_values, within_range
 
-_DAYS = (-719162, 2932896)  # 0001-01-01 and 9999-12-31
-_DAY_MICROSECONDS = 86_400_000_000
 _BATCH_ROWS = 65_536
 _PLAIN_NUMBER = re.compile(r"-?\d+")
 
@@ -81,11 +79,7 @@ def _temporal(name: str, array: Any) -> Any:
         array = array.cast(pa.date32() if is_date else pa.timestamp("us", array.type.tz and "UTC"))
     except pa.ArrowInvalid:
         raise (nanoseconds(name) if not is_date and array.type.unit == "ns" else out_of_range(name)) from None
-    bounds = pc.min_max(array.view(pa.int32() if is_date else pa.int64())).as_py()
-    unit = 1 if is_date else _DAY_MICROSECONDS
-    if bounds["min"] is not None and (bounds["min"] // unit < _DAYS[0] or bounds["max"] // unit > _DAYS[1]):
-        raise out_of_range(name)
-    return array
+    return within_range(name, array)
 
 
 def convert(array: Any, to: Column) -> Any | None:

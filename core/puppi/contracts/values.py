@@ -28,7 +28,8 @@ _KINDS: dict[type, str] = {
 }
 _NONE = type(None)
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
-_FIRST_INSTANT, _LAST_INSTANT = -62_135_596_800_000_000, 253_402_300_799_999_999
+_DAYS = (-719162, 2932896)  # 0001-01-01 and 9999-12-31
+_DAY_MICROSECONDS = 86_400_000_000
 
 
 def array_of(name: str, values: Sequence[Any]) -> pa.Array:
@@ -133,11 +134,17 @@ def _timestamps(name: str, values: Sequence[dt.datetime | None]) -> pa.Array:
     except TypeError:
         naive = all(value.utcoffset() is None for value in values if value is not None)
         return pa.array(values, pa.timestamp("us")) if naive else json_array(name, values)
-    array = pa.array(spans, pa.duration("us"))
-    bounds = pc.min_max(array.view(pa.int64())).as_py()
-    if bounds["min"] < _FIRST_INSTANT or bounds["max"] > _LAST_INSTANT:
+    return within_range(name, pa.array(spans, pa.duration("us")).view(pa.timestamp("us", "UTC")))
+
+
+def within_range(name: str, array: Any) -> Any:
+    """Dates, or timestamps in microseconds, if all are in the years 1 to 9999."""
+    is_date = pa.types.is_date(array.type)
+    bounds = pc.min_max(array.view(pa.int32() if is_date else pa.int64())).as_py()
+    unit = 1 if is_date else _DAY_MICROSECONDS
+    if bounds["min"] is not None and (bounds["min"] // unit < _DAYS[0] or bounds["max"] // unit > _DAYS[1]):
         raise out_of_range(name)
-    return array.view(pa.timestamp("us", "UTC"))
+    return array
 
 
 def out_of_range(name: str) -> PuppiError:
