@@ -114,12 +114,11 @@ def rollback(new):
 
 def many_deltas(new, count=5000, each=200):
     from puppi.build.builder import build
-    from puppi.contracts.service import Deployment
     from puppi.discovery import Plugins
-    from puppi.engine.host import Host
-    from puppi.engine.requests import Request
-    from puppi.engine.service import Engine
-    from puppi.engine.workspace import Workspace
+    from puppi.engine.api.local import LocalEngine
+    from puppi.engine.hosting.host import Host
+    from puppi.engine.planning.requests import Request
+    from puppi.project.deployment import Deployment
     from puppi.sdk.bindings import BINDINGS_FILE, Bindings
 
     for kind in KINDS:
@@ -131,7 +130,7 @@ def many_deltas(new, count=5000, each=200):
         stop, pool.close, plugins.executor = pool.close, lambda: None, lambda *_, pool=pool: pool
         local = "dev", Bindings.read(root / BINDINGS_FILE, root, {})
         with contextlib.closing(Host(home=root / ".puppi", folder=root, plugins=plugins, local=local)) as host:
-            engine = Engine(Workspace(host, "dev"), Deployment(built.manifest, built.bundle))
+            engine = LocalEngine(host, host.workspace("dev"), Deployment(built.manifest, built.bundle))
             for n in range(count):
                 project.write("span", f"{n * each + 1} {(n + 1) * each}")
                 assert engine.run(Request(select=("s/many",)))["status"] == "succeeded"

@@ -6,14 +6,13 @@ import datetime as dt
 import pytest
 
 from puppi.build.builder import build
-from puppi.contracts.schedules import next_fire
-from puppi.contracts.service import Deployment
 from puppi.discovery import Plugins
-from puppi.engine.administration import Administration
-from puppi.engine.deployments import make_active
-from puppi.engine.host import Host
-from puppi.engine.scheduling import tick
-from puppi.engine.workspace import Workspace
+from puppi.engine.api.administration import LocalAdministration
+from puppi.engine.hosting.deployments import make_active
+from puppi.engine.hosting.host import Host
+from puppi.engine.hosting.scheduler import fire_schedules
+from puppi.project.deployment import Deployment
+from puppi.project.schedules import next_fire
 from support.servers import wait_for
 
 NEW_YORK = {"timezone": "America/New_York"}
@@ -65,17 +64,17 @@ class Clocked:
             )
             for _ in range(2)
         ]
-        Administration(self.hosts[0]).create_environment("dev")
-        self.workspace = Workspace(self.hosts[0], "dev")
+        LocalAdministration(self.hosts[0]).create_environment("dev")
+        self.workspace = self.hosts[0].workspace("dev")
 
     def deploy(self):
         built = build(self.project.root, self.hosts[0].plugins)
         with self.workspace.store.writing() as state:
-            make_active(self.workspace, state, Deployment(built.manifest, built.bundle))
+            make_active(self.hosts[0], state, Deployment(built.manifest, built.bundle))
 
-    def tick(self, time, *, finish=True):
+    def fire_schedules(self, time, *, finish=True):
         self.now = utc(time)
-        numbers = [number for host in self.hosts for number in tick(host)]
+        numbers = [number for host in self.hosts for number in fire_schedules(host)]
         with self.workspace.store.writing() as state:
             for number in numbers * finish:
                 state.journal.finish_run(number, "succeeded")
@@ -100,13 +99,13 @@ def test_what_a_tick_queues(project, request, state):
         Clocked(project, request.getfixturevalue("db").url if state == "postgres" else None)
     ) as engines:
         engines.deploy()
-        assert [engines.tick(f"01-01T00:{minute}") for minute in (14, 15, 16)] == [[], [often], []]
-        assert [engines.tick(time) for time in ("01-01T05:07", "01-01T05:08")] == [[both], []]
+        assert [engines.fire_schedules(f"01-01T00:{minute}") for minute in (14, 15, 16)] == [[], [often], []]
+        assert [engines.fire_schedules(time) for time in ("01-01T05:07", "01-01T05:08")] == [[both], []]
 
-        Administration(engines.hosts[0]).pause("dev", True)
-        assert engines.tick("01-01T13:00") == []
-        Administration(engines.hosts[0]).pause("dev", False)
-        assert [engines.tick(time) for time in ("01-01T13:01", "01-01T13:02")] == [
+        LocalAdministration(engines.hosts[0]).pause("dev", True)
+        assert engines.fire_schedules("01-01T13:00") == []
+        LocalAdministration(engines.hosts[0]).pause("dev", False)
+        assert [engines.fire_schedules(time) for time in ("01-01T13:01", "01-01T13:02")] == [
             [sorted([*both, "m/own", "m/after_own"])],
             [],
         ]
@@ -114,9 +113,9 @@ def test_what_a_tick_queues(project, request, state):
         engines.now = utc("01-01T14:20")
         project.edit('"15m"', '"10m"')
         engines.deploy()
-        assert engines.tick("01-01T14:21") == [["m/follows", "s/hourly"]]
-        assert engines.tick("01-01T14:30", finish=False) == [often]
-        assert [engines.tick(time) for time in ("01-01T14:40", "01-01T15:00")] == [[], [["s/hourly"]]]
+        assert engines.fire_schedules("01-01T14:21") == [["m/follows", "s/hourly"]]
+        assert engines.fire_schedules("01-01T14:30", finish=False) == [often]
+        assert [engines.fire_schedules(time) for time in ("01-01T14:40", "01-01T15:00")] == [[], [["s/hourly"]]]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ sys.path += [str(Path(__file__).parents[2] / "tests")]
 
 import graphs
 import loads
-from measuring import Tools
+from tools import Tools
 
 from support import servers
 

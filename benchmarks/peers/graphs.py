@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from measuring import SCRIPTS, SUMMARY, summary
+from tools import SCRIPTS, SUMMARY, summary
 
 from puppi.testing import Project
 

@@ -5,7 +5,7 @@ import functools
 import json
 
 import psycopg
-from measuring import SCRIPTS, SUMMARY, summary
+from tools import SCRIPTS, SUMMARY, summary
 
 from puppi.testing import Project
 

@@ -22,11 +22,9 @@ from puppi_cli.output import warn
 if TYPE_CHECKING:
     from puppi.build.builder import Build
     from puppi.discovery import Plugins
-    from puppi.engine.administration import Administration
-    from puppi.engine.host import Host
-    from puppi.engine.service import Engine
+    from puppi.engine.api.protocol import Administration, Engine
+    from puppi.engine.hosting.host import Host
     from puppi.plugin import Event, Executor
-    from puppi_cli.remote import RemoteAdministration, RemoteEngine
 
 STATE_FOLDER = ".puppi"
 DEFAULT_ENVIRONMENT = "dev"
@@ -97,18 +95,18 @@ def open_engine(
     *,
     loud: bool = False,
     works: bool = False,
-) -> Iterator[Engine | RemoteEngine]:
+) -> Iterator[Engine]:
     """A server goes by its active deployment. Locally, a `loud` command shows and writes what the build gives.
 
     One that `works` is likely to need a worker.
     """
     if (place := choose(invocation)).url:
-        from puppi_cli.remote import Door, RemoteEngine
+        from puppi_cli.remote import ApiClient, RemoteEngine
 
         if invocation.executor or invocation.scheduler:
             raise click.UsageError("A server has its own executor. Add --local, or give these flags to `puppi serve`.")
-        with contextlib.closing(Door(place.url, place.hint)) as door:
-            yield RemoteEngine(door, place.environment, observe)
+        with contextlib.closing(ApiClient(place.url, place.hint)) as client:
+            yield RemoteEngine(client, place.environment, observe)
         return
 
     from puppi.discovery import Plugins
@@ -132,10 +130,9 @@ def _local_engine(
     loud: bool,
     spare: Executor,
 ) -> Iterator[Engine]:
-    from puppi.contracts.service import Deployment
-    from puppi.engine.dispatching import bury_the_dead
-    from puppi.engine.service import Engine
-    from puppi.engine.workspace import Workspace
+    from puppi.engine.api.local import LocalEngine
+    from puppi.engine.hosting.dispatcher import fail_orphaned_runs
+    from puppi.project.deployment import Deployment
 
     deployment = None
     logging.getLogger("puppi").addHandler(_Warnings(invocation))
@@ -151,35 +148,32 @@ def _local_engine(
         warn(f"Going by the code of the last run, since the project does not build. {error}")
     with contextlib.closing(local_host(invocation, place, plugins)) as host:
         host.spare = spare
-        workspace = Workspace(host, place.environment)
+        workspace = host.workspace(place.environment)
         invocation.redact = lambda text: workspace.redactor.text(text)
-        bury_the_dead(host)
-        yield Engine(workspace, deployment, observe)
+        fail_orphaned_runs(host)
+        yield LocalEngine(host, workspace, deployment, observe)
 
 
 @contextlib.contextmanager
-def open_administration(
-    invocation: Invocation, named: str | None = None
-) -> Iterator[tuple[Administration | RemoteAdministration, str]]:
+def open_administration(invocation: Invocation, named: str | None = None) -> Iterator[tuple[Administration, str]]:
     """Also gives the environment's name."""
     if (place := choose(invocation, named)).url:
-        from puppi_cli.remote import Door, RemoteAdministration
+        from puppi_cli.remote import ApiClient, RemoteAdministration
 
-        with contextlib.closing(Door(place.url, place.hint)) as door:
-            yield RemoteAdministration(door), place.environment
+        with contextlib.closing(ApiClient(place.url, place.hint)) as client:
+            yield RemoteAdministration(client), place.environment
         return
 
     from puppi.discovery import Plugins
-    from puppi.engine.administration import Administration
-    from puppi.engine.workspace import Workspace
+    from puppi.engine.api.administration import LocalAdministration
 
     with contextlib.closing(local_host(invocation, place, Plugins())) as host:
-        yield Administration(host), Workspace(host, place.environment).environment.name
+        yield LocalAdministration(host), host.workspace(place.environment).environment.name
 
 
 def local_host(invocation: Invocation, place: Place, plugins: Plugins, secret_key: str | None = None) -> Host:
     from puppi.build.project import expect_project
-    from puppi.engine.host import Host
+    from puppi.engine.hosting.host import Host
 
     expect_project(root := invocation.root)
     home = private_folder(root / STATE_FOLDER)
@@ -188,7 +182,7 @@ def local_host(invocation: Invocation, place: Place, plugins: Plugins, secret_ke
 
 
 @contextlib.contextmanager
-def cancelling_on_signals(engine: Engine | RemoteEngine) -> Iterator[None]:
+def cancelling_on_signals(engine: Engine) -> Iterator[None]:
     """The first Ctrl-C stops the run in good order. A second ends the process at once, which is safe too."""
     signals = (signal.SIGINT, signal.SIGTERM)
 

@@ -15,6 +15,8 @@ from typing import IO, Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
+from puppi_cli.terminal import printable
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -119,8 +121,6 @@ def _reporting_faults(invocation: Invocation) -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), invocation.out.fileno())
         sys.exit(1)
     except (PuppiError, OSError, KeyboardInterrupt) as error:
-        from puppi_cli.output import printable
-
         message = invocation.redact(str(error)) or "Interrupted."
         click.echo(f"Error: {printable(message)}", err=True)
         if invocation.as_json and not invocation.wrote_json:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import datetime as dt
 import itertools
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from puppi.contracts.jsontext import shown
+from puppi.data.json_text import shown
+from puppi_cli.terminal import printable
 
 if TYPE_CHECKING:
     from puppi_cli.options import Invocation
@@ -23,13 +23,8 @@ STYLES = {
     **dict.fromkeys(("blocked", "cancelled", "stale", "warn", "rebuilt", "maybe"), "yellow"),
     **dict.fromkeys(("skipped", "unchanged", "kept", "skip", "debug"), "dim"),
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _CELL_LENGTH = 300
 _PAGE_ROWS, _FOLDED_ROWS = 1000, 300
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from puppi_cli.output import STYLES, count, indented, named, printable, say, table
+from puppi_cli.output import STYLES, count, indented, named, say, table
+from puppi_cli.terminal import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -1,4 +1,4 @@
-"""An engine on a server. It has the methods of the local `Engine` and `Administration`, and gives the same JSON."""
+"""The `Engine` and `Administration` of a server, through its HTTP API."""
 
 from __future__ import annotations
 
@@ -14,21 +14,22 @@ from urllib.parse import quote
 import httpx
 
 from puppi import PuppiError, TransientError
-from puppi.contracts.records import dump, load
-from puppi.contracts.service import Deployment, Rows
+from puppi.data.json_text import Json
+from puppi.data.records import dump, load
+from puppi.engine.api.protocol import Administration, Engine, RowStream
 from puppi.plugin import Event
+from puppi.project.deployment import Deployment
 from puppi_cli.credentials import LOOPBACK, find_token
 
 if TYPE_CHECKING:
-    from puppi.engine.requests import Request
+    from puppi.engine.planning.requests import Request
 
-Json = dict[str, Any]
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 60
 
 
-class Door:
-    """`hint` says why this server was chosen, for when it cannot be reached."""
+class ApiClient:
+    """An HTTP client for a server. `hint` says why this one was chosen, for when it cannot be reached."""
 
     def __init__(self, url: str, hint: str = "") -> None:
         try:
@@ -106,15 +107,15 @@ def _segment(name: str) -> str:
     return quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"
 
 
-class RemoteAdministration:
-    def __init__(self, door: Door) -> None:
-        self._door = door
+class RemoteAdministration(Administration):
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
 
     def _call(self, method: str, path: str, body: Any = None) -> Json:
-        return dict(self._door.call(method, path, body))
+        return dict(self._client.call(method, path, body))
 
     def environments(self) -> list[Json]:
-        return self._door.listed("/environments")
+        return self._client.listed("/environments")
 
     def create_environment(self, name: str) -> Json:
         return self._call("POST", "/environments", {"name": name})
@@ -129,7 +130,7 @@ class RemoteAdministration:
         return self._call("PATCH", f"/environments/{_segment(name)}", {"bindings": bindings, "secrets": values})
 
     def tokens(self) -> list[Json]:
-        return self._door.listed("/tokens")
+        return self._client.listed("/tokens")
 
     def create_token(self, name: str | None, scope: str) -> Json:
         return self._call("POST", "/tokens", {"name": name, "scope": scope})
@@ -138,17 +139,17 @@ class RemoteAdministration:
         return self._call("DELETE", f"/tokens/{_segment(name)}")
 
 
-class RemoteEngine:
-    def __init__(self, door: Door, environment: str, observe: Callable[[Event], None]) -> None:
-        self._door, self._environment, self._observe = door, environment, observe
+class RemoteEngine(Engine):
+    def __init__(self, client: ApiClient, environment: str, observe: Callable[[Event], None]) -> None:
+        self._client, self._environment, self._observe = client, environment, observe
         self._base = f"/environments/{_segment(environment)}"
         self.cancel = threading.Event()
 
     def _post(self, path: str, body: Any = None) -> Json:
-        return dict(self._door.call("POST", self._base + path, body))
+        return dict(self._client.call("POST", self._base + path, body))
 
     def _get(self, path: str, **params: Any) -> Json:
-        return dict(self._door.call("GET", self._base + path, **params))
+        return dict(self._client.call("GET", self._base + path, **params))
 
     def submit(self, request: Request) -> Json:
         return self._post("/runs", dump(request))
@@ -176,7 +177,7 @@ class RemoteEngine:
             time.sleep(_POLL_SECONDS)
 
     def plan(self, request: Request) -> list[Json]:
-        return list(self._door.call("POST", f"{self._base}/plan", dump(request)))
+        return list(self._client.call("POST", f"{self._base}/plan", dump(request)))
 
     def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
         report = self._post("/preview", {"key": key, "partition": partition, "limit": limit})
@@ -185,33 +186,33 @@ class RemoteEngine:
         return report
 
     def doctor(self) -> list[Json]:
-        return list(self._door.call("POST", f"{self._base}/doctor"))
+        return list(self._client.call("POST", f"{self._base}/doctor"))
 
     def deploy(self, deployment: Deployment, *, activate: bool = True) -> Json:
         bundle = base64.b64encode(deployment.bundle).decode()
         return self._post("/deployments", {"manifest": deployment.text, "bundle": bundle, "activate": activate})
 
     def deployments(self) -> list[Json]:
-        return self._door.listed(f"{self._base}/deployments")
+        return self._client.listed(f"{self._base}/deployments")
 
     def activate(self, deployment: str) -> Json:
         return self._post(f"/deployments/{_segment(deployment)}/activate")
 
     def assets(self, key: str | None = None) -> list[Json]:
-        return [self._get(f"/assets/{_segment(key)}")] if key else self._door.listed(f"{self._base}/assets")
+        return [self._get(f"/assets/{_segment(key)}")] if key else self._client.listed(f"{self._base}/assets")
 
     def lineage(self, key: str | None = None) -> list[Json]:
-        return self._door.listed(f"{self._base}/lineage", key=key)
+        return self._client.listed(f"{self._base}/lineage", key=key)
 
     def history(self, key: str, partition: str | None = None) -> list[Json]:
-        return self._door.listed(f"{self._base}/history/{_segment(key)}", partition=partition)
+        return self._client.listed(f"{self._base}/history/{_segment(key)}", partition=partition)
 
     def show(
         self, key: str, at: str | None, partition: str | None, limit: int | None
-    ) -> contextlib.AbstractContextManager[Rows]:
+    ) -> contextlib.AbstractContextManager[RowStream]:
         return self._rows("GET", f"/rows/{_segment(key)}", at=at, partition=partition, limit=limit)
 
-    def query(self, sql: str) -> contextlib.AbstractContextManager[Rows]:
+    def query(self, sql: str) -> contextlib.AbstractContextManager[RowStream]:
         return self._rows("POST", "/query", {"sql": sql})
 
     def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
@@ -220,13 +221,13 @@ class RemoteEngine:
         )
 
     def runs(self, limit: int) -> list[Json]:
-        return self._door.listed(f"{self._base}/runs", limit, 200)
+        return self._client.listed(f"{self._base}/runs", limit, 200)
 
     def status(self, run: str | None = None) -> Json:
         return self._get(f"/runs/{_segment(run or 'latest')}")
 
     def logs(self, run: str | None = None, asset: str | None = None) -> list[Json]:
-        return self._door.listed(f"{self._base}/runs/{_segment(run or self.status()['id'])}/logs", asset=asset)
+        return self._client.listed(f"{self._base}/runs/{_segment(run or self.status()['id'])}/logs", asset=asset)
 
     def request_cancel(self, run: str) -> Json:
         return self._post(f"/runs/{_segment(run)}/cancel")
@@ -241,8 +242,8 @@ class RemoteEngine:
         return self._post("/gc", {"dry_run": dry_run})
 
     @contextlib.contextmanager
-    def _rows(self, method: str, path: str, body: Any = None, **params: Any) -> Iterator[Rows]:
-        with self._door.stream(method, self._base + path, body, **params) as response:
+    def _rows(self, method: str, path: str, body: Any = None, **params: Any) -> Iterator[RowStream]:
+        with self._client.stream(method, self._base + path, body, **params) as response:
             lines = response.iter_lines()
 
             def rows() -> Iterator[Json]:
@@ -254,4 +255,4 @@ class RemoteEngine:
                     yield json.loads(line.removeprefix(","))
                 raise PuppiError("The engine's answer was cut short. Try again.")
 
-            yield Rows(json.loads(next(lines, "") + "]}")["columns"], rows())
+            yield RowStream(json.loads(next(lines, "") + "]}")["columns"], rows())

@@ -1,1 +1,1 @@
-"""The HTTP door to an engine. It holds no rules: each route checks a token, and calls the service."""
+"""The HTTP client to an engine. It holds no rules: each route checks a token, and calls the service."""

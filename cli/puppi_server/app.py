@@ -15,8 +15,8 @@ from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
 from puppi import PuppiError, TransientError
-from puppi.contracts.errors import NotFound
-from puppi.engine.administration import SCOPES
+from puppi.engine.api.administration import SCOPES
+from puppi.errors import NotFound
 from puppi_server import console
 from puppi_server.backend import Backend
 from puppi_server.routes import assets, environments, runs, system

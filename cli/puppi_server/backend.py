@@ -7,11 +7,10 @@ from collections.abc import Callable
 
 import attrs
 
-from puppi.engine.administration import Administration
-from puppi.engine.dispatching import Dispatcher
-from puppi.engine.host import Host
-from puppi.engine.service import Engine
-from puppi.engine.workspace import Workspace
+from puppi.engine.api.administration import LocalAdministration
+from puppi.engine.api.local import LocalEngine
+from puppi.engine.hosting.dispatcher import Dispatcher
+from puppi.engine.hosting.host import Host
 from puppi.plugin import Event
 
 
@@ -25,11 +24,11 @@ class Backend:
     _invitations: set[str] = attrs.field(factory=set, repr=False)
 
     @property
-    def administration(self) -> Administration:
-        return Administration(self.host)
+    def administration(self) -> LocalAdministration:
+        return LocalAdministration(self.host)
 
-    def engine(self, environment: str) -> Engine:
-        return Engine(Workspace(self.host, environment), None, self.observe)
+    def engine(self, environment: str) -> LocalEngine:
+        return LocalEngine(self.host, self.host.workspace(environment), None, self.observe)
 
     def invite(self) -> str:
         """A code that signs one browser in as an admin."""

@@ -3,14 +3,16 @@
 The supported names are those of this module, `puppi.plugin`, `puppi.hookspecs` and `puppi.testing`.
 """
 
-from puppi.contracts.checks import CheckResult
-from puppi.contracts.context import CheckCtx, Ctx, Partition, QueryResult
-from puppi.contracts.errors import PuppiError, TransientError
+from puppi.errors import PuppiError, TransientError
 from puppi.hookspecs import hookimpl
-from puppi.sdk.assets import Asset, destination, group, model, raw, source
+from puppi.project.partitions import Partition
+from puppi.sdk.assets import destination, group, model, raw, source
 from puppi.sdk.checks import check
 from puppi.sdk.config import define_config
 from puppi.sdk.connectors import adapter
+from puppi.sdk.declarations import Asset
+from puppi.spi.check import CheckResult
+from puppi.spi.context import CheckCtx, Ctx, QueryResult
 
 __all__ = [
     "Asset",

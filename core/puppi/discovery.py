@@ -1,27 +1,34 @@
-"""Finds plugins by entry point, and calls their hooks."""
+"""Finds plugins by entry point, and calls their hooks through pluggy."""
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import importlib_metadata
 import pluggy
 
 from puppi import hookspecs
-from puppi.contracts.checks import CheckKind
-from puppi.contracts.connections import Connection, Connector, Environment
-from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.events import Event, RunContext
-from puppi.contracts.executors import Executor
-from puppi.contracts.producers import Producer
-from puppi.contracts.storage import Storage
-from puppi.contracts.targets import Address, Target
+from puppi.errors import PuppiError, suggest
+from puppi.project.enums import Role
+from puppi.protocol.events import Event, RunContext
+from puppi.spi.check import CheckKind
+from puppi.spi.connector import Connection, Connector, Environment
+from puppi.spi.executor import Executor
+from puppi.spi.producer import Producer
+from puppi.spi.sessions import Storages
+from puppi.spi.storage import Storage
+from puppi.spi.target import Address, Target
 
 T = TypeVar("T")
+_LISTING_HOOKS = ("puppi_connectors", "puppi_checks", "puppi_producers")
 _log = logging.getLogger("puppi")
+# The kind of the event that is being announced, and what masks the secrets of its run.
+_announcing: contextvars.ContextVar[tuple[str, Callable[[str], str]]] = contextvars.ContextVar("announcing")
 
 
 class Plugins:
@@ -30,7 +37,10 @@ class Plugins:
     def __init__(self) -> None:
         self._manager = pluggy.PluginManager("puppi")
         self._manager.add_hookspecs(hookspecs)
+        self._hook = self._manager.hook
         self._lock = threading.RLock()
+        # By the plugin's name: what it loaded as, and why it is broken.
+        self._loaded: dict[str, object] = {}
         self.broken: dict[str, str] = {}
         points = importlib_metadata.entry_points()
         self._adapters = {point.name: point for point in points.select(group="puppi.adapters")}
@@ -46,79 +56,129 @@ class Plugins:
         return point.dist.name if point and point.dist else None
 
     def connector(self, connection_type: str) -> Connector | None:
-        """The installed description of a connection type."""
+        """Return the installed description of a connection type."""
         self._use(connection_type)
-        return next((found for found in self._gather("puppi_connectors") if found.type == connection_type), None)
+        connectors = (found for listed in self._listings("puppi_connectors") for found in listed)
+        return next((found for found in connectors if found.type == connection_type), None)
 
     def offers_storage(self, connection_type: str) -> bool:
         self._use(connection_type)
         point = self._adapters.get(connection_type)
         return point is not None and hasattr(point.load(), "puppi_storage")
 
-    def storage(self, connection: Connection, role: str, environment: Environment) -> Storage:
+    def storage(self, connection: Connection, role: Role, environment: Environment) -> Storage:
         self._use(connection.type)
-        found = self._manager.hook.puppi_storage(connection=connection, role=role, environment=environment)
-        return self._require(found, connection, f"store {role} assets")  # type: ignore[no-any-return]
+        found: Storage | None = self._hook.puppi_storage(
+            connection=connection, role=role.value, environment=environment
+        )
+        return self._require(found, connection, f"store {role} assets")
+
+    def storages(self, connection_named: Callable[[str], Connection], environment: Environment) -> Storages:
+        """Start a set of storage sessions, none of which is open yet."""
+
+        def differs_by_role(name: str) -> bool:
+            self._use(connection_named(name).type)
+            return any(
+                "role" in (*each.argnames, *each.kwargnames) for each in self._hook.puppi_storage.get_hookimpls()
+            )
+
+        return Storages(lambda name, role: self.storage(connection_named(name), role, environment), differs_by_role)
 
     def target(self, connection: Connection, address: Address, environment: Environment) -> Target:
         self._use(connection.type)
-        found = self._manager.hook.puppi_target(connection=connection, address=address, environment=environment)
-        return self._require(found, connection, "be written by a destination")  # type: ignore[no-any-return]
+        found: Target | None = self._hook.puppi_target(connection=connection, address=address, environment=environment)
+        return self._require(found, connection, "be written by a destination")
 
     def scratch_storage(self) -> Storage:
-        found: Storage | None = self._manager.hook.puppi_scratch_storage()
+        found: Storage | None = self._hook.puppi_scratch_storage()
         if found is None:
             raise PuppiError(f"No plugin offers a scratch storage. Reinstall Puppi.{self._broken_note()}")
         return found
 
     def executor(self, name: str, project: str, options: Mapping[str, str]) -> Executor:
-        found: Executor | None = self._manager.hook.puppi_executor(name=name, project=project, options=options)
+        found: Executor | None = self._hook.puppi_executor(name=name, project=project, options=options)
         if found is None:
             raise PuppiError(f"No plugin offers the executor {name!r}. Install one that does.{self._broken_note()}")
         return found
 
     def check_kind(self, name: str) -> CheckKind:
-        return self._named("check kind", name, {kind.name: kind for kind in self._gather("puppi_checks")})  # type: ignore[no-any-return]
+        return cast(CheckKind, self._named("puppi_checks", "check kind", name))
 
     def producer(self, name: str) -> Producer:
-        return self._named("producer", name, {found.name: found for found in self._gather("puppi_producers")})  # type: ignore[no-any-return]
+        return cast(Producer, self._named("puppi_producers", "producer", name))
 
     def announce(self, event: Event, context: RunContext, redact: Callable[[str], str]) -> None:
-        arguments = {"event": event, "context": context}
-        for observer in self._manager.hook.puppi_event.get_hookimpls():
-            try:
-                observer.function(*(arguments[name] for name in observer.argnames))
-            except Exception as error:
-                _log.warning(
-                    "Plugin %s failed on a %s event: %s", observer.plugin_name, event.kind, redact(repr(error))
-                )
+        """Tell every observer of an event. Their faults are logged, with `redact` applied."""
+        token = _announcing.set((event.kind, redact))
+        try:
+            self._hook.puppi_event(event=event, context=context)
+        except Exception as error:
+            _log.warning("A plugin's wrapper failed on a %s event: %s", event.kind, redact(repr(error)))
+        finally:
+            _announcing.reset(token)
 
     def _use(self, connection_type: str) -> None:
         if (point := self._adapters.get(connection_type)) and (fault := self._load(point)):
             raise PuppiError(f"The {connection_type!r} adapter is broken: {fault}. Reinstall or upgrade it.")
 
     def _load(self, point: importlib_metadata.EntryPoint) -> str | None:
+        """Register a plugin once, and return why it is broken, if it is."""
         name = f"{point.name!r} ({point.value})"
         with self._lock:
-            if name not in self.broken and not self._manager.has_plugin(name):
+            if name not in self.broken and name not in self._loaded:
                 try:
                     plugin = point.load()
-                    if not self._manager.is_registered(plugin):
-                        self._manager.register(plugin, name)
+                    if not any(plugin is other for other in self._loaded.values()):
+                        self._manager.register(self._isolated(plugin, name, point.group), name)
+                    self._loaded[name] = plugin
                 except (Exception, SystemExit) as error:
                     if self._manager.has_plugin(name):
                         self._manager.unregister(name=name)
                     self.broken[name] = f"{type(error).__name__}: {error}"
         return self.broken.get(name)
 
-    def _gather(self, hook: str) -> Iterable[Any]:
-        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
-            try:
-                yield from list(implementation.function() or ())
-            except Exception as error:
-                self.broken[implementation.plugin_name] = f"{type(error).__name__}: {error}"
+    def _isolated(self, plugin: object, name: str, group: str) -> object:
+        """Return a plugin's hooks, guarded where pluggy would let one plugin's exception stop the calls to the rest."""
+        hooks = {}
+        for attribute in dir(plugin):
+            if (options := self._manager.parse_hookimpl_opts(plugin, attribute)) is None:
+                continue
+            function, hook = getattr(plugin, attribute), options.get("specname") or attribute
+            if hook in (*_LISTING_HOOKS, "puppi_event") and not (options.get("wrapper") or options.get("hookwrapper")):
+                function = self._guarded(function, name, hook)
+                # An adapter loads after the other plugins, and would otherwise override their description of its type.
+                if hook == "puppi_connectors" and group == "puppi.adapters" and not options.get("tryfirst"):
+                    hookspecs.hookimpl(function, specname=hook, trylast=True)
+            hooks[attribute] = function
+        return type("Plugin", (), {attribute: staticmethod(function) for attribute, function in hooks.items()})
 
-    def _named(self, what: str, name: str, found: dict[str, T]) -> T:
+    def _guarded(self, function: Callable[..., Any], plugin: str, hook: str) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> list[Any] | None:
+            try:
+                result = function(*arguments, **keywords)
+                return list(result or ()) if hook in _LISTING_HOOKS else None
+            except Exception as error:
+                if hook in _LISTING_HOOKS:
+                    self.broken[plugin] = f"{type(error).__name__}: {error}"
+                else:
+                    kind, redact = _announcing.get()
+                    _log.warning("Plugin %s failed on a %s event: %s", plugin, kind, redact(repr(error)))
+                return None
+
+        return call
+
+    def _listings(self, hook: str) -> list[list[Any]]:
+        """Call a hook that lists things, and return each plugin's list, from the first that was called."""
+        try:
+            return [list(listed) for listed in getattr(self._hook, hook)()]
+        except Exception as error:
+            raise PuppiError(
+                f"A plugin's wrapper of {hook} is broken: {type(error).__name__}: {error}. Upgrade or remove it."
+            ) from error
+
+    def _named(self, hook: str, what: str, name: str) -> object:
+        found = {each.name: each for listed in reversed(self._listings(hook)) for each in listed}
         if name not in found:
             raise PuppiError(f"No plugin offers the {what} {name!r}.{suggest(name, found)}{self._broken_note()}")
         return found[name]

@@ -2,7 +2,8 @@
 
 A plugin is a module whose functions are marked with `@puppi.hookimpl`. It registers under one of two entry point
 groups: `puppi.adapters`, named after a connection type and loaded only when that type is used, or `puppi.plugins`.
-An implementation may leave out the arguments that it does not need.
+An implementation may leave out the arguments that it does not need. Hooks are called through pluggy, so `tryfirst`,
+`trylast` and wrappers work on all of them.
 """
 
 from __future__ import annotations
@@ -13,19 +14,13 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from puppi.plugin import (
-        Address,
-        CheckKind,
-        Connection,
-        Connector,
-        Environment,
-        Event,
-        Executor,
-        Producer,
-        RunContext,
-        Storage,
-        Target,
-    )
+    from puppi.protocol.events import Event, RunContext
+    from puppi.spi.check import CheckKind
+    from puppi.spi.connector import Connection, Connector, Environment
+    from puppi.spi.executor import Executor
+    from puppi.spi.producer import Producer
+    from puppi.spi.storage import Storage
+    from puppi.spi.target import Address, Target
 
 hookspec = pluggy.HookspecMarker("puppi")
 hookimpl = pluggy.HookimplMarker("puppi")
@@ -33,42 +28,74 @@ hookimpl = pluggy.HookimplMarker("puppi")
 
 @hookspec
 def puppi_connectors() -> Iterable[Connector] | None:
-    """Describe connection types, each made with `puppi.adapter()`. Import no driver here."""
+    """Describe connection types. Import no driver here.
+
+    :return: results of `puppi.adapter()`. Of two with one type, the one whose hook is called first is used.
+    """
 
 
 @hookspec(firstresult=True)
 def puppi_storage(connection: Connection, role: str, environment: Environment) -> Storage | None:
-    """Open the storage on `connection` for assets of `role`. Return None for a type that is not yours."""
+    """Open a session on the storage that holds assets' versions.
+
+    :param connection: the connection that an asset names as its `storage`, with its bound config and secrets.
+    :param role: `source`, `raw`, `model` or `destination`. Take this argument only to treat roles differently: each
+        role then gets its own session, and rows are copied between sessions that cannot see each other's datasets.
+    :param environment: the environment whose datasets the session reads and writes.
+    :return: the storage, or None if the connection's type is not yours.
+    """
 
 
 @hookspec(firstresult=True)
 def puppi_scratch_storage() -> Storage | None:
-    """Open a storage that needs no binding and vanishes when closed, for tests and queries across storages."""
+    """Open a storage that needs no binding and vanishes when closed, for tests and for queries across storages.
+
+    :return: the storage, or None to leave this to another plugin.
+    """
 
 
 @hookspec(firstresult=True)
 def puppi_target(connection: Connection, address: Address, environment: Environment) -> Target | None:
-    """Open what a destination delivers to. Return None for a type that is not yours."""
+    """Open the table or file that a destination delivers to.
+
+    :param connection: the destination's `connection`, with its bound config and secrets.
+    :param address: the destination's key, and its `table`, `path` and `format` with `{environment}` filled in.
+    :param environment: the environment that delivers. Store its `id` with each receipt, for `check_owner`.
+    :return: the target, or None if the connection's type is not yours.
+    """
 
 
 @hookspec
 def puppi_checks() -> Iterable[CheckKind] | None:
-    """Offer kinds for `check(kind, ...)`."""
+    """Offer kinds of check, for `check(name, ...)`.
+
+    :return: the kinds. Of two with one name, the one whose hook is called first is used.
+    """
 
 
 @hookspec
 def puppi_producers() -> Iterable[Producer] | None:
-    """Offer ways to make an asset's rows."""
+    """Offer ways to make an asset's rows, for `producer=name`.
+
+    :return: the producers. Of two with one name, the one whose hook is called first is used.
+    """
 
 
 @hookspec(firstresult=True)
 def puppi_executor(name: str, project: str, options: Mapping[str, str]) -> Executor | None:
-    """Make the executor called `name`, for one run of the project in that folder. Return None for another's name.
+    """Make an executor for one run. That must be cheap: connect on first use.
 
-    `options` has `scheduler` if that flag was given. Making one must be cheap: connect on first use.
+    :param name: the value of `--executor`, which is `local` by default.
+    :param project: the folder that attempts run in, on the engine's machine.
+    :param options: `scheduler`, if `--scheduler` was given.
+    :return: the executor, or None if the name is not yours.
     """
 
 
 @hookspec
 def puppi_event(event: Event, context: RunContext) -> None:
-    """Observe a run. An exception is logged, and does not affect the run."""
+    """Observe a run. An exception is logged, and affects neither the run nor the other observers.
+
+    :param event: what happened, with secrets masked.
+    :param context: the project's `notify` settings, and ways to open a connection and to warn on the run's log.
+    """

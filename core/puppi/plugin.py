@@ -5,46 +5,51 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from puppi.contracts.checks import CheckKind, CheckSubject, Field
-from puppi.contracts.columns import (
+from puppi.data.columns import (
     COMMIT,
     DECIMAL_DIGITS,
     ISO_PATTERNS,
+    REPLACES,
     Column,
+    Field,
     arrow_schema,
     check_names,
     columns_of,
     number_field,
 )
-from puppi.contracts.connections import Connection, Connector, Environment
-from puppi.contracts.durations import seconds
-from puppi.contracts.errors import refuse_newer, suggest
-from puppi.contracts.events import Event, RunContext
-from puppi.contracts.executors import Cancelled, Executor, Job
-from puppi.contracts.jsontext import from_json, json_number, to_json
-from puppi.contracts.producers import Producer, Production
-from puppi.contracts.relations import in_commits, projection
-from puppi.contracts.sites import Site
-from puppi.contracts.sql import Token, literal, quote, quote_all, same_key, subquery, tokenize
-from puppi.contracts.storage import StableName, Storage
-from puppi.contracts.tables import Commits, Dataset, History, Part, Table, add_commits
-from puppi.contracts.targets import Address, Batch, Delivery, Receipt, Target, check_widening, widen_columns
-from puppi.contracts.templates import expand
-from puppi.sdk.assets import key_of
+from puppi.data.json_text import from_json, json_number, to_json
+from puppi.data.tables import Commits, Dataset, History, Part, StableName, Table, add_commits
+from puppi.data.widen import widen_columns
+from puppi.errors import refuse_newer, suggest
+from puppi.project.durations import seconds
+from puppi.project.enums import WriteMode
+from puppi.project.templates import expand
+from puppi.protocol.events import Event, RunContext
+from puppi.sdk.declarations import key_of
 from puppi.sdk.schemas import read_schema as fields_of_schema
 from puppi.sdk.tables import TableRead, split_table_name
+from puppi.spi.check import CheckKind, CheckSubject
+from puppi.spi.connector import Connection, Connector, Environment
+from puppi.spi.executor import Cancelled, Executor, Job
+from puppi.spi.producer import Producer, Production
+from puppi.spi.site import Site
+from puppi.spi.storage import Storage, check_widening, projection
+from puppi.spi.target import Address, Batch, Delivery, Owner, Receipt, Target, check_owner
+from puppi.sql.dialect import Dialect, literal, quote, quote_all, same_key
+from puppi.sql.relations import in_commits
+from puppi.sql.tokens import Token, subquery, tokenize
 
 if TYPE_CHECKING:
-    from puppi.contracts.arrow import conform_reader
-    from puppi.contracts.values import array_of
-    from puppi.runtime.results import Rows
+    from puppi.data.arrow import conform_reader
+    from puppi.data.values import array_of
+    from puppi.runtime.ingest.results import Rows
     from puppi.runtime.worker import Worker
 
 # These import pyarrow, which describing a connector must not.
 _LATE = {
-    "array_of": "puppi.contracts.values",
-    "conform_reader": "puppi.contracts.arrow",
-    "Rows": "puppi.runtime.results",
+    "array_of": "puppi.data.values",
+    "conform_reader": "puppi.data.arrow",
+    "Rows": "puppi.runtime.ingest.results",
     "Worker": "puppi.runtime.worker",
 }
 
@@ -52,6 +57,7 @@ __all__ = [
     "COMMIT",
     "DECIMAL_DIGITS",
     "ISO_PATTERNS",
+    "REPLACES",
     "Address",
     "Batch",
     "Cancelled",
@@ -63,12 +69,14 @@ __all__ = [
     "Connector",
     "Dataset",
     "Delivery",
+    "Dialect",
     "Environment",
     "Event",
     "Executor",
     "Field",
     "History",
     "Job",
+    "Owner",
     "Part",
     "Producer",
     "Production",
@@ -83,10 +91,12 @@ __all__ = [
     "Target",
     "Token",
     "Worker",
+    "WriteMode",
     "add_commits",
     "array_of",
     "arrow_schema",
     "check_names",
+    "check_owner",
     "check_widening",
     "columns_of",
     "conform_reader",

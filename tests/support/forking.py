@@ -20,14 +20,14 @@ from pathlib import Path
 
 ADDRESS = "PUPPI_TEST_FORKS"
 _PRELOADED = """
-    puppi_cli.main puppi.engine.service puppi.engine.diffing puppi.build.builder puppi.runtime.worker
+    puppi_cli.main puppi.engine.api.local puppi.engine.versions.diff puppi.build.builder puppi.runtime.worker
     sqlalchemy.dialects.sqlite cattrs.preconf.json rich.console rich.table duckdb pandas pyarrow.parquet pyarrow.csv
     sqlite3 pyarrow.pandas_compat puppi_plugins.executors.pool puppi_adapter_filesystem.scratch
-    puppi.engine.dispatching puppi_cli.remote puppi_server.serving httpcore sqlalchemy.dialects.postgresql
-    puppi_adapter_filesystem.reading.reader tenacity puppi_adapter_filesystem.parquet encodings.cp437
+    puppi.engine.hosting.dispatcher puppi_cli.remote puppi_server.server httpcore sqlalchemy.dialects.postgresql
+    puppi_adapter_filesystem.readers.reader tenacity puppi_adapter_filesystem.parquet encodings.cp437
     puppi_plugins.observers.alerts puppi_plugins.observers.traces pyarrow.vendored.version puppi_adapter_postgres.bulk
     psycopg s3fs fsspec.implementations.local puppi_plugins.checks puppi_plugins.producers puppi_adapter_s3
-    puppi_adapter_postgres.target puppi_adapter_postgres.reading puppi_adapter_postgres.writing
+    puppi_adapter_postgres.target puppi_adapter_postgres.results puppi_adapter_postgres.copy_in
 """
 
 
@@ -108,14 +108,8 @@ def _warm_up():
 
     import importlib_metadata
 
-    from puppi.contracts import attempts, manifest, records
-    from puppi.state.records import Facts, Materialization
-
     for name in _PRELOADED.split():
         importlib.import_module(name)
-    for kind in (attempts.Assignment, attempts.Outcome, manifest.Manifest, Materialization, Facts):
-        records._converter().get_structure_hook(kind)
-        records._converter().get_unstructure_hook(kind)
     points = importlib_metadata.entry_points()
     importlib_metadata.entry_points = lambda **which: points.select(**which) if which else points
     _share_compiled_statements()

@@ -1,6 +1,6 @@
 """Lists the public surface as a flat dict, and says what a newer list breaks of an older one.
 
-An entry's name says what it is, and its value holds what a program may rely on. `of` names the entry that it is part of.
+An entry's name says what it is, and its value holds what a program may rely on. `of` names its parent entry.
 """
 
 import enum

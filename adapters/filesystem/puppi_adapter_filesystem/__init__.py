@@ -11,7 +11,7 @@ from puppi import adapter, hookimpl
 from puppi.plugin import Address, Connection, Connector, Environment, Storage, Target
 from puppi_adapter_filesystem.client import FileClient
 from puppi_adapter_filesystem.folder import Folder
-from puppi_adapter_filesystem.reading.options import ReadOptions
+from puppi_adapter_filesystem.readers.options import ReadOptions
 from puppi_adapter_filesystem.sources import files
 from puppi_adapter_filesystem.storage import ParquetStorage
 from puppi_adapter_filesystem.target import FileTarget

@@ -12,7 +12,7 @@ from typing import IO, Any, Unpack
 from puppi import PuppiError, QueryResult
 from puppi.plugin import fields_of_schema, suggest
 from puppi_adapter_filesystem.folder import Folder
-from puppi_adapter_filesystem.reading.options import ReadOptions, check_options
+from puppi_adapter_filesystem.readers.options import ReadOptions, check_options
 
 
 class FileClient:
@@ -61,7 +61,7 @@ class FileClient:
     def _batches(
         self, names: Iterable[str], schema: Any, options: ReadOptions, known: dict[str, str]
     ) -> Iterator[tuple[str, Any]]:
-        from puppi_adapter_filesystem.reading.reader import Reader
+        from puppi_adapter_filesystem.readers.reader import Reader
 
         return Reader(self._folder, () if schema is None else fields_of_schema(schema), options, known).batches(names)
 

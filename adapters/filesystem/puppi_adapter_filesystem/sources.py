@@ -8,7 +8,7 @@ from typing import Any
 from puppi import Asset, Ctx, PuppiError, source
 from puppi.plugin import Field, fields_of_schema
 from puppi_adapter_filesystem.client import FileClient
-from puppi_adapter_filesystem.reading.options import ReadOptions, check_options
+from puppi_adapter_filesystem.readers.options import ReadOptions, check_options
 
 FILE = "_file"
 

@@ -15,6 +15,7 @@ from puppi.plugin import (
     Commits,
     Connection,
     Dataset,
+    Dialect,
     Environment,
     Part,
     StableName,
@@ -27,6 +28,7 @@ from puppi.plugin import (
     subquery,
     tokenize,
 )
+from puppi_adapter_filesystem.dialect import DuckDialect
 from puppi_adapter_filesystem.duck import Duck, Output, refusing
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.pieces import WHOLE, covering, live_pieces, mergeable, piece_name, touches
@@ -41,6 +43,10 @@ _CATALOGS = ("temp", "system", "memory")
 
 
 class ParquetStorage(Storage):
+    """A storage of Parquet files in a `Folder`, which may be on any fsspec file system."""
+
+    dialect: Dialect = DuckDialect()
+
     def __init__(self, folder: Folder, connection: Connection, environment: Environment) -> None:
         self._folder, self._connection, self._environment = folder, connection, environment
         self._temporary = Folder(str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
@@ -91,22 +97,6 @@ class ParquetStorage(Storage):
             if not folder.local and part.commits is None and not folder.exists(names[0]):
                 return False
         return True
-
-    def fingerprint(self, columns: Sequence[Column]) -> str:
-        # As text, or JSON's null would equal SQL's; and a blob's own JSON form is not one to one.
-        wrap = {"json": "cast({} as text)", "binary": "hex({})"}
-        values = ", ".join(f"c{n} := {wrap.get(c.type, '{}').format(quote(c.name))}" for n, c in enumerate(columns))
-        return f"md5_number(to_json(struct_pack({values})))"
-
-    def checksum(self, columns: Sequence[Column]) -> str:
-        row = f"cast({self.fingerprint(columns)} as uhugeint)"
-        return f"concat(sum(cast({row} >> 64 as ubigint)), ':', sum(cast({row} & 18446744073709551615 as ubigint)))"
-
-    def null(self, column: Column) -> str:
-        return "null" if column.type == "null" else super().null(column)
-
-    def sql_type(self, column: Column) -> str:
-        return "blob" if column.type == "binary" else super().sql_type(column)
 
     def datasets(self) -> list[str]:
         return [name for name in self._folder.entries(self._environment.name) if not name.startswith(".")]

@@ -14,8 +14,6 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from puppi import PuppiError, TransientError
 from puppi.plugin import (
     Address,
@@ -24,9 +22,12 @@ from puppi.plugin import (
     Connection,
     Dataset,
     Environment,
+    Owner,
     Part,
     Receipt,
     Target,
+    WriteMode,
+    check_owner,
     check_widening,
     projection,
     quote,
@@ -69,7 +70,7 @@ class FileTarget(Target):
         number, last = self._current()
         if _receipt_of(last) != expected:
             raise self._raced()
-        if last is None and self._folder.exists(self._path) and batch.write != "replace":
+        if last is None and self._folder.exists(self._path) and batch.write != WriteMode.REPLACE:
             raise PuppiError(
                 f"{self} holds rows that Puppi has no record of, so it cannot {batch.write} to it. "
                 f"Move it away, or overwrite it with `puppi run {self._address.asset} --full-refresh`."
@@ -87,9 +88,10 @@ class FileTarget(Target):
             "owner": self._environment.id,
             "environment": self._environment.name,
             "asset": self._address.asset,
-            **attrs.asdict(receipt),
+            "attempt": receipt.attempt,
+            "content": receipt.content,
             "rows": rows,
-            "columns": [attrs.astuple(column) for column in columns],
+            "columns": [[column.name, column.type, column.scale] for column in columns],
             "file": file,
         }
         # A receipt that was long since cleared away can be created again, so being the highest is checked too.
@@ -114,23 +116,14 @@ class FileTarget(Target):
         """The last receipt's number, and its record if the file is still there."""
         number = self._highest()
         last = self._folder.read_json(f"{self._control}/{number}.json", _FIELDS) if number else None
-        if last is None:
-            if self._address.path is None and self._folder.exists(self._path):
-                raise PuppiError(f"{self} exists, and Puppi did not create it. To overwrite it, name it in `path`.")
-            return number, None
-        refuse_newer(f"The receipt of {self}", last.get("format"), FORMAT)
-        ours = last["owner"] == self._environment.id
-        if ours and self._folder.exists(last["file"]):
-            self._folder.move(last["file"], self._path)
+        if last:
+            refuse_newer(f"The receipt of {self}", last.get("format"), FORMAT)
+            if last["owner"] == self._environment.id and self._folder.exists(last["file"]):
+                self._folder.move(last["file"], self._path)
         if not self._folder.exists(self._path):
             return number, None
-        if not ours:
-            raise PuppiError(
-                f"{self} belongs to another environment, named {last['environment']!r}. Put {{environment}} in "
-                "`path` to give each its own. To adopt it, delete the file."
-            )
-        if last["asset"] != self._address.asset and self._address.path is None:
-            raise PuppiError(f"{self} was delivered by {last['asset']!r}. To take it over, name it in `path`.")
+        owner = Owner(last["owner"], last["environment"], last["asset"]) if last else None
+        check_owner(self, owner, self._address, self._environment, field="path", to_adopt="delete the file")
         return number, last
 
     def _combine(self, batch: Batch, last: dict[str, Any] | None) -> tuple[str, tuple[Column, ...]]:
@@ -140,8 +133,8 @@ class FileTarget(Target):
         if columns:
             storage.write(Dataset("batch", temporary=True), batch.rows())
             new = storage.scan(Part("batch", columns, temporary=True))
-        held = tuple(Column(*column) for column in last["columns"]) if last else ()
-        if last is None or not held or batch.write == "replace" or batch.delete_missing:
+        held = tuple(Column(name, kind, scale) for name, kind, scale in last["columns"]) if last else ()
+        if last is None or not held or batch.write == WriteMode.REPLACE or batch.delete_missing:
             return f"select {projection(storage, columns, columns or held)} from {new} n", columns or held
         remedy = f"Convert it upstream, or start the file again with `puppi run {self._address.asset} --full-refresh`."
         if not self._folder.exists(last["rows"]):
@@ -152,7 +145,7 @@ class FileTarget(Target):
         old, new = (
             f"select {projection(storage, have, wide)} from {rows} r" for have, rows in ((held, old), (columns, new))
         )
-        if batch.write == "merge" and columns:
+        if batch.write == WriteMode.MERGE and columns:
             old = (
                 f"select * from ({old}) o where not exists (select 1 from ({new}) n where "
                 f"{same_key(batch.key, 'n', 'o')})"

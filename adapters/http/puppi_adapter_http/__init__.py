@@ -5,7 +5,7 @@ from __future__ import annotations
 from puppi import adapter, hookimpl
 from puppi.plugin import Connector
 from puppi_adapter_http.client import Client, HttpError
-from puppi_adapter_http.paging import Paging
+from puppi_adapter_http.pages import Paging
 from puppi_adapter_http.sources import resource
 
 __all__ = ["Client", "HttpError", "Paging", "resource"]

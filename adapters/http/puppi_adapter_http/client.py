@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from puppi import PuppiError, TransientError
-from puppi_adapter_http.paging import Pager, Paging
+from puppi_adapter_http.pages import Pager, Paging
 
 if TYPE_CHECKING:
     import httpx

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from puppi import Asset, Ctx, PuppiError, raw, source
-from puppi_adapter_http.paging import Paging
+from puppi_adapter_http.pages import Paging
 
 
 def resource(

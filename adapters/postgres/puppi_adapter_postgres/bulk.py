@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from puppi import PuppiError
 from puppi.plugin import subquery
-from puppi_adapter_postgres.reading import flattened, parsed
+from puppi_adapter_postgres.results import flattened, parsed
 from puppi_adapter_postgres.server import Server
 
 _LARGE_ROWS, _BATCH_BYTES = 50_000, 2_000_000

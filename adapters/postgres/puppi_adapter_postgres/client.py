@@ -21,7 +21,7 @@ class Client:
         """Stream a select, with `$1` parameters. All queries see one read-only snapshot, until an `execute`."""
         from puppi.plugin import Rows
         from puppi_adapter_postgres.bulk import copied, is_large
-        from puppi_adapter_postgres.reading import returned, stream
+        from puppi_adapter_postgres.results import returned, stream
         from puppi_adapter_postgres.types import is_query
 
         sql = self._reader.bind(sql, _values(params))

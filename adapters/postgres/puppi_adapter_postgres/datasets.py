@@ -6,11 +6,10 @@ import json
 from collections.abc import Callable, Sequence
 
 from puppi import PuppiError
-from puppi.plugin import COMMIT, Column, Commits, Dataset, Environment, Part, add_commits, in_commits, quote
+from puppi.plugin import COMMIT, REPLACES, Column, Commits, Dataset, Environment, Part, add_commits, in_commits, quote
 from puppi_adapter_postgres import schemas
 from puppi_adapter_postgres.server import Server, sqlstate
 
-_REPLACES = "_puppi_replaces"
 # ANALYZE reads about this many rows, so up to here it is quick and exact.
 _SAMPLE_ROWS = 30_000
 _IN_USE = ("2BP01", "55P03")
@@ -39,7 +38,7 @@ class Datasets:
 
     def add(self, dataset: Dataset, columns: Sequence[Column], fill: Callable[[str], int]) -> int:
         """Create the table if need be, have `fill` add the rows, and record them, in one transaction."""
-        from puppi_adapter_postgres.writing import definitions
+        from puppi_adapter_postgres.copy_in import definitions
 
         server, table = self._server, self.table(dataset.name, dataset.temporary)
         with server.transaction():
@@ -116,7 +115,7 @@ class Datasets:
         return _count(doomed)
 
     def _index(self, table: str, dataset: Dataset, columns: Sequence[Column]) -> None:
-        keyed = any(column.name == _REPLACES for column in columns)
+        keyed = any(column.name == REPLACES.name for column in columns)
         # A text cursor is compared byte by byte.
         ordered = {column.name for column in columns if column.type == "string" and not keyed}
         for names in ((COMMIT.name,), *dataset.lookups):
@@ -125,8 +124,8 @@ class Datasets:
         if keyed:
             # With no statistics the planner expects many replaced rows, and hashes them, which is safe for few too.
             self._server.run(
-                f"alter table {table} alter {_REPLACES} set statistics 0;"
-                f"create index on {table} ({COMMIT.name}) where {_REPLACES}"
+                f"alter table {table} alter {REPLACES.name} set statistics 0;"
+                f"create index on {table} ({COMMIT.name}) where {REPLACES.name}"
             )
 
     def _size(self, name: str, temporary: bool = False) -> list[float]:

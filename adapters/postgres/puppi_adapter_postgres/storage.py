@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,6 +24,8 @@ from puppi.plugin import (
 )
 from puppi_adapter_postgres import names, schemas, types
 from puppi_adapter_postgres.datasets import Datasets
+from puppi_adapter_postgres.dialect import PostgresDialect
+from puppi_adapter_postgres.digests import table_digest
 from puppi_adapter_postgres.server import Server
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 
 class PostgresStorage(Storage):
+    dialect = PostgresDialect()
+
     def __init__(self, connection: Connection, environment: Environment) -> None:
         self._connection, self._environment = connection, environment
         self.server = Server(connection.config, connection.secrets)
@@ -39,7 +42,7 @@ class PostgresStorage(Storage):
         self._reading = False
 
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
-        from puppi_adapter_postgres.writing import copy_in
+        from puppi_adapter_postgres.copy_in import copy_in
 
         self._prepare(writes=not dataset.temporary)
         return self._datasets.add(dataset, columns_of(rows.schema), lambda table: copy_in(self.server, table, rows))
@@ -71,7 +74,7 @@ class PostgresStorage(Storage):
         return types.is_query(sql) and bool(types.describe(self.server, self.server.bind(sql, params)))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
-        from puppi_adapter_postgres.reading import returned
+        from puppi_adapter_postgres.results import returned
 
         self._prepare()
         sql = self.server.bind(sql, params)
@@ -103,16 +106,6 @@ class PostgresStorage(Storage):
         self._prepare()
         return self._datasets.hold(parts)
 
-    def fingerprint(self, columns: Sequence[Column]) -> str:
-        return f"cast({self._md5(columns)} as uuid)"
-
-    def checksum(self, columns: Sequence[Column]) -> str:
-        halves = [f"sum(('x' || substr({self._md5(columns)}, {start}, 16))::bit(64)::bigint)" for start in (1, 17)]
-        return f"concat({halves[0]}, ':', {halves[1]})"
-
-    def sql_type(self, column: Column) -> str:
-        return types.sql_type(column)
-
     def datasets(self) -> list[str]:
         self._prepare()
         return self._datasets.names()
@@ -130,7 +123,7 @@ class PostgresStorage(Storage):
         self._prepare()
         server, view = self.server, self._view(name)
         found = self._digest_of(view)
-        if found == (table and _digest(table)):
+        if found == (table and table_digest(table)):
             yield
             return
         self._prepare(writes=True)
@@ -149,14 +142,14 @@ class PostgresStorage(Storage):
                     f"delete from {self._datasets.views} where view = $1::regclass or view = any($3::oid[]);"
                     f"insert into {self._datasets.views} values ($1::regclass, $2)"
                 )
-                server.run(server.bind(record, [view, _digest(table), self._dropped_views()]))
+                server.run(server.bind(record, [view, table_digest(table), self._dropped_views()]))
             yield
 
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader | None:
         self._prepare()
         if not types.is_query(sql):
             raise PuppiError("Only a single select can be run here, since stored versions never change.")
-        if any(self._digest_of(self._view(name)) != _digest(table) for name, table in tables.items()):
+        if any(self._digest_of(self._view(name)) != table_digest(table) for name, table in tables.items()):
             return None
         tokens = [token for token in tokenize(sql) if not token.blank]
         spelled = [(token.name or token.text).lower() for token in tokens]
@@ -204,7 +197,7 @@ class PostgresStorage(Storage):
             self._datasets.claim()
 
     def _stream(self, begin: str, sql: str) -> pa.RecordBatchReader:
-        from puppi_adapter_postgres.reading import stream
+        from puppi_adapter_postgres.results import stream
 
         def finished() -> None:
             self._reading = False
@@ -213,10 +206,6 @@ class PostgresStorage(Storage):
         self._reading = True
         self.server.run(begin)
         return stream(self.server, sql, finished)
-
-    def _md5(self, columns: Sequence[Column]) -> str:
-        values = [f"cast({quote(c.name)} as {self.sql_type(c)})" for c in columns if c.type != "null"]
-        return f"md5(record_send(row({', '.join(values)})))"
 
     def _schema(self, prefix: str) -> str:
         return f"{self._environment.name}_{prefix}"
@@ -237,10 +226,6 @@ class PostgresStorage(Storage):
             "for update skip locked"
         )
         return [oid for (oid,) in self.server.rows(sql)]
-
-
-def _digest(table: Table) -> str:
-    return hashlib.sha256(ascii((table.columns, table.parts, table.key, table.view)).encode()).hexdigest()
 
 
 def _first_words(sql: str) -> list[str]:

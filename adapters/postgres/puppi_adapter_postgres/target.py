@@ -11,15 +11,18 @@ from puppi.plugin import (
     Batch,
     Connection,
     Environment,
+    Owner,
     Receipt,
     Target,
+    WriteMode,
+    check_owner,
     quote,
     quote_all,
     refuse_newer,
     split_table_name,
 )
 from puppi_adapter_postgres import schemas
-from puppi_adapter_postgres.fitting import Fitting, target_type
+from puppi_adapter_postgres.casts import Fitting, target_type
 from puppi_adapter_postgres.server import Server
 from puppi_adapter_postgres.storage import PostgresStorage
 
@@ -27,6 +30,8 @@ _STAGED = "pg_temp._puppi_batch"
 
 
 class _Record(NamedTuple):
+    """A row of `_puppi_deliveries`, with the fields in the order of `_COLUMNS`."""
+
     format: int
     owner: str
     environment: str
@@ -39,10 +44,17 @@ class _Record(NamedTuple):
     columns: list[str]
 
 
-_FIELDS = (
-    "target regclass primary key, format integer, owner text, environment text, asset text, attempt bigint, "
-    "content jsonb, created boolean, filled boolean, columns text[]"
-)
+_COLUMNS = {
+    "format": "integer",
+    "owner": "text",
+    "environment": "text",
+    "asset": "text",
+    "attempt": "bigint",
+    "content": "jsonb",
+    "created": "boolean",
+    "filled": "boolean",
+    "columns": "text[]",
+}
 
 
 class TableTarget(Target):
@@ -134,33 +146,26 @@ class TableTarget(Target):
 
     def _record(self) -> _Record | None:
         """Raises unless this destination may write the table."""
-        server, named = self._server, self._address.table is not None
+        server = self._server
         schemas.is_ours(server, self._schema, self._environment)
         if not (kind := self._kind()):
             return None
         if kind not in "rp":
             raise PuppiError(f"{self} exists, and is not a table. Drop it, or set `table` to another name.")
-        sql = f"select {quote_all(_Record._fields)} from {self._receipts} where target = $1::regclass"
-        if not (found := server.rows(sql, self._table) if server.has(self._receipts) else []):
-            if not named:
-                raise PuppiError(f"{self} exists, and Puppi did not create it. To write to it, name it in `table`.")
-            return None
-        record = _Record(*found[0])
-        refuse_newer(f"The receipt of {self}", record.format, schemas.FORMAT)
-        if record.owner != self._environment.id:
-            raise PuppiError(
-                f"{self} belongs to another environment, named {record.environment!r}. Put {{environment}} in `table` "
-                f"to give each its own. To adopt it, drop it, or delete its row in {self._receipts}."
-            )
-        if record.asset != self._address.asset and not named:
-            raise PuppiError(f"{self} was delivered by {record.asset!r}. To take it over, name it in `table`.")
+        sql = f"select {quote_all(_COLUMNS)} from {self._receipts} where target = $1::regclass"
+        found = server.rows(sql, self._table) if server.has(self._receipts) else []
+        if record := _Record(*found[0]) if found else None:
+            refuse_newer(f"The receipt of {self}", record.format, schemas.FORMAT)
+        owner = Owner(record.owner, record.environment, record.asset) if record else None
+        to_adopt = f"drop it, or delete its row in {self._receipts}"
+        check_owner(self, owner, self._address, self._environment, field="table", to_adopt=to_adopt)
         return record
 
     def _receipt_of(self, record: _Record | None) -> Receipt | None:
         if record is None:
             return None
         # Whoever reads appended rows may clear them away, and they must not come again.
-        must_hold = record.filled and record.content.get("write") != "append"
+        must_hold = record.filled and record.content.get("write") != WriteMode.APPEND
         if must_hold and not self._server.value(f"select true from {self._table} limit 1"):
             return None
         return Receipt(record.attempt, record.content)
@@ -172,10 +177,11 @@ class TableTarget(Target):
         if not server.has(self._receipts):
             with server.transaction():
                 schemas.create(server, self._schema)
-                server.run(f"create table if not exists {self._receipts} ({_FIELDS})")
+                columns = ", ".join(f"{name} {kind}" for name, kind in _COLUMNS.items())
+                server.run(f"create table if not exists {self._receipts} (target regclass primary key, {columns})")
 
     def _stage(self, batch: Batch) -> None:
-        from puppi_adapter_postgres.writing import copy_in, definitions
+        from puppi_adapter_postgres.copy_in import copy_in, definitions
 
         server, source = self._server, batch.source
         server.run(f"create table {_STAGED} ({definitions(batch.columns)}) on commit drop")
@@ -187,11 +193,11 @@ class TableTarget(Target):
 
     def _write(self, batch: Batch, values: Mapping[str, str], vanished: Sequence[str]) -> None:
         server, table, only_new = self._server, self._table, ""
-        if batch.write == "replace" or (batch.delete_missing and not values):
+        if batch.write == WriteMode.REPLACE or (batch.delete_missing and not values):
             self._expect_no_cascade()
             # Not TRUNCATE, which would block readers, and show an empty table to older snapshots.
             server.run(f"delete from {table}")
-        elif batch.write == "merge" and values:
+        elif batch.write == WriteMode.MERGE and values:
             same = " and ".join(f"t.{quote(name)} = {values[name]}" for name in batch.key if name in values) or "false"
             if batch.delete_missing:
                 server.run(f"delete from {table} t where not exists (select from {_STAGED} s where {same})")

@@ -16,13 +16,16 @@ from puppi.plugin import (
     Column,
     Connection,
     Environment,
+    Owner,
     Receipt,
     Target,
+    WriteMode,
+    check_owner,
     refuse_newer,
     split_table_name,
 )
 from puppi_adapter_sql.database import explaining, open_engine
-from puppi_adapter_sql.staging import stage, staging_table
+from puppi_adapter_sql.stage import stage, staging_table
 from puppi_adapter_sql.types import suits, type_for
 
 FORMAT = 1
@@ -111,7 +114,7 @@ class TableTarget(Target):
 
     def _record(self, db: sa.Connection) -> dict[str, Any] | None:
         """Raises unless this destination may write the table."""
-        found, named = sa.inspect(db), self._address.table is not None
+        found = sa.inspect(db)
         text = (
             db.scalar(sa.select(self._receipts.c.record).where(self._mine))
             if found.has_table(self._receipts.name, self._schema)
@@ -122,22 +125,15 @@ class TableTarget(Target):
             refuse_newer(f"The receipt of {self}", record.get("format"), FORMAT)
         if not found.has_table(self._name, self._schema):
             return record if record and not record["columns"] and record["owner"] == self._environment.id else None
-        if record and record["owner"] != self._environment.id:
-            raise PuppiError(
-                f"{self} belongs to another environment, named {record['environment']!r}. Put {{environment}} in "
-                "`table` to give each its own. To adopt it, drop it."
-            )
-        if not named and (record or {}).get("asset") != self._address.asset:
-            raise PuppiError(
-                f"{self} exists, and this destination did not create it. To write to it, name it in `table`."
-            )
+        owner = Owner(record["owner"], record["environment"], record["asset"]) if record else None
+        check_owner(self, owner, self._address, self._environment, field="table", to_adopt="drop it")
         return record
 
     def _receipt_of(self, db: sa.Connection, record: dict[str, Any] | None) -> Receipt | None:
         if not record or record["content"] is None:
             return None
         # Whoever reads appended rows may clear them away, and they must not come again.
-        lost = record["filled"] and record["content"].get("write") != "append" and not self._has_rows(db)
+        lost = record["filled"] and record["content"].get("write") != WriteMode.APPEND and not self._has_rows(db)
         return None if lost else Receipt(record["attempt"], record["content"])
 
     def _prepare(self, db: sa.Connection, batch: Batch, record: dict[str, Any] | None) -> dict[str, Any]:
@@ -186,9 +182,9 @@ def _dialect(db: sa.Connection) -> str:
 def _write(db: sa.Connection, batch: Batch, table: sa.Table, staged: sa.Table, vanished: list[str]) -> None:
     names = [column.name for column in batch.columns]
     rows = sa.select(*(staged.c[name] for name in names))
-    if batch.write == "replace" or (batch.delete_missing and not names):
+    if batch.write == WriteMode.REPLACE or (batch.delete_missing and not names):
         db.execute(table.delete())
-    elif batch.write == "merge" and names:
+    elif batch.write == WriteMode.MERGE and names:
         same = sa.and_(*(table.c[name] == staged.c[name] for name in batch.key))
         if batch.delete_missing:
             db.execute(table.delete().where(~sa.exists().where(same).correlate(table)))

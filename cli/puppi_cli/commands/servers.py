@@ -51,11 +51,11 @@ def _take(variable: str) -> str | None:
 def serve(invocation: Invocation, address: str, port: int, no_schedules: bool, state: str | None, drain: str) -> None:
     """Run an engine that takes deployments, and fires their schedules."""
     from puppi.discovery import Plugins
-    from puppi.engine.host import Host
+    from puppi.engine.hosting.host import Host
     from puppi.plugin import seconds
-    from puppi_server import serving
+    from puppi_server import server
 
-    options = serving.Options(
+    options = server.Options(
         address=address,
         port=port,
         schedules=not no_schedules,
@@ -73,7 +73,7 @@ def serve(invocation: Invocation, address: str, port: int, no_schedules: bool, s
         **invocation.execution,
     )
     with contextlib.closing(host):
-        serving.serve(host, options, lambda url, _: _announce(invocation, url, f"{url}/"))
+        server.serve(host, options, lambda url, _: _announce(invocation, url, f"{url}/"))
 
 
 @command("dev")
@@ -81,21 +81,21 @@ def serve(invocation: Invocation, address: str, port: int, no_schedules: bool, s
 def dev(invocation: Invocation, address: str, port: int, no_schedules: bool) -> None:
     """Serve this project and its local state, and deploy it again on each save."""
     from puppi.discovery import Plugins
-    from puppi_server import serving
-    from puppi_server.watching import Watch
+    from puppi_server import server
+    from puppi_server.reload import Watch
 
     def ready(url: str, backend: Backend) -> None:
         Watch(backend, engines.bindings_file(invocation), lambda: engines.read_bindings(invocation)).start()
         _announce(invocation, url, f"{url}/sign-in?code={backend.invite()}")
 
     invocation.local = True
-    options = serving.Options(
+    options = server.Options(
         address=address, port=port, schedules=not no_schedules, drain_seconds=10, token=_take("PUPPI_API_TOKEN")
     )
     with contextlib.closing(
         engines.local_host(invocation, engines.choose(invocation), Plugins(), _take("PUPPI_SECRET_KEY"))
     ) as host:
-        serving.serve(host, options, ready)
+        server.serve(host, options, ready)
 
 
 def _announce(invocation: Invocation, url: str, console: str) -> None:
@@ -110,8 +110,8 @@ def _announce(invocation: Invocation, url: str, console: str) -> None:
 @click.option("--no-activate", is_flag=True, help="Store it, and leave the active deployment as it is.")
 def deploy(invocation: Invocation, no_activate: bool) -> None:
     """Build the project and send it to an engine. No data changes."""
-    from puppi.contracts.service import Deployment
     from puppi.discovery import Plugins
+    from puppi.project.deployment import Deployment
 
     built = engines.build_project(invocation, Plugins())
     built.write()

@@ -1,7 +1,7 @@
 """The web console: pages that are rendered here, from the same service as the command line's."""
 
 from puppi_server.console.pages import actions, assets, entry, graph, runs, settings, versions
-from puppi_server.console.rendering import fault_page
+from puppi_server.console.responses import fault_page
 
 ROUTES = [route for module in (entry, graph, assets, versions, runs, settings, actions) for route in module.ROUTES]
 __all__ = ["ROUTES", "fault_page"]

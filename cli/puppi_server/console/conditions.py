@@ -38,7 +38,7 @@ def _why(attempts: Sequence[Json]) -> str:
 
 def assets_of(visit: Visit, key: str | None = None) -> list[Json]:
     """The service's reports, each with its `condition`, `why` and `troubles`."""
-    troubles = visit.insight.troubles(key)
+    troubles = visit.activity.open_problems(key)
     return [
         asset | {"troubles": troubles.get(asset["key"], [])} | condition_of(asset, troubles.get(asset["key"], []))
         for asset in visit.engine.assets(key)

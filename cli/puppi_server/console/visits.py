@@ -15,15 +15,15 @@ from litestar import Request, Response, route
 from litestar.handlers import HTTPRouteHandler
 
 from puppi import PuppiError, TransientError
-from puppi.contracts.errors import NotFound
-from puppi.engine.administration import SCOPES
-from puppi.engine.insight import Insight
-from puppi.engine.reading import is_id
-from puppi.engine.service import Engine
-from puppi.engine.workspace import Workspace
+from puppi.engine.api.activity import ActivityReports
+from puppi.engine.api.administration import SCOPES
+from puppi.engine.api.local import LocalEngine
+from puppi.engine.versions.lookup import is_id
+from puppi.engine.versions.workspace import Workspace
+from puppi.errors import NotFound
 from puppi_server.backend import Backend
-from puppi_server.console.rendering import HEADERS, redirect, render
-from puppi_server.routing import Served
+from puppi_server.console.responses import HEADERS, redirect, render
+from puppi_server.endpoints import Served
 
 ENVIRONMENT = "/env/{environment:str}"
 Json = dict[str, Any]
@@ -63,15 +63,15 @@ class Visit:
 
     @functools.cached_property
     def workspace(self) -> Workspace:
-        return Workspace(self.backend.host, self.environment)
+        return self.backend.host.workspace(self.environment)
 
     @functools.cached_property
-    def engine(self) -> Engine:
-        return Engine(self.workspace, None, self.backend.observe)
+    def engine(self) -> LocalEngine:
+        return LocalEngine(self.backend.host, self.workspace, None, self.backend.observe)
 
     @functools.cached_property
-    def insight(self) -> Insight:
-        return Insight(self.workspace)
+    def activity(self) -> ActivityReports:
+        return ActivityReports(self.backend.host, self.workspace)
 
     @functools.cached_property
     def settings(self) -> Json:
@@ -123,7 +123,7 @@ def _answer(visit: Visit, function: Callable[[Visit], Page], scope: str | None, 
         return redirect(f"/sign-in{onward}")
     try:
         if asked:
-            visit.workspace = Workspace(visit.backend.host, asked)
+            visit.workspace = visit.backend.host.workspace(asked)
             visit.environment = asked
         if SCOPES.index(visit.session["scope"]) < SCOPES.index(scope):
             return visit.refuse(
@@ -134,7 +134,7 @@ def _answer(visit: Visit, function: Callable[[Visit], Page], scope: str | None, 
         if live:
             # With the minute, since time alone makes a period stale and moves the next fire time.
             notice = hashlib.sha256(ascii(visit.backend.notice).encode()).hexdigest()[:6]
-            visit.pulse = f"{visit.insight.pulse()}-{notice}-{time.time() // 60:.0f}"
+            visit.pulse = f"{visit.activity.change_token()}-{notice}-{time.time() // 60:.0f}"
             if visit.request.headers.get("puppi-pulse") == visit.pulse:
                 return Response(b"", status_code=204, headers=HEADERS)
         return function(visit)

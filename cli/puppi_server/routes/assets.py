@@ -13,9 +13,9 @@ from litestar.params import Parameter
 from litestar.response import Stream
 
 from puppi import PuppiError
-from puppi.contracts import service
-from puppi.contracts.jsontext import shown
-from puppi_server.routing import ENVIRONMENT, Cursor, Limit, Served, endpoint, key_of, page
+from puppi.data.json_text import shown
+from puppi.engine.api.protocol import RowStream
+from puppi_server.endpoints import ENVIRONMENT, Cursor, Limit, Served, endpoint, key_of, page
 from puppi_server.shapes import Asset, Json, Page, QueryRequest, RowLimit, Rows, Version
 
 _CHUNK_BYTES = 256_000
@@ -89,7 +89,7 @@ def run_query(backend: Served, environment: str, data: QueryRequest) -> Any:
     return _streamed(backend.engine(environment).query(data.sql))
 
 
-def _streamed(opening: AbstractContextManager[service.Rows]) -> Any:
+def _streamed(opening: AbstractContextManager[RowStream]) -> Any:
     """One JSON value with a row on each line, so that neither end need hold them all. A late fault adds `error`."""
 
     def chunks() -> Iterator[str]:

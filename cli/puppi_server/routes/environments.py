@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from puppi.engine.deployments import received
-from puppi_server.routing import ENVIRONMENT, Cursor, Limit, Served, endpoint, page
+from puppi.engine.hosting.deployments import read_deployment
+from puppi_server.endpoints import ENVIRONMENT, Cursor, Limit, Served, endpoint, page
 from puppi_server.shapes import Deployment, DeployRequest, Environment, EnvironmentRequest, Page, SettingsRequest
 
 MAX_DEPLOY_BYTES = 100_000_000
@@ -54,7 +54,7 @@ def list_deployments(backend: Served, environment: str, cursor: Cursor = 0, limi
 @endpoint("POST", f"{ENVIRONMENT}/deployments", "admin", request_max_body_size=MAX_DEPLOY_BYTES, gives=Deployment)
 def deploy(backend: Served, environment: str, data: DeployRequest) -> Any:
     """Store a build, and say what is stale under it."""
-    return backend.engine(environment).deploy(received(data.manifest, data.bundle), activate=data.activate)
+    return backend.engine(environment).deploy(read_deployment(data.manifest, data.bundle), activate=data.activate)
 
 
 @endpoint("POST", f"{ENVIRONMENT}/deployments/{{deployment:str}}/activate", "admin", gives=Deployment)

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from litestar.params import Parameter
 
-from puppi.engine.requests import Request
-from puppi_server.routing import ENVIRONMENT, Cursor, Limit, Served, endpoint, page_by_id
+from puppi.engine.planning.requests import Request
+from puppi_server.endpoints import ENVIRONMENT, Cursor, Limit, Served, endpoint, page_by_id
 from puppi_server.shapes import (
     GcRequest,
     Json,

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from puppi import PuppiError
 from puppi_server.backend import Backend
-from puppi_server.routing import Cursor, Limit, Served, endpoint, page
+from puppi_server.endpoints import Cursor, Limit, Served, endpoint, page
 from puppi_server.shapes import Json, Page, Token, TokenRequest
 
 _GAUGES = {
@@ -46,7 +46,7 @@ class _Measures(Collector):
         self._backend = backend
 
     def collect(self) -> Iterator[Any]:
-        for measure, samples in self._backend.administration.measures().items():
+        for measure, samples in self._backend.administration.metrics().items():
             name, meaning, label = _GAUGES[measure]
             gauge = GaugeMetricFamily(name, meaning, labels=["environment", *filter(None, [label])])
             for *labels, value in samples:

@@ -26,10 +26,11 @@ from puppi.build.project import (
 )
 from puppi.build.sources import Sources
 from puppi.build.stub import STUB_FILE, write_stub
-from puppi.contracts.bundles import pack
-from puppi.contracts.errors import PuppiError
-from puppi.contracts.manifest import ConnectionSpec, Manifest, Notification
 from puppi.discovery import Plugins
+from puppi.errors import PuppiError
+from puppi.project.bundle import pack
+from puppi.project.enums import Role
+from puppi.project.manifest import ConnectionSpec, Manifest, Notification
 from puppi.sdk.config import CONFIG_FILE, Config
 
 
@@ -92,7 +93,7 @@ def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, pr
     declared = load_pipeline(sources, entry)
     connections = connection_specs(config, declared.connectors, plugins, problems, where)
     # When the default is wrong, that is the one problem to report, and not each asset's lack of storage.
-    storages = dict.fromkeys(("source", "raw", "model", "destination"), "")
+    storages: dict[str, str] = dict.fromkeys(Role, "")
     notify: tuple[Notification, ...] = ()
     with problems.at(where):
         storages = default_storages(config)

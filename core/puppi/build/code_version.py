@@ -26,9 +26,9 @@ from puppi.build.names import closure_values, is_user_module, local_imports
 from puppi.build.scan import METHODS
 from puppi.build.sources import Sources, is_user_code
 from puppi.build.syntax import Trees, attribute_paths, global_names, spell
-from puppi.contracts.errors import PuppiError
-from puppi.contracts.sql import tokenize
-from puppi.sdk.assets import Asset, declared_by
+from puppi.errors import PuppiError
+from puppi.sdk.declarations import Asset, declared_by
+from puppi.sql.tokens import tokenize
 
 _PRINTABLE = (dt.date, dt.time, dt.timedelta, dt.tzinfo, decimal.Decimal, fractions.Fraction, uuid.UUID, range, slice)
 _PLAIN = (str, bytes, int, float, complex, list, tuple, dict, set, frozenset, PurePath, *_PRINTABLE)

@@ -19,21 +19,20 @@ from puppi.build.project import known_connection
 from puppi.build.scan import scan
 from puppi.build.sources import Sources, is_user_code
 from puppi.build.syntax import Trees
-from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.manifest import AssetSpec, CheckSpec, Schema
-from puppi.contracts.records import dump
-from puppi.contracts.schedules import read_schedule
-from puppi.contracts.templates import TemplateError, expand
+from puppi.data.records import dump
 from puppi.discovery import Plugins
-from puppi.sdk.assets import FIELDS, Asset, Group, key_of
+from puppi.errors import PuppiError, suggest
+from puppi.project.enums import Mode, Role, WriteMode
+from puppi.project.manifest import AssetSpec, CheckSpec, Schema
+from puppi.project.modes import MODES, WRITE_MODES, modes_of
+from puppi.project.modes.base import Strategy
+from puppi.project.schedules import read_schedule
+from puppi.project.templates import TemplateError, expand
+from puppi.sdk.assets import FIELDS
 from puppi.sdk.checks import Check
+from puppi.sdk.declarations import Asset, Group, key_of
 from puppi.sdk.schemas import read_schema
 
-_MODES = {
-    "source": ("full_refresh", "append"),
-    "raw": ("full_refresh", "append"),
-    "model": ("table", "view", "incremental"),
-}
 _NOT_IN_CODE_VERSION = (
     "key",
     "schedule",
@@ -93,14 +92,14 @@ class Declaration:
     """`spec` is the entry, and `references` says where each of its dependencies is named."""
 
     def __init__(self, asset: Asset, around: Surroundings) -> None:
-        self._asset, self._around = asset, around
+        self._asset, self._around, self._role = asset, around, Role(asset.role)
         self._given = {name: value for name, value in asset._fields.items() if value is not None}
         self._location = around.sources.location(asset._origin)
-        self._values: dict[str, Any] = {"key": str(asset.key), "role": asset.role, "location": self._location}
+        self._values: dict[str, Any] = {"key": str(asset.key), "role": self._role, "location": self._location}
         self._connections: set[str] = set()
         self.references: dict[str, str] = {}
         errors = len(around.problems.errors)
-        role_step = {"model": self._model, "destination": self._destination}.get(asset.role, self._source)
+        role_step = {Role.MODEL: self._model, Role.DESTINATION: self._destination}.get(self._role, self._source)
         for step in (self._shared, self._group, role_step, self._producer, self._checks, self._storage, self._columns):
             with self._noting():
                 step()
@@ -129,7 +128,7 @@ class Declaration:
         return key_of(key)
 
     def _shared(self) -> None:
-        role = self._asset.role
+        role = self._role
         with self._noting():
             read.read_key(self._asset.key)
         for name in self._asset._fields.keys() - FIELDS[role]:
@@ -143,9 +142,9 @@ class Declaration:
         self._set("connection", lambda name: self._connection(name, "`connection`"))
         if "connection" in self._values:
             self._connections.add(self._values["connection"])
-        if role in _MODES:
-            self._values["mode"] = _MODES[role][0]
-            self._set("mode", lambda mode: read.one_of(mode, "mode", _MODES[role]))
+        if modes := modes_of(role):
+            self._values["mode"] = modes[0]
+            self._set("mode", lambda mode: Mode(read.one_of(mode, "mode", modes)))
         for key in read.items(self._given.get("deps", []), "deps"):
             self._depend(key)
         for name in read.items(self._given.get("connections", []), "connections"):
@@ -171,30 +170,20 @@ class Declaration:
         self._set("cursor", lambda column: read.text(column, "cursor"))
         self._set("cursor_start", read.cursor_start)
         self._set("lookback", read.lookback)
-        if self._values["mode"] == "append":
-            if "cursor" not in self._given:
-                raise PuppiError('mode="append" needs `cursor`: the column that says how far it has read.')
-        elif unused := [name for name in ("cursor_start", "lookback") if name in self._given]:
-            raise PuppiError(f'`{unused[0]}` needs mode="append". Set that, or remove it.')
-        elif "cursor" in self._given and self._asset.role == "source":
-            self._around.problems.warn(
-                self._location, f'{self._asset.key!r}: `cursor` resumes only with mode="append".'
-            )
+        self._check_against(MODES[self._values["mode"]])
 
     def _model(self) -> None:
-        mode = self._values["mode"]
         self._set("cursor", self._depend)
-        if mode == "incremental" and "cursor" not in self._given:
-            raise PuppiError('mode="incremental" needs `cursor`: the upstream asset whose deltas it follows.')
-        if mode != "incremental" and "cursor" in self._given:
-            raise PuppiError('`cursor` needs mode="incremental". Set that, or remove it.')
-        if mode == "view" and "sql" not in self._given:
-            raise PuppiError('mode="view" needs `sql`. Give it, or use mode="table".')
+        self._check_against(MODES[self._values["mode"]])
+
+    def _check_against(self, strategy: Strategy) -> None:
+        if warning := strategy.check_declaration(self._role, self._given):
+            self._around.problems.warn(self._location, f"{self._asset.key!r}: {warning}")
 
     def _destination(self) -> None:
         self._values["producer"] = "delivery"
         self._set("from_", self._depend, "upstream")
-        self._set("write", lambda write: read.one_of(write, "write", ("replace", "append", "merge")))
+        self._set("write", lambda write: WriteMode(read.one_of(write, "write", list(WriteMode))))
         self._set("table", lambda table: read.text(table, "table"))
         self._set("path", lambda path: read.text(os.fspath(path) if isinstance(path, PurePath) else path, "path"))
         self._set("format", lambda name: read.text(name, "format"))
@@ -203,18 +192,18 @@ class Declaration:
             raise PuppiError(f"A destination needs {' and '.join(missing)}. Add that.")
         if "table" in self._given and ("path" in self._given or "format" in self._given):
             raise PuppiError("`table` is for databases, and `path` and `format` are for files. Give one or the other.")
-        if self._values.get("delete_missing") and self._given["write"] != "merge":
-            raise PuppiError('`delete_missing` needs write="merge". Set that, or remove it.')
+        if "write" in self._values:
+            self._check_against(WRITE_MODES[self._values["write"]])
         path = PurePath(self._values.get("path", "."))
         if path.is_absolute() or ".." in path.parts:
             raise PuppiError(f"`path` is {str(path)!r}, which leaves the connection's root. Use a path inside it.")
 
     def _producer(self) -> None:
-        if self._asset.role == "destination":
+        if self._role is Role.DESTINATION:
             return
         chosen = [name for name in ("run", "sql", "producer") if name in self._given]
         if not chosen:
-            also = ", or give `sql`" if self._asset.role == "model" else ""
+            also = ", or give `sql`" if self._role is Role.MODEL else ""
             raise PuppiError(f"It has no producer. Use it as a decorator, or give `run`{also}.")
         if len(chosen) > 1 and chosen != ["run", "producer"]:
             raise PuppiError(f"It has both `{chosen[0]}` and `{chosen[1]}`. Keep one.")
@@ -287,12 +276,12 @@ class Declaration:
         self._values["checks"] = tuple(specs)
 
     def _storage(self) -> None:
-        role = self._asset.role
+        role = self._role
         if "storage" in self._given:
             self._values["storage"] = self._connection(self._given["storage"], "`storage`")
         elif role in self._around.storages:
             self._values["storage"] = self._around.storages[role]
-        elif self._around.connections is not None and (role != "destination" or self._values.get("checks")):
+        elif self._around.connections is not None and (role is not Role.DESTINATION or self._values.get("checks")):
             raise PuppiError(
                 f"It needs storage. Give it `storage`, or set `default_storage` for {role!r} in the config."
             )
@@ -303,7 +292,7 @@ class Declaration:
             return
         names = [field.name for field in schema.columns]
         used = [("primary_key", name) for name in self._values.get("primary_key", ())]
-        used.append(("cursor", self._values.get("cursor") if self._asset.role != "model" else None))
+        used.append(("cursor", self._values.get("cursor") if self._role is not Role.MODEL else None))
         used.append(("partitioning", getattr(self._values.get("partitioning"), "column", None)))
         for field, name in used:
             if name is not None and name not in names:
@@ -331,7 +320,8 @@ class Declaration:
 
 @functools.cache
 def _blank_spec() -> Any:
-    return dump(AssetSpec(key="", role=""))
+    # A role has no default, so it always counts.
+    return dump(AssetSpec(key="", role=Role.SOURCE)) | {"role": None}
 
 
 def _plugin_options(validate: Callable[[Mapping[str, Any]], dict[str, Any]], options: object) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from puppi.contracts.columns import check_names
-from puppi.contracts.durations import seconds
-from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.manifest import Partitioning, Retention, stable_name
-from puppi.contracts.records import Scalar
+from puppi.data.columns import check_names
+from puppi.data.records import Scalar
+from puppi.errors import PuppiError, suggest
+from puppi.project.durations import seconds
+from puppi.project.manifest import Partitioning, Retention, stable_name
 
 VISIBILITIES = ("group", "project", "public")
 MAX_RETRIES = 100

@@ -9,9 +9,11 @@ from puppi.build.declarations import Declaration
 from puppi.build.fields import VISIBILITIES, one_of, text
 from puppi.build.problems import Problems
 from puppi.build.sources import Sources
-from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.manifest import AssetSpec
-from puppi.sdk.assets import Group
+from puppi.errors import PuppiError, suggest
+from puppi.project.enums import Role
+from puppi.project.manifest import AssetSpec
+from puppi.project.modes import strategy_of
+from puppi.sdk.declarations import Group
 
 
 def read_groups(groups: Sequence[Group], sources: Sources, problems: Problems) -> dict[str, str]:
@@ -36,7 +38,7 @@ def check_graph(declarations: Sequence[Declaration], problems: Problems) -> None
                     f"Its stable name {spec.stable_name} collides with that of {first.key!r} at {first.location}. "
                     "Rename one."
                 )
-            if spec.role == "destination":
+            if spec.role is Role.DESTINATION:
                 place = spec.path or spec.table or f"{{environment}}_{spec.stable_name}"
                 if (first := names.setdefault((spec.connection, place.lower(), spec.format), spec)) is not spec:
                     raise PuppiError(f"It delivers to {place}, and so does {first.key!r}. Give each its own target.")
@@ -63,24 +65,8 @@ def _check_edge(spec: AssetSpec, upstream: AssetSpec, problems: Problems) -> Non
             f"Its partitioning is {spec.partitioning}, and that of {upstream.key!r} is {upstream.partitioning}. "
             "Partition them alike, or leave one unpartitioned."
         )
-    if spec.mode == "view" and (upstream.storage != spec.storage or upstream.role == "destination"):
-        raise PuppiError(
-            f"A view needs its inputs on its own storage {spec.storage!r}, and {upstream.key!r} is not. "
-            'Use mode="table", or one storage.'
-        )
-    if spec.mode == "incremental" and spec.cursor == upstream.key:
-        if not upstream.yields_deltas:
-            problems.warn(
-                spec.location,
-                f"{spec.key!r}: its cursor {upstream.key!r} never yields deltas, so each change rebuilds it in full. "
-                'Make that an append source or an incremental model, or use mode="table" here.',
-            )
-        elif upstream.primary_key and not spec.primary_key:
-            raise PuppiError(f"Rows of {upstream.key!r} can change, since it has a key. Give this a `primary_key` too.")
-    if spec.upstream == upstream.key and spec.write == "merge" and not (spec.primary_key or upstream.primary_key):
-        problems.warn(spec.location, f"{spec.key!r}: with no `primary_key`, merge is delivered like replace.")
-    if spec.upstream == upstream.key and spec.write == "append" and upstream.partitioned:
-        problems.warn(spec.location, f"{spec.key!r}: each change to {upstream.key!r} appends all its partitions again.")
+    if warning := strategy_of(spec).check_upstream(spec, upstream):
+        problems.warn(spec.location, f"{spec.key!r}: {warning}")
 
 
 def _check_cycles(assets: dict[str, AssetSpec], problems: Problems) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from puppi.contracts.errors import PuppiError
+from puppi.errors import PuppiError
 
 
 @attrs.define

@@ -12,13 +12,14 @@ from typing import Any
 from puppi.build.problems import Problems
 from puppi.build.sources import Sources
 from puppi.build.tracebacks import describe
-from puppi.contracts.connections import Connector
-from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.manifest import ROLES, ConnectionSpec, Notification
 from puppi.discovery import Plugins
+from puppi.errors import PuppiError, suggest
+from puppi.project.enums import Role
+from puppi.project.manifest import ConnectionSpec, Notification
 from puppi.sdk import registry
 from puppi.sdk.config import CONFIG_FILE, Config
 from puppi.sdk.connectors import read_config_schema, read_secret_fields
+from puppi.spi.connector import Connector
 
 _CONNECTION_KEYS = ("type", "config_schema", "secret_fields", "client_module")
 _NOTIFY_ON = ("failed", "quarantined", "succeeded")
@@ -64,12 +65,12 @@ def default_storages(config: Config) -> dict[str, str]:
     if given is None:
         return {}
     if isinstance(given, str):
-        given = dict.fromkeys(ROLES, given)
+        given = dict.fromkeys(Role, given)
     if not isinstance(given, Mapping):
         raise PuppiError("`default_storage` must be a connection name, or a map from role to connection name.")
     for role, name in given.items():
-        if role not in ROLES:
-            raise PuppiError(f"`default_storage` has the key {role!r}, which is not a role.{suggest(role, ROLES)}")
+        if role not in list(Role):
+            raise PuppiError(f"`default_storage` has the key {role!r}, which is not a role.{suggest(role, Role)}")
         if name is not None:
             known_connection(name, config.connections, "`default_storage`")
     return {role: name for role, name in given.items() if name is not None}

@@ -15,7 +15,7 @@ import attrs
 from puppi.build.names import closure_values, local_imports
 from puppi.build.sources import is_user_code
 from puppi.build.syntax import FunctionNode, Trees
-from puppi.sdk.assets import declared_by
+from puppi.sdk.declarations import declared_by
 
 METHODS = ("input", "delta", "connection")
 _MAX_DEPTH = 30

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
 
-from puppi.contracts.errors import PuppiError
+from puppi.errors import PuppiError
 
 MAX_FILE_BYTES = 20_000_000
 

@@ -7,8 +7,9 @@ import keyword
 import re
 from collections.abc import Iterable, Mapping
 
-from puppi.contracts.checks import Field
-from puppi.contracts.manifest import Manifest
+from puppi.data.columns import Field
+from puppi.project.enums import Role
+from puppi.project.manifest import Manifest
 
 STUB_FILE = "puppi_env.pyi"
 _TYPES = {
@@ -65,7 +66,7 @@ def write_stub(manifest: Manifest, with_client: Mapping[str, str]) -> str:
     names: set[str] = set()
     for asset in manifest.assets:
         emits = asset.producer == "python"
-        if asset.schema is None or asset.role == "raw":
+        if asset.schema is None or asset.role is Role.RAW:
             rows += ["Any"] * emits
             continue
         name = "".join(word.capitalize() for word in re.split(r"[\W_]+", asset.key))

@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 
 from puppi.build.sources import is_user_code
-from puppi.contracts.errors import PuppiError
+from puppi.errors import PuppiError
 
 _MAX_FRAMES = 20
 

@@ -3,135 +3,133 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 
 from puppi.build.declarations import Code
-from puppi.contracts.attempts import Assignment, CheckOutcome, Outcome, Output
-from puppi.contracts.errors import PuppiError
-from puppi.contracts.jsontext import shown
-from puppi.contracts.partitions import union
-from puppi.contracts.producers import Production
-from puppi.contracts.reading import all_rows
-from puppi.contracts.storage import Storage
-from puppi.contracts.tables import Table
+from puppi.data.json_text import shown
 from puppi.discovery import Plugins
-from puppi.runtime import drafts
-from puppi.runtime.checking import run_checks
-from puppi.runtime.checkpoints import Checkpoints
-from puppi.runtime.context import Clients, Context
-from puppi.runtime.delivering import Delivering
-from puppi.runtime.deltas import Delta
-from puppi.runtime.drafts import Draft
-from puppi.runtime.emitter import Emitter
-from puppi.runtime.reporting import Reporter
+from puppi.errors import PuppiError
+from puppi.project.modes.append import AppendPlan
+from puppi.project.modes.base import WritePlan
+from puppi.project.modes.delivery import DeliveryPlan
+from puppi.project.modes.incremental import IncrementalPlan
+from puppi.project.modes.view import ViewPlan
+from puppi.project.modes.whole_copy import CopyPlan, SplitPlan
+from puppi.protocol.assignments import Assignment, AttemptTask, Purpose
+from puppi.protocol.results import CheckOutcome, Outcome, Output
+from puppi.runtime.checks import run_checks
+from puppi.runtime.clients import Clients
+from puppi.runtime.context import Context
+from puppi.runtime.delivery import DeliveryWriter
+from puppi.runtime.ingest.checkpoints import Checkpoints
+from puppi.runtime.ingest.emitter import Emitter
+from puppi.runtime.ingest.results import Queries
+from puppi.runtime.reporter import Reporter
 from puppi.runtime.session import Session
-from puppi.runtime.splitting import split
+from puppi.runtime.write.append import AppendWriter
+from puppi.runtime.write.base import Writer, Written
+from puppi.runtime.write.drafts import Draft, unchanged_draft
+from puppi.runtime.write.incremental import IncrementalWriter
+from puppi.runtime.write.keys import check_key
+from puppi.runtime.write.split import SplitWriter
+from puppi.runtime.write.view import ViewWriter
+from puppi.runtime.write.whole_copy import CopyWriter
+from puppi.spi.producer import Production
+from puppi.spi.queries import all_rows
+from puppi.spi.sessions import Storages
+from puppi.spi.storage import dialect_of
+from puppi.spi.target import Delivery, Target, address_of
+
+_WRITERS: dict[type[WritePlan], type[Writer[Any]]] = {
+    CopyPlan: CopyWriter,
+    SplitPlan: SplitWriter,
+    ViewPlan: ViewWriter,
+    AppendPlan: AppendWriter,
+    IncrementalPlan: IncrementalWriter,
+    DeliveryPlan: DeliveryWriter,
+}
 
 
 class Attempt:
+    """The `Steps` of one `AttemptTask`, which the writer of its plan puts in order."""
+
     def __init__(
         self,
         assignment: Assignment,
         code: Code,
         plugins: Plugins,
         reporter: Reporter,
-        open_storage: Callable[[str], Storage],
-        open_client: Callable[[str], Any],
+        storages: Storages,
+        clients: Clients,
     ) -> None:
-        self._assignment, self._asset = assignment, assignment.asset
-        self._code, self._plugins, self._reporter = code, plugins, reporter
-        self._session = Session(assignment, open_storage)
-        self._clients = Clients(open_client)
+        task = assignment.task
+        assert isinstance(task, AttemptTask)
+        self._assignment, self._task, self._asset = assignment, task, task.asset
+        self._code, self._plugins, self._reporter, self._clients = code, plugins, reporter, clients
+        self._session = Session(task, storages, assignment.environment.scratch)
+        self._queries = Queries(self._session)
+        self._writer = _WRITERS[type(task.plan)](self._session, task.plan)
+        self._emitter: Emitter | None = None
         self._checkpoints: Checkpoints | None = None
-        self._ending = contextlib.ExitStack()
-        # Set once it may have used a commit number.
-        self.wrote = False
+        # The producer's `ctx.state`, once it has ended.
+        self._state: dict[str, Any] | None = None
+
+    @property
+    def began_writing(self) -> bool:
+        """Whether the producer has ended, so that a commit number may have been used."""
+        return self._state is not None
 
     def run(self) -> Outcome:
-        outputs: list[Output] = []
+        task, session = self._task, self._session
+        outputs: Sequence[Output] = ()
         try:
-            outputs, table, storage = self._verify() if self._assignment.purpose == "verify" else self._build()
-            preview = []
-            if limit := self._assignment.preview_rows:
-                reader = self._session.storage_named(storage)
-                preview = shown(all_rows(reader, f"select * from ({reader.select(table)}) t limit {limit}"))
-            in_partition = self._assignment.partition is not None
-            used = sum(not output.unchanged and (output.written > 0 or in_partition) for output in outputs)
-            return Outcome(outputs=tuple(outputs), commits=used, preview=preview)
+            written = self._verify() if task.purpose is Purpose.VERIFY else self._writer.write(self)
+            outputs = written.outputs
+            used = sum(not each.unchanged and (each.written > 0 or task.partition is not None) for each in outputs)
+            return Outcome(outputs=tuple(outputs), commits=used, preview=self._preview(written))
         finally:
-            self._ending.close()
+            if self._emitter:
+                self._emitter.close()
             tables = [output.version.table for output in outputs if output.version.table]
             keep = {part.dataset for table in tables for part in table.stored_parts()}
-            self._session.close(keep | (self._checkpoints.datasets if self._checkpoints else set()))
+            session.close(keep | (self._checkpoints.datasets if self._checkpoints else set()))
 
-    def _verify(self) -> tuple[list[Output], Table, str | None]:
-        previous = self._assignment.previous
-        assert previous and previous.table
-        return [self._judge(drafts.unchanged(previous, self._assignment.partition))], previous.table, previous.storage
+    @property
+    def emitter(self) -> Emitter:
+        if self._emitter is None:
+            writer, progress = self._writer, self._reporter.progress
+            self._emitter = Emitter(self._session, progress, staged=writer.stages_rows, may_capture=writer.may_capture)
+        return self._emitter
 
-    def _build(self) -> tuple[list[Output], Table, str | None]:
-        """The outputs, and the rows for a preview with the storage that they are on."""
-        assignment, session, asset = self._assignment, self._session, self._asset
-        staged = asset.yields_deltas or asset.partitioned
-        emitter = Emitter(session, self._reporter.progress, staged=staged)
-        self._ending.callback(emitter.close)
-        self._checkpoints = Checkpoints(session, emitter, self._reporter.send)
-        ctx = Context(session, emitter, self._checkpoints, self._clients, self._reporter)
-        code, location = self._code, self._code.sql_file or asset.location
-        production = Production(
-            key=asset.key, options=asset.options, function=code.function, sql=code.sql, location=location
+    def produce(self, *, define_view: Callable[[str], None] | None = None) -> None:
+        ctx = self._context()
+        if not self._task.plan.nothing_new:
+            self._run_producer(ctx, define_view=define_view)
+        self._state = ctx.saved_state()
+
+    def deliver(self, delivery: Delivery) -> None:
+        self._run_producer(self._context(), delivery=delivery)
+
+    def open_target(self) -> Target:
+        environment, connection = (
+            self._assignment.environment,
+            self._assignment.connections[self._asset.connection or ""],
         )
-        if asset.role == "destination":
-            return self._deliver(ctx, production)
-        views: list[Draft] = []
-        if asset.mode == "view":
-            production = attrs.evolve(production, define_view=lambda sql: views.append(drafts.view(session, sql)))
-        if not assignment.nothing_new:
-            self._produce(ctx, production)
-        state = ctx.saved_state()
-        self.wrote = True
-        delta = Delta(session, ctx.discarded) if asset.yields_deltas else None
-        if delta:
-            made = [delta.draft(emitter)]
-        elif assignment.split:
-            made = split(session, emitter)
-        else:
-            made = views or [drafts.whole_copy(session, emitter)]
-        outputs = [self._judge(attrs.evolve(draft, version=attrs.evolve(draft.version, state=state))) for draft in made]
-        if delta and outputs[0].written and not outputs[0].blocked and assignment.purpose == "build":
-            outputs = [attrs.evolve(outputs[0], version=delta.resolved(outputs[0].version))]
-        return outputs, union([draft.added for draft in made]) if assignment.split else made[0].added, asset.storage
+        return self._plugins.target(connection, address_of(self._asset, environment.name), environment)
 
-    def _produce(self, ctx: Context, production: Production) -> None:
-        try:
-            self._plugins.producer(self._asset.producer).produce(ctx, production)
-            self._session.run_waiting()
-        except BaseException:
-            with contextlib.suppress(Exception):
-                self._clients.close()
-            raise
-        self._clients.close()
+    def run_checks(self, draft: Draft) -> tuple[CheckOutcome, ...]:
+        return run_checks(self._session, self._queries, draft, self._code.checks, self._plugins, self._reporter)
 
-    def _deliver(self, ctx: Context, production: Production) -> tuple[list[Output], Table, str | None]:
-        assignment, asset = self._assignment, self._asset
-        connection, address = assignment.connections[asset.connection or ""], asset.address(assignment.environment.name)
-        with contextlib.closing(self._plugins.target(connection, address, assignment.environment)) as target:
-            delivery = Delivering(self._session, target, self._check)
-            self._produce(ctx, attrs.evolve(production, delivery=delivery))
-            return [delivery.output()], delivery.batch, assignment.inputs[asset.upstream or ""].version.storage
-
-    def _check(self, draft: Draft) -> tuple[CheckOutcome, ...]:
-        return run_checks(self._session, draft, self._code.checks, self._plugins, self._reporter)
-
-    def _judge(self, draft: Draft) -> Output:
+    def check(self, draft: Draft) -> Output:
+        version = draft.version if self._state is None else attrs.evolve(draft.version, state=self._state)
         output = Output(
-            version=draft.version,
+            version=version,
             partition=draft.partition,
             unchanged=draft.unchanged,
-            checks=self._check(draft),
+            checks=self.run_checks(draft),
             written=draft.written,
         )
         try:
@@ -139,9 +137,48 @@ class Attempt:
                 raise draft.fault
             if draft.written and (key := self._asset.primary_key):
                 added = self._session.relation(draft.added)
-                drafts.check_key(self._session.storage, added, key, draft.added.columns, "primary_key")
+                check_key(self._session.storage, added, key, draft.added.columns, "primary_key")
         except PuppiError as fault:
             if not output.blocked:
                 raise
             return attrs.evolve(output, fault=str(fault))
         return output
+
+    def _verify(self) -> Written:
+        previous = self._task.plan.previous
+        assert previous
+        draft = unchanged_draft(previous, self._task.partition)
+        return Written([self.check(draft)], draft.added, self._session.storage)
+
+    def _context(self) -> Context:
+        session = self._session
+        self._checkpoints = Checkpoints(session, self.emitter, self._reporter.send)
+        return Context(
+            session, self._queries, self.emitter, self._writer, self._checkpoints, self._clients, self._reporter
+        )
+
+    def _run_producer(self, ctx: Context, **fields: Any) -> None:
+        asset, code = self._asset, self._code
+        production = Production(
+            key=asset.key,
+            options=asset.options,
+            function=code.function,
+            sql=code.sql,
+            location=code.sql_file or asset.location,
+            **fields,
+        )
+        try:
+            self._plugins.producer(asset.producer).produce(ctx, production)
+            self._queries.run_unread()
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self._clients.close()
+            raise
+        self._clients.close()
+
+    def _preview(self, written: Written) -> list[dict[str, Any]]:
+        if not self._task.preview_rows:
+            return []
+        storage = written.storage
+        sql = dialect_of(storage).limit(f"select * from ({storage.select(written.shown)}) t", self._task.preview_rows)
+        return list(shown(all_rows(storage, sql)))

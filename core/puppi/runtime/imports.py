@@ -12,7 +12,7 @@ from puppi.build.sources import Sources
 
 
 def missing_imports(sources: Sources, entry: str) -> list[str]:
-    """Each as `name (file:line)`. Call it while the sources are importable."""
+    """List the missing modules, each as `name (file:line)`. Call it while the sources are importable."""
     missing, seen, todo = [], set(), [entry]
     while todo:
         if (file := todo.pop()) in seen:
@@ -39,7 +39,7 @@ def _is_installed(name: str) -> bool:
 
 
 def _needed(node: ast.AST) -> Iterator[ast.Import | ast.ImportFrom]:
-    """Not those that are optional, for the type checker, or for running the file as a script."""
+    """Yield a tree's imports, but not those that are optional, for the type checker, or for running as a script."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         yield node
     children = list(ast.iter_child_nodes(node))

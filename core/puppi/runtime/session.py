@@ -3,104 +3,86 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from puppi.contracts.arrow import conform_reader
-from puppi.contracts.attempts import Assignment, Version
-from puppi.contracts.columns import Column
-from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.reading import first_row
-from puppi.contracts.sql import quote
-from puppi.contracts.storage import Storage
-from puppi.contracts.tables import Dataset, Part, Table
-from puppi.runtime.results import Result
+from puppi.data.columns import Column
+from puppi.data.tables import Dataset, Part, Table, table_of
+from puppi.errors import PuppiError, suggest
+from puppi.protocol.assignments import AttemptTask, Input, Purpose
+from puppi.spi.queries import copy_table, first_row
+from puppi.spi.sessions import Storages
+from puppi.spi.storage import Storage, dialect_of
+from puppi.sql.dialect import Dialect
+from puppi.sql.relations import parts_sql, table_sql
 
 _MAX_NAME_BYTES = 63
 
 
 class Session:
-    def __init__(self, assignment: Assignment, open_storage: Callable[[str], Storage]) -> None:
-        self.assignment = assignment
-        self.scratch = assignment.environment.scratch
+    def __init__(self, task: AttemptTask, storages: Storages, scratch: str | None) -> None:
+        self.task, self.asset, self.scratch = task, task.asset, scratch
+        # Held while the storage is in use, since a producer may have threads.
         self.lock = threading.RLock()
         # The table behind each name that SQL may use.
         self.exposed: dict[str, Table] = {}
-        self._open_storage = open_storage
-        self._storages: dict[str, Storage] = {}
-        self._waiting: dict[int, Result] = {}
+        self._storages = storages
         self._numbers = itertools.count(1)
         self._made: list[str] = []
 
     @property
     def storage(self) -> Storage:
-        return self.storage_named(self.assignment.asset.storage)
+        """The session on the asset's own storage."""
+        if self.asset.storage is None:
+            raise PuppiError(f"{self.asset.key!r} has no storage to run SQL on. Give it `storage`.")
+        return self._storages.get(self.asset.storage, self.asset.role)
 
-    def storage_named(self, name: str | None) -> Storage:
-        if name is None:
-            raise PuppiError(f"{self.assignment.asset.key!r} has no storage to run SQL on. Give it `storage`.")
-        if name not in self._storages:
-            self._storages[name] = self._open_storage(name)
-        return self._storages[name]
+    @functools.cached_property
+    def dialect(self) -> Dialect:
+        return dialect_of(self.storage)
+
+    def reader(self, found: Input) -> Storage:
+        """Return the session that reads an upstream. That is the asset's own, if it can."""
+        own = [self.asset.role] if found.version.storage == self.asset.storage else []
+        return self._storages.reader(found.version, *own, found.role)
 
     def second_storage(self) -> Storage:
-        """Another session on the asset's storage, for another thread. The caller closes it."""
-        return self._open_storage(self.assignment.asset.storage or "")
-
-    def query(self, sql: str, params: Sequence[Any] | None = None) -> Result:
-        if not isinstance(sql, str) or isinstance(params, str | bytes | Mapping):
-            raise PuppiError("ctx.query takes SQL text, and a list of the values for $1, $2 and so on.")
-        result = Result(self, sql, list(params or ()))
-        with self.lock:
-            if self.storage.is_select(sql, result.params):
-                self._waiting[id(result)] = result
-            else:
-                self.run_waiting()
-                result.spool()
-        return result
-
-    def run_waiting(self) -> None:
-        """Run the selects that nobody has read yet, before anything can change what they see."""
-        for result in list(self._waiting.values()):
-            result.spool()
-
-    def forget(self, result: Result) -> None:
-        self._waiting.pop(id(result), None)
-
-    def one(self, sql: str) -> list[Any]:
-        return first_row(self.storage, sql)
+        """Open another session on the asset's storage, for another thread. The caller closes it."""
+        return self._storages.open(self.asset.storage or "", self.asset.role)
 
     def input(self, key: str) -> str:
-        if key not in self.assignment.inputs:
+        """Return the SQL name of an upstream."""
+        if key not in self.task.inputs:
             raise PuppiError(
-                f"{self.assignment.asset.key!r} reads {key!r}, which the build did not see. "
-                f"Add deps=[{key!r}] to its declaration.{suggest(key, self.assignment.inputs)}"
+                f"{self.asset.key!r} reads {key!r}, which the build did not see. "
+                f"Add deps=[{key!r}] to its declaration.{suggest(key, self.task.inputs)}"
             )
-        return self.bring(f"@{key}", self.assignment.inputs[key].version)
+        found = self.task.inputs[key]
+        assert found.version.table
+        return self.expose(f"@{key}", found.version.table, found)
 
-    def bring(self, name: str, version: Version) -> str:
-        """Give a version's rows a name here, streaming them over if they live on another storage."""
-        assert version.table
+    def expose(self, name: str, table: Table, of: Input | None = None) -> str:
+        """Give a table a name in SQL. Rows `of` an upstream are copied over first, if this storage cannot read them."""
         if len(name.encode()) > _MAX_NAME_BYTES:
             name = name.encode()[:50].decode(errors="ignore") + hashlib.sha256(name.encode()).hexdigest()[:12]
         with self.lock:
             if name not in self.exposed:
-                table = version.table
-                if version.storage != self.assignment.asset.storage:
-                    table = self.transfer(table, self.storage_named(version.storage), self.dataset(temporary=True))[0]
+                if of and (source := self.reader(of)) is not self.storage:
+                    table = copy_table(table, source, self.storage, self.dataset(temporary=True))
                 self.storage.expose(name, self.storage.select(table))
                 self.exposed[name] = table
-        return quote(name)
+        return self.dialect.quote(name)
 
     def dataset(self, *, temporary: bool = False, **fields: Any) -> Dataset:
-        """A new dataset. A preview's are all temporary."""
-        name = f"{self.assignment.data_name}_{next(self._numbers)}"
-        dataset = Dataset(name, temporary=temporary or self.assignment.purpose == "preview", **fields)
+        """Name a new dataset. All of a preview's are temporary."""
+        name = f"{self.task.allocation.data_name}_{next(self._numbers)}"
+        dataset = Dataset(name, temporary=temporary or self.task.purpose is Purpose.PREVIEW, **fields)
         if not dataset.temporary:
             self._made.append(name)
         return dataset
@@ -111,30 +93,27 @@ class Session:
     def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> tuple[Table, int]:
         return table_of(dataset, columns), self.storage.copy(dataset, sql, columns)
 
-    def transfer(self, table: Table, source: Storage, dataset: Dataset) -> tuple[Table, int]:
-        sql = source.select(table)
-        if source is self.storage:
-            return self.copy(dataset, sql, table.columns)
-        return self.write(dataset, conform_reader(source.query(sql), table.columns), table.columns)
+    def first_row(self, sql: str) -> list[Any]:
+        return first_row(self.storage, sql)
 
-    def holds(self, dataset: str, commit: int) -> bool:
+    def has_commit(self, dataset: str, commit: int) -> bool:
         return self.storage.exists([Part(dataset, (), ((commit, commit),))])
 
     def relation(self, table: Table) -> str:
+        """Return a `from` item for a table's current rows."""
         return f"({self.storage.select(table)})"
 
+    def table_sql(self, table: Table, extra: Sequence[Column]) -> str:
+        return table_sql(self.dialect, self.storage, table, extra)
+
+    def parts_sql(self, parts: Sequence[Part], columns: Sequence[Column], *, only_replacements: bool = False) -> str:
+        return parts_sql(self.dialect, self.storage, parts, columns, only_replacements=only_replacements)
+
     def close(self, keep: set[str]) -> None:
-        """Drop what the attempt made but does not need. Whatever a fault leaves behind, gc removes later."""
+        """Drop the datasets that the attempt made but does not need. Whatever a fault leaves, gc removes later."""
         with contextlib.suppress(Exception):
             for name in self._made:
                 if name not in keep:
                     self.storage.drop(name)
-        for storage in self._storages.values():
-            with contextlib.suppress(Exception):
-                storage.close()
-
-
-def table_of(dataset: Dataset, columns: Sequence[Column]) -> Table:
-    """What one write put in a dataset."""
-    part = Part(dataset.name, tuple(columns), dataset.commits and (dataset.commits,), dataset.temporary)
-    return Table(tuple(column for column in columns if not column.hidden), (part,))
+        with contextlib.suppress(Exception):
+            self._storages.close()

@@ -1,8 +1,9 @@
-"""Runs attempts. An executor keeps one `Worker` in each of its processes."""
+"""The entry point of a worker. An executor keeps one `Worker` in each of its processes."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -13,18 +14,19 @@ from puppi.build.declarations import code_of
 from puppi.build.project import load_pipeline
 from puppi.build.sources import Sources
 from puppi.build.tracebacks import causes, describe
-from puppi.contracts.attempts import PROTOCOL, Assignment, Outcome
-from puppi.contracts.bundles import unpack
-from puppi.contracts.errors import PuppiError, TransientError
-from puppi.contracts.records import dump, load, prepare
-from puppi.contracts.redaction import Redactor
-from puppi.contracts.storage import Storage
+from puppi.data.records import dump, load, prepare
 from puppi.discovery import Plugins
+from puppi.errors import PuppiError, TransientError
+from puppi.project.bundle import unpack
+from puppi.project.modes.whole_copy import CopyPlan
+from puppi.protocol.assignments import PROTOCOL, Assignment, AttemptTask, ProbeTask
+from puppi.protocol.redaction import Redactor
+from puppi.protocol.results import Outcome
 from puppi.runtime.attempt import Attempt
-from puppi.runtime.context import Clients
+from puppi.runtime.clients import Clients
 from puppi.runtime.imports import missing_imports
-from puppi.runtime.reporting import Reporter
-from puppi.sdk.assets import Asset
+from puppi.runtime.reporter import Reporter
+from puppi.sdk.declarations import Asset
 from puppi.sdk.registry import Registry
 
 _TRANSIENT = (TransientError, ConnectionError, TimeoutError)
@@ -32,14 +34,14 @@ _MAX_ERROR = 20_000
 
 
 class Worker:
-    """Loads a bundle once, and runs one attempt at a time."""
+    """The runner of jobs in one process. It loads a bundle once, and runs one job at a time."""
 
     def __init__(self) -> None:
         self._plugins = Plugins()
         self._loaded: tuple[str, Sources, Registry] | None = None
         self._by_key: dict[str, Asset] = {}
         self._imports = contextlib.ExitStack()
-        prepare(Assignment, Outcome)
+        prepare([Assignment, AttemptTask, CopyPlan], [Outcome])
 
     def run(self, payload: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
         """Carry out a `Job.payload`. A fault in the attempt is part of the result, and is not raised."""
@@ -47,41 +49,40 @@ class Worker:
             error = "The worker has another release of Puppi than the engine. Install the same one for both."
             return dict(dump(Outcome(error=error)))
         assignment = load(payload, Assignment)
-        redactor = Redactor(assignment.connections.values())
-        reporter = Reporter(send, redactor)
+        task, redactor = assignment.task, Redactor(assignment.connections.values())
         attempt = None
         try:
-            if assignment.purpose == "load":
+            if isinstance(task, AttemptTask):
+                attempt = self._attempt(assignment, task, reporter := Reporter(send, redactor))
                 send({"kind": "started"})
-                return dict(dump(Outcome(preview=[{"key": asset.key} for asset in self._admit(assignment).assets])))
-            sources, declared = self._load(assignment)
-            if assignment.purpose == "probe":
+                with reporter.capturing():
+                    outcome = attempt.run()
+            elif isinstance(task, ProbeTask):
+                declared = self._load(assignment)[1]
                 send({"kind": "started"})
-                return dict(dump(Outcome(preview=[{"detail": redactor.text(self._probe(assignment, declared))}])))
-            asset = self._by_key.get(assignment.asset.key)
-            if asset is None:
-                raise PuppiError(
-                    "The pipeline did not declare this asset when the worker loaded it. Make it do so every time."
-                )
-            attempt = Attempt(
-                assignment,
-                code_of(asset, sources),
-                self._plugins,
-                reporter,
-                lambda name: self._storage(assignment, name),
-                lambda name: self._client(assignment, declared, name),
-            )
-            send({"kind": "started"})
-            with reporter.capturing():
-                outcome = attempt.run()
+                outcome = Outcome(detail=redactor.text(self._probe(assignment, task, declared)))
+            else:
+                send({"kind": "started"})
+                outcome = Outcome(declared=tuple(asset.key for asset in self._load_and_check(assignment).assets))
         except BaseException as error:
+            wrote = bool(attempt and attempt.began_writing)
             outcome = Outcome(
                 error=redactor.text(describe(error, Path(assignment.project)))[:_MAX_ERROR],
                 transient=_is_transient(error),
-                bad_rows=bool(attempt and attempt.wrote and type(error) is PuppiError and not error.__cause__),
-                commits=None if attempt and attempt.wrote else 0,
+                bad_rows=wrote and type(error) is PuppiError and not error.__cause__,
+                commits=None if wrote else 0,
             )
         return dict(dump(outcome))
+
+    def _attempt(self, assignment: Assignment, task: AttemptTask, reporter: Reporter) -> Attempt:
+        sources, declared = self._load(assignment)
+        if (asset := self._by_key.get(task.asset.key)) is None:
+            raise PuppiError(
+                "The pipeline did not declare this asset when the worker loaded it. Make it do so every time."
+            )
+        storages = self._plugins.storages(assignment.connections.__getitem__, assignment.environment)
+        clients = self._clients(assignment, declared)
+        return Attempt(assignment, code_of(asset, sources), self._plugins, reporter, storages, clients)
 
     def _load(self, assignment: Assignment) -> tuple[Sources, Registry]:
         # Each time, since the last producer may have moved.
@@ -95,7 +96,7 @@ class Worker:
             self._by_key = {asset.key: asset for asset in self._loaded[2].assets}
         return self._loaded[1:]
 
-    def _admit(self, assignment: Assignment) -> Registry:
+    def _load_and_check(self, assignment: Assignment) -> Registry:
         remedy = (
             f"The executor's Python is {sys.executable}. Install what it lacks, or set PUPPI_EXECUTOR on the engine."
         )
@@ -107,19 +108,17 @@ class Worker:
             raise PuppiError(f"The pipeline imports {', '.join(missing)}, which cannot be found. {remedy}")
         return declared
 
-    def _probe(self, assignment: Assignment, declared: Registry) -> str:
-        name = assignment.asset.connection or ""
-        if assignment.asset.storage:
-            with contextlib.closing(self._storage(assignment, name)) as storage:
+    def _probe(self, assignment: Assignment, task: ProbeTask, declared: Registry) -> str:
+        if task.role:
+            storage = self._plugins.storage(assignment.connections[task.connection], task.role, assignment.environment)
+            with contextlib.closing(storage):
                 return storage.probe()
-        with contextlib.closing(Clients(lambda name: self._client(assignment, declared, name))) as clients:
-            check = getattr(clients.get(name), "check", None)
+        with contextlib.closing(self._clients(assignment, declared)) as clients:
+            check = getattr(clients.get(task.connection), "check", None)
             return str(check() or "answers") if callable(check) else "has a client, which offers no check()"
 
-    def _storage(self, assignment: Assignment, name: str) -> Storage:
-        roles = [found.role for found in assignment.inputs.values() if found.version.storage == name]
-        role = roles[0] if roles and name != assignment.asset.storage else assignment.asset.role
-        return self._plugins.storage(assignment.connections[name], role, assignment.environment)
+    def _clients(self, assignment: Assignment, declared: Registry) -> Clients:
+        return Clients(functools.partial(self._client, assignment, declared))
 
     def _client(self, assignment: Assignment, declared: Registry, name: str) -> Any:
         connection = assignment.connections[name]
@@ -136,7 +135,7 @@ class Worker:
 
 
 def _is_transient(error: BaseException) -> bool:
-    """The first of Puppi's own errors in the chain decides, since it was raised with that in mind."""
+    """Say whether to try again. The first of Puppi's own errors in the chain decides, since it knows its cause."""
     for link in causes(error):
         if isinstance(link, _TRANSIENT):
             return True

@@ -2,53 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
-import attrs
-
-from puppi.contracts.errors import PuppiError
+from puppi.errors import PuppiError
+from puppi.project.enums import Role
 from puppi.sdk import registry
 from puppi.sdk.checks import Check
+from puppi.sdk.declarations import Asset, Group, Key
 
-F = TypeVar("F", bound=Callable[..., Any])
 Visibility = Literal["group", "project", "public"]
 Duration = dt.timedelta | str
-_DECLARED = "__puppi_assets__"
-
-
-@attrs.frozen
-class Group:
-    name: str
-    visibility: str
-    origin: registry.Origin = attrs.field(default=(), eq=False, repr=False)
-
-
-@attrs.define(eq=False)
-class Asset:
-    """A declaration. It stands in for its key, and decorates the function that produces it."""
-
-    key: str
-    role: str
-    _fields: dict[str, Any] = attrs.field(repr=False)
-    _origin: registry.Origin = attrs.field(repr=False)
-
-    def __call__(self, function: F) -> F:
-        if self.role == "destination" or any(self._fields.get(name) for name in ("run", "sql", "producer")):
-            raise PuppiError(f"{self.key!r} already has a producer, so it cannot decorate a function too.")
-        self._fields["run"] = function
-        # A bound method or a builtin takes no attribute, and so cannot stand in for the key.
-        with contextlib.suppress(AttributeError):
-            own = [asset for asset in getattr(function, _DECLARED, ()) if asset._fields["run"] is function]
-            setattr(function, _DECLARED, (*own, self))
-        return function
-
-
-Key = str | Asset | Callable[..., Any]
 
 
 class SharedFields(TypedDict, total=False):
@@ -100,31 +67,31 @@ class DestinationFields(SharedFields, total=False):
 
 
 FIELDS = {
-    "source": SourceFields.__optional_keys__,
-    "raw": SourceFields.__optional_keys__,
-    "model": ModelFields.__optional_keys__,
-    "destination": DestinationFields.__optional_keys__,
+    Role.SOURCE: SourceFields.__optional_keys__,
+    Role.RAW: SourceFields.__optional_keys__,
+    Role.MODEL: ModelFields.__optional_keys__,
+    Role.DESTINATION: DestinationFields.__optional_keys__,
 }
 
 
 def source(key: str, **fields: Unpack[SourceFields]) -> Asset:
     """Declare an asset that brings data in."""
-    return _declare(key, "source", fields)
+    return _declare(key, Role.SOURCE, fields)
 
 
 def raw(key: str, **fields: Unpack[SourceFields]) -> Asset:
     """Declare a source that keeps each record whole, in the json column `payload`."""
-    return _declare(key, "raw", fields)
+    return _declare(key, Role.RAW, fields)
 
 
 def model(key: str, **fields: Unpack[ModelFields]) -> Asset:
     """Declare an asset that is computed from others, in Python or SQL."""
-    return _declare(key, "model", fields)
+    return _declare(key, Role.MODEL, fields)
 
 
 def destination(key: str, **fields: Unpack[DestinationFields]) -> Asset:
     """Declare the delivery of an asset's rows to a table or a file."""
-    return _declare(key, "destination", fields)
+    return _declare(key, Role.DESTINATION, fields)
 
 
 def group(name: str, visibility: Visibility = "project") -> Group:
@@ -134,32 +101,11 @@ def group(name: str, visibility: Visibility = "project") -> Group:
     return declared
 
 
-def _declare(key: str, role: str, fields: Mapping[str, Any]) -> Asset:
+def _declare(key: str, role: Role, fields: Mapping[str, Any]) -> Asset:
     if callable(key):
         raise PuppiError(f'`{role}` needs a key first. Write @{role}("prefix/name").')
     # Copied, so that a list or dict that a loop goes on changing does not change this asset.
     copied = {name: value.copy() if type(value) in (list, dict) else value for name, value in fields.items()}
-    asset = Asset(key, role, copied, registry.origin())
+    asset = Asset(key, role.value, copied, registry.origin())
     registry.current().assets.append(asset)
     return asset
-
-
-def declared_by(value: object) -> tuple[Asset, ...]:
-    """The assets that a value stands in for."""
-    if isinstance(value, Asset):
-        return (value,)
-    found = getattr(value, _DECLARED, ()) if callable(value) else ()
-    return found if isinstance(found, tuple) else ()
-
-
-def key_of(value: object) -> str:
-    """The key that text, a declaration or a decorated function stands for."""
-    if isinstance(value, str):
-        return str.__str__(value)
-    assets = declared_by(value)
-    if len(assets) == 1:
-        return assets[0].key
-    name = getattr(value, "__name__", None) or repr(value)
-    if assets:
-        raise PuppiError(f"{name} produces {' and '.join(repr(a.key) for a in assets)}. Name the key that you mean.")
-    raise PuppiError(f"{name} is not an asset. Give a key such as 'shop/orders', or a decorated function.")

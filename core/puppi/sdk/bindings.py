@@ -11,9 +11,9 @@ from typing import Any
 
 import attrs
 
-from puppi.contracts.connections import Connection
-from puppi.contracts.errors import PuppiError, suggest
-from puppi.contracts.manifest import ConnectionSpec
+from puppi.errors import PuppiError, suggest
+from puppi.project.manifest import ConnectionSpec
+from puppi.spi.connector import Connection
 
 BINDINGS_FILE = "bindings.local.json"
 MAX_BYTES = 1_000_000

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from puppi.sdk import registry
+from puppi.sdk.declarations import Origin
 
 CONFIG_FILE = "puppi.config.py"
 
@@ -21,7 +22,7 @@ class Config:
     default_storage: str | Mapping[str, str] | None
     connections: Mapping[str, Any]
     notify: Sequence[Mapping[str, Any]]
-    origin: registry.Origin = attrs.field(repr=False)
+    origin: Origin = attrs.field(repr=False)
 
 
 def define_config(

@@ -7,10 +7,10 @@ from typing import Any
 
 import attrs
 
-from puppi.contracts.connections import ClientFactory, Connector
-from puppi.contracts.errors import PuppiError
+from puppi.errors import PuppiError
 from puppi.sdk import registry
 from puppi.sdk.schemas import parse_type, read_schema
+from puppi.spi.connector import ClientFactory, Connector
 
 
 def adapter(

@@ -6,17 +6,11 @@ import contextlib
 import contextvars
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import attrs
 
-from puppi.contracts.connections import Connector
-
-if TYPE_CHECKING:
-    from puppi.sdk.assets import Asset, Group
-
-# File and line of each frame that led to a declaration, innermost first.
-Origin = tuple[tuple[str, int], ...]
+from puppi.sdk.declarations import Asset, Group, Origin
+from puppi.spi.connector import Connector
 
 
 @attrs.define

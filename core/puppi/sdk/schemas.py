@@ -16,9 +16,8 @@ from typing import Any
 import attrs
 import typing_extensions
 
-from puppi.contracts.checks import Field
-from puppi.contracts.columns import TYPES, check_names
-from puppi.contracts.errors import PuppiError, suggest
+from puppi.data.columns import TYPES, Field, check_names
+from puppi.errors import PuppiError, suggest
 
 # In order: bool is an int, and datetime is a date.
 _PYTHON_TYPES: tuple[tuple[Any, str], ...] = (
@@ -142,8 +141,8 @@ def _kinds(name: str, hint: Any) -> set[str]:
 def _from_arrow(schema: Any) -> list[Field]:
     import pyarrow as pa
 
-    from puppi.contracts.arrow import normalize_batch
-    from puppi.contracts.columns import columns_of
+    from puppi.data.arrow import normalize_batch
+    from puppi.data.columns import columns_of
 
     arrow = pa.schema(schema)
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in arrow], names=arrow.names)

@@ -7,9 +7,10 @@ from typing import Any
 
 import attrs
 
-from puppi.contracts.errors import PuppiError
-from puppi.contracts.sql import tokenize
-from puppi.sdk.assets import Asset, source
+from puppi.errors import PuppiError
+from puppi.sdk.assets import source
+from puppi.sdk.declarations import Asset
+from puppi.sql.tokens import tokenize
 
 
 def split_table_name(table: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reads across an environment's runs: what is going on, and what went wrong last."""
+"""Reads across an environment's runs: what is under way, and what has gone wrong."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from puppi.state.journal import ACTIVE
+from puppi.state.records import scheme_in
 from puppi.state.schema import attempts, deployments, environments, logs, materializations, runs
 from puppi.state.statements import Record, Statements
+from puppi.state.statuses import ACTIVE, AttemptStatus
 
-_WORKED = ("materialized", "unchanged", "quarantined", "failed")
+_WORKED = (AttemptStatus.MATERIALIZED, AttemptStatus.UNCHANGED, AttemptStatus.QUARANTINED, AttemptStatus.FAILED)
 
 
 class Activity(Statements):
@@ -19,8 +20,8 @@ class Activity(Statements):
         joined = attempts.join(runs, runs.c.id == attempts.c.run)
         return sa.select(*columns).select_from(joined).where(runs.c.environment == self._environment)
 
-    def pulse(self) -> list[Any]:
-        """Values that change whenever a latest, a run or the environment does."""
+    def change_markers(self) -> list[Any]:
+        """Read values that change whenever a latest, a run or the environment does."""
         active = sa.select(runs.c.id).where(runs.c.environment == self._environment, runs.c.status.in_(ACTIVE))
         measures: list[sa.Select[Any]] = [
             *(sa.select(sa.func.max(table.c.id)) for table in (runs, attempts, deployments)),
@@ -31,16 +32,16 @@ class Activity(Statements):
         query = sa.select(*own, *(each.scalar_subquery() for each in measures))
         return list(self._connection.execute(query.where(environments.c.id == self._environment)).one())
 
-    def troubles(self, key: str | None) -> list[Record]:
-        """Attempts under way, and each failure or quarantine that nothing has made good since. Oldest first."""
-        telling = attempts.c.status.not_in(("blocked", "cancelled"))
-        newest = self._attempts(sa.func.max(attempts.c.id)).where(telling)
+    def open_problems(self, key: str | None) -> list[Record]:
+        """List the attempts under way, and each failure or quarantine that is not yet resolved. Oldest first."""
+        conclusive = attempts.c.status.not_in((AttemptStatus.BLOCKED, AttemptStatus.CANCELLED))
+        newest = self._attempts(sa.func.max(attempts.c.id)).where(conclusive)
         newest = newest.where(attempts.c.asset == key) if key else newest
         last = attempts.alias("last")
         found = self._all(
             sa.select(last, materializations.c.sequence)
             .outerjoin(materializations, materializations.c.id == last.c.materialization)
-            .where(last.c.status.in_(("running", "failed", "quarantined")))
+            .where(last.c.status.in_((AttemptStatus.RUNNING, AttemptStatus.FAILED, AttemptStatus.QUARANTINED)))
             .where(last.c.id.in_(newest.group_by(attempts.c.asset, attempts.c.partition)))
             .order_by(last.c.id)
         )
@@ -50,15 +51,15 @@ class Activity(Statements):
         by_asset = {
             row["asset"]: row for row in self._all(heads.where(last.c.id.in_(newest.group_by(attempts.c.asset))))
         }
-        return [row for row in found if _stands(row, by_asset[row["asset"]])]
+        return [row for row in found if _is_unresolved(row, by_asset[row["asset"]])]
 
-    def work(self, key: str, limit: int) -> Sequence[Record]:
-        """An asset's newest attempts that ran its producer."""
+    def recent_work(self, key: str, limit: int) -> Sequence[Record]:
+        """List an asset's newest attempts that ran its producer."""
         query = self._attempts(attempts).where(attempts.c.asset == key, attempts.c.status.in_(_WORKED))
         return self._all(query.order_by(attempts.c.id.desc()).limit(limit))
 
-    def tallies(self, numbers: Sequence[int]) -> dict[int, dict[str, int]]:
-        """For each run, how many of its last tries ended each way."""
+    def status_counts(self, numbers: Sequence[int]) -> dict[int, dict[str, int]]:
+        """Count, for each run, the last tries that ended in each status."""
         last = attempts.alias("last")
         tries = sa.select(sa.func.max(last.c.id)).where(last.c.run.in_(numbers))
         query = sa.select(attempts.c.run, attempts.c.status, sa.func.count())
@@ -68,24 +69,24 @@ class Activity(Statements):
             found[run][status] = count
         return found
 
-    def traces(self, run: int, numbers: Sequence[int], limit: int) -> Sequence[Record]:
-        """The first spans that these attempts ended."""
+    def spans(self, run: int, numbers: Sequence[int], limit: int) -> Sequence[Record]:
+        """List the first spans that these attempts ended."""
         spans = sa.select(logs).where(logs.c.run == run, logs.c.trace["type"].as_string() == "span")
         return self._all(spans.where(logs.c.attempt.in_(numbers)).order_by(logs.c.id).limit(limit))
 
     def tail(self, run: int, asset: str | None, levels: Sequence[str], before: int | None, limit: int) -> list[Record]:
-        """The last lines of a run's log, oldest first."""
+        """List the last lines of a run's log, oldest first."""
         query = sa.select(logs).where(logs.c.run == run, logs.c.id < (before or 2**62), logs.c.level.in_(levels))
         query = query.where(logs.c.asset == asset) if asset else query
         return list(reversed(self._all(query.order_by(logs.c.id.desc()).limit(limit))))
 
 
-def _stands(trouble: Record, newest: Record) -> bool:
-    """`newest` is the last attempt at any part of the same asset."""
-    if trouble["status"] == "quarantined" and trouble["sequence"] is not None:
+def _is_unresolved(problem: Record, newest: Record) -> bool:
+    """Say whether a failure or quarantine still stands. `newest` is the last attempt at any part of the asset."""
+    if problem["status"] == AttemptStatus.QUARANTINED and problem["sequence"] is not None:
         return False
-    if not trouble["partition"]:
-        return bool(trouble["id"] == newest["id"])
-    scheme, now = (row["partition"].partition("=")[0] for row in (trouble, newest))
+    if not problem["partition"]:
+        return bool(problem["id"] == newest["id"])
+    scheme, now = (scheme_in(row["partition"]) for row in (problem, newest))
     # Each run covers every key that there still is, but only some periods.
-    return now in (scheme, "") and (not scheme.startswith("key:") or trouble["run"] == newest["run"])
+    return now in (scheme, "") and (not scheme.startswith("key:") or problem["run"] == newest["run"])

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 import sqlalchemy as sa
 
-from puppi.contracts.errors import PuppiError, TransientError
+from puppi.errors import PuppiError, TransientError
 from puppi.state.schema import REVISION, metadata
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
@@ -74,7 +74,7 @@ class Database:
             raise PuppiError(f"{fault} {remedy}") from error
 
     def _connect(self, patience: float) -> sa.Connection:
-        """It waits out a restart of the server, so that runs under way can go on."""
+        """Connect, and wait out a restart of the server, so that runs under way can go on."""
         deadline = time.monotonic() + patience
         while True:
             try:

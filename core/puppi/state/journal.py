@@ -10,9 +10,9 @@ import sqlalchemy as sa
 
 from puppi.state.schema import attempts, deployments, environments, feed, logs, pins, runs
 from puppi.state.statements import Record, Statements
+from puppi.state.statuses import ACTIVE, AttemptStatus, RunStatus
 
-ACTIVE = ("queued", "running")
-_STANDING = sa.select(runs.c.status, runs.c.cancel_requested)
+_STATUS = sa.select(runs.c.status, runs.c.cancel_requested)
 
 
 class Journal(Statements):
@@ -22,17 +22,17 @@ class Journal(Statements):
         return query.where(runs.c.environment == self._environment)
 
     def add_run(self, deployment: int, request: dict[str, Any], keys: Sequence[str], owner: str | None) -> int:
-        """With no owner, it is queued."""
+        """Record a run, and return its id. With no owner, it is queued."""
         values = {"deployment": deployment, "request": request, "assets": list(keys), "cancel_requested": False}
-        values |= {"status": "running" if owner else "queued", "owner": owner or ""}
+        values |= {"status": RunStatus.RUNNING if owner else RunStatus.QUEUED, "owner": owner or ""}
         return self._insert(runs, environment=self._environment, started_at=time.time(), **values)
 
-    def finish_run(self, number: int, status: str, error: str | None = None) -> None:
-        """The first ending stands."""
+    def finish_run(self, number: int, status: RunStatus, error: str | None = None) -> None:
+        """End a run and its attempts, unless it has ended already."""
         values = {"status": status, "error": error, "finished_at": time.time()}
         self._connection.execute(runs.update().where(runs.c.id == number, runs.c.status.in_(ACTIVE)).values(values))
         self._connection.execute(
-            attempts.update().where(attempts.c.run == number, attempts.c.status == "running").values(values)
+            attempts.update().where(attempts.c.run == number, attempts.c.status == AttemptStatus.RUNNING).values(values)
         )
 
     def request_cancel(self, number: int) -> None:
@@ -41,10 +41,10 @@ class Journal(Statements):
     def run(self, number: int) -> Record | None:
         return self._first(self._runs.where(runs.c.id == number))
 
-    def standing(self, number: int) -> tuple[str, bool]:
-        """A run's status, and whether it has been asked to stop."""
-        row = self._where(_STANDING, runs, {"id": number}).one()
-        return row.status, row.cancel_requested
+    def run_status(self, number: int) -> tuple[RunStatus, bool]:
+        """Return a run's status, and whether it has been asked to stop."""
+        row = self._where(_STATUS, runs, {"id": number}).one()
+        return RunStatus(row.status), row.cancel_requested
 
     def runs(
         self,
@@ -54,7 +54,7 @@ class Journal(Statements):
         cause: str | None = None,
         asset: str | None = None,
     ) -> Sequence[Record]:
-        """`cause` is a request's trigger, or its kind."""
+        """List runs, newest first. `cause` is a request's trigger, or its kind."""
         query = self._runs.where(runs.c.id < (before or 2**62)).order_by(runs.c.id.desc()).limit(limit)
         if cause:
             query = query.where(sa.or_(*(runs.c.request[name].as_string() == cause for name in ("trigger", "kind"))))
@@ -96,10 +96,10 @@ class Journal(Statements):
         self._connection.execute(pins.delete().where(pins.c.id == number))
 
     def pinned(self) -> set[str]:
-        return {key for row in self._find(pins, {"environment": self._environment}) for key in row.assets}
+        return {key for row in self._find(pins, self._here()) for key in row.assets}
 
     def expire(self, before: float, *, dry_run: bool) -> int:
-        """Remove finished runs that began before a time, with their logs and unused deployments. Counts the runs."""
+        """Remove and count the finished runs that began before a time, with their logs and unused deployments."""
         ours = runs.c.environment == self._environment
         old = sa.select(runs.c.id).where(ours, runs.c.status.not_in(ACTIVE), runs.c.started_at < before)
         count = self._connection.scalar(sa.select(sa.func.count()).select_from(old.subquery())) or 0

@@ -1,4 +1,4 @@
-"""Which engines on a shared state are alive, and the locks that they hold. Times are by the database's clock."""
+"""Records which engines on a shared state are alive, and their locks. Times are by the database's clock."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Leases(Statements):
             self._connection.execute(owners.insert().values(id=owner, beat=_NOW))
 
     def silences(self) -> dict[str, float]:
-        """The seconds since each owner's last beat. None could beat while the database was down."""
+        """Return the seconds since each owner's last heartbeat, not counting time when the database was down."""
         query = sa.select(owners.c.id, _NOW - sa.func.greatest(owners.c.beat, _SERVER_START))
         return {owner: float(seconds) for owner, seconds in self._connection.execute(query)}
 

@@ -24,6 +24,7 @@ from puppi.state.schema import (
     tokens,
 )
 from puppi.state.statements import Record, Statements
+from puppi.state.statuses import RunStatus
 
 _INTERRUPTED = "The process that ran it was killed."
 _RUNS = sa.select(runs, environments.c.name).join(environments, environments.c.id == runs.c.environment)
@@ -31,7 +32,7 @@ _RUNS = sa.select(runs, environments.c.name).join(environments, environments.c.i
 
 class Overview(Statements):
     def environments(self) -> dict[str, str]:
-        """Their ids, by name."""
+        """Return the environments' ids, by name."""
         query = sa.select(environments.c.name, environments.c.id).order_by(environments.c.name)
         return {row["name"]: row["id"] for row in self._all(query)}
 
@@ -55,26 +56,26 @@ class Overview(Statements):
         return list(self._connection.scalars(query))
 
     def next_queued(self) -> Record | None:
-        return self._first(_RUNS.where(runs.c.status == "queued").order_by(runs.c.id))
+        return self._first(_RUNS.where(runs.c.status == RunStatus.QUEUED).order_by(runs.c.id))
 
     def claim(self, owner: str) -> Record | None:
         """Start the run that has waited longest."""
         if found := self.next_queued():
-            values = {"status": "running", "owner": owner, "started_at": time.time()}
+            values = {"status": RunStatus.RUNNING, "owner": owner, "started_at": time.time()}
             self._connection.execute(runs.update().where(runs.c.id == found["id"]).values(values))
         return found
 
     def owners(self) -> set[str]:
-        """The processes that, as far as the state knows, are running or reading something."""
-        query = sa.union(sa.select(runs.c.owner).where(runs.c.status == "running"), sa.select(pins.c.owner))
+        """List the processes that, as far as the state knows, are running or reading something."""
+        query = sa.union(sa.select(runs.c.owner).where(runs.c.status == RunStatus.RUNNING), sa.select(pins.c.owner))
         return set(self._connection.scalars(query))
 
-    def bury(self, owner: str) -> Sequence[Record]:
-        """Close what a dead process left open, and give its runs."""
+    def fail_runs_of(self, owner: str) -> Sequence[Record]:
+        """Fail and return the runs that a dead process left running, and remove its pins."""
         self._connection.execute(pins.delete().where(pins.c.owner == owner))
-        found = self._all(_RUNS.where(runs.c.owner == owner, runs.c.status == "running"))
+        found = self._all(_RUNS.where(runs.c.owner == owner, runs.c.status == RunStatus.RUNNING))
         for run in found:
-            Journal(self._connection, run["environment"]).finish_run(run["id"], "failed", _INTERRUPTED)
+            Journal(self._connection, run["environment"]).finish_run(run["id"], RunStatus.FAILED, _INTERRUPTED)
         return found
 
     def trim_feed(self, before: float) -> None:

@@ -1,28 +1,29 @@
-"""What the state holds of an asset, as plain records."""
+"""What the state holds of an asset, as plain records. The names of their fields are stored."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
-from typing import Any
 
 import attrs
 
-from puppi.contracts.attempts import CheckOutcome, Input, Version, Watermark
-from puppi.contracts.columns import PLACEHOLDER
-from puppi.contracts.manifest import AssetSpec
-from puppi.contracts.partitions import union
-from puppi.contracts.tables import Commits, History, Table
+from puppi.data.columns import PLACEHOLDER
+from puppi.data.tables import Commits, Table, union
+from puppi.data.versions import Consumed, Ref, Version
+from puppi.project.enums import Mode, Role
+from puppi.project.manifest import AssetSpec
+from puppi.protocol.assignments import Input
+from puppi.protocol.results import CheckOutcome
 
 
 def scheme_of(asset: AssetSpec) -> str:
-    """Names the way an asset is partitioned. Latests from another scheme do not count."""
+    """Name the way that an asset is partitioned. Latests that were stored under another scheme do not count."""
     partitioning = asset.partitioning
     return (partitioning.grain or f"key:{(partitioning.column or '').encode().hex()}") if asset.partitioned else ""
 
 
 def slot(scheme: str, label: str | None) -> str:
-    """A partition as it is stored. It is empty for an asset with one latest."""
+    """Join a scheme and a label in the text that identifies a partition in the state. With no label it is empty."""
     return "" if label is None else f"{scheme}={label}"
 
 
@@ -30,21 +31,8 @@ def label_of(stored: str) -> str | None:
     return stored.partition("=")[2] if stored else None
 
 
-@attrs.frozen
-class Ref:
-    """What an attempt read of one upstream. For all of an asset's partitions, `id` is a hash of theirs."""
-
-    id: str
-    sequence: int
-    history: History | None = None
-    watermark: Watermark | None = None
-
-
-Consumed = dict[str, Ref]
-
-
-def same_inputs(left: Consumed, right: Consumed) -> bool:
-    return {key: ref.id for key, ref in left.items()} == {key: ref.id for key, ref in right.items()}
+def scheme_in(stored: str) -> str:
+    return stored.partition("=")[0]
 
 
 @attrs.frozen(kw_only=True)
@@ -53,8 +41,8 @@ class Content:
 
     version: Version
     code_version: str
-    role: str
-    mode: str | None = None
+    role: Role
+    mode: Mode | None = None
     cursor: str | None = None
     primary_key: tuple[str, ...] = ()
     # True when it only adds to its parent.
@@ -65,10 +53,15 @@ class Content:
 
 @attrs.frozen(kw_only=True)
 class Materialization:
+    """A recorded version of an asset, or of one partition."""
+
     id: int
     asset: str
+    # Its `slot`.
     partition: str
+    # The latest that it replaced.
     parent: int | None
+    # Its place in the environment's commit order, or None while it is quarantined.
     sequence: int | None
     run: int
     content: Content
@@ -81,6 +74,10 @@ class Materialization:
     @property
     def label(self) -> str | None:
         return label_of(self.partition)
+
+    @property
+    def scheme(self) -> str:
+        return scheme_in(self.partition)
 
     @property
     def version(self) -> Version:
@@ -98,7 +95,7 @@ class Materialization:
 
 @attrs.frozen
 class Latest:
-    """`checked_at` is when the last attempt that made or confirmed it began."""
+    """The materialization that readers see. `checked_at` is when the last attempt that made or confirmed it began."""
 
     materialization: Materialization
     consumed: Consumed
@@ -106,8 +103,8 @@ class Latest:
 
 
 @attrs.frozen(kw_only=True)
-class Whole:
-    """Says that every partition that an asset should have was built from these inputs, even if there are none."""
+class PartitionSet:
+    """The record that all of an asset's partitions were built from these inputs, even if that gave none."""
 
     scheme: str
     code_version: str
@@ -115,11 +112,19 @@ class Whole:
     consumed: Consumed
 
 
+def partition_set_of(asset: AssetSpec, consumed: Consumed) -> PartitionSet:
+    return PartitionSet(
+        scheme=scheme_of(asset), code_version=asset.code_version, storage=asset.storage, consumed=consumed
+    )
+
+
 @attrs.frozen(kw_only=True)
-class Facts:
+class AssetMetadata:
+    """What the state knows of an asset beside its materializations and latests."""
+
     # The places in commit order of versions that were rolled back.
     undone: Commits = ()
-    whole: Whole | None = None
+    partition_set: PartitionSet | None = None
     # The slot of the period in which it first ran without a choice of partitions.
     first_period: str | None = None
     # True from when latest moves until the stable name has followed.
@@ -130,18 +135,18 @@ class Facts:
 
 @attrs.frozen(slots=False)
 class AssetState:
-    """All of an asset's latests, by partition label. They are of one scheme."""
+    """All of an asset's latests, by partition label. They share one scheme."""
 
     key: str
     latests: dict[str | None, Latest] = attrs.field(factory=dict)
-    facts: Facts = Facts()
+    metadata: AssetMetadata = AssetMetadata()
 
     @property
     def scheme(self) -> str | None:
-        """None when nothing is published."""
+        """The scheme of its latests, or None when nothing is published."""
         for latest in self.latests.values():
-            return latest.materialization.partition.partition("=")[0]
-        return self.facts.whole.scheme if self.facts.whole else None
+            return latest.materialization.scheme
+        return self.metadata.partition_set.scheme if self.metadata.partition_set else None
 
     @functools.cached_property
     def newest(self) -> Materialization | None:
@@ -149,14 +154,14 @@ class AssetState:
         return max(found, key=lambda materialization: materialization.sequence or 0, default=None)
 
     def ref(self, label: str | None = None) -> Ref | None:
-        """One partition, or with no label the whole asset."""
+        """Refer to one partition's latest, or with no label to the whole asset."""
         if latest := self.latests.get(label):
             found = latest.materialization
             return Ref(str(found.id), found.sequence or 0, found.table.history, found.version.watermark)
         return self._whole_ref if label is None and self.scheme is not None else None
 
     def input(self, label: str | None = None) -> Input:
-        """A partition that it lacks is empty."""
+        """Pin one partition's latest, or with no label the whole asset. A partition that it lacks is empty."""
         if latest := self.latests.get(label):
             content = latest.materialization.content
             return Input(role=content.role, version=content.version, primary_key=content.primary_key)
@@ -170,13 +175,15 @@ class AssetState:
     @functools.cached_property
     def _whole_ref(self) -> Ref:
         ids = sorted(latest.materialization.id for latest in self.latests.values())
-        return Ref(_brief_hash(ids), (self.newest.sequence or 0) if self.newest else 0)
+        return Ref(
+            hashlib.sha256(ascii(ids).encode()).hexdigest()[:20], (self.newest.sequence or 0) if self.newest else 0
+        )
 
     @functools.cached_property
     def _whole_input(self) -> Input:
         if self.newest is None:
-            storage = self.facts.whole.storage if self.facts.whole else None
-            return Input(role="model", version=Version(table=Table((PLACEHOLDER,)), storage=storage, row_count=0))
+            storage = self.metadata.partition_set.storage if self.metadata.partition_set else None
+            return Input(role=Role.MODEL, version=Version(table=Table((PLACEHOLDER,)), storage=storage, row_count=0))
         content = self.newest.content
         found = [self.latests[label].materialization for label in sorted(self.latests, key=str)]
         # While it moves to another storage, only the partitions that have arrived can be read together.
@@ -185,7 +192,3 @@ class AssetState:
         rows = sum(each.version.row_count for each in found)
         version = Version(table=table, storage=content.version.storage, row_count=rows)
         return Input(role=content.role, version=version, primary_key=content.primary_key)
-
-
-def _brief_hash(value: Any) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]

@@ -1,4 +1,4 @@
-"""The tables. Times are seconds since 1970, and `partition` is a `slot`."""
+"""The state's tables. Times are seconds since 1970, and a column named `partition` holds a `slot`."""
 
 from __future__ import annotations
 

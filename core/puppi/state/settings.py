@@ -20,12 +20,12 @@ class Settings(Statements):
         self._connection.execute(environments.update().where(environments.c.id == self._environment).values(values))
 
     def deployments(self) -> Sequence[Record]:
-        """Newest first, and without their contents."""
+        """List the deployments, newest first, without their contents."""
         query = sa.select(deployments.c.id, deployments.c.digest, deployments.c.created_at)
         return self._all(query.where(deployments.c.environment == self._environment).order_by(deployments.c.id.desc()))
 
     def store_deployment(self, digest: str, manifest: str, bundle: bytes) -> int:
-        """An equal one is stored only once."""
+        """Store a deployment, unless an equal one is stored, and return its id."""
         same = sa.and_(deployments.c.environment == self._environment, deployments.c.digest == digest)
         values = {"digest": digest, "manifest": manifest, "bundle": bundle, "created_at": time.time()}
         found: int | None = self._connection.scalar(sa.select(deployments.c.id).where(same))
@@ -50,7 +50,7 @@ class Settings(Statements):
         }
 
     def set_schedules(self, changes: Mapping[str, tuple[Mapping[str, str], float] | None]) -> None:
-        """By asset: its schedule and when that next fires, or None to remove it."""
+        """Set each asset's schedule and when it next fires, or remove it with None."""
         if not changes:
             return
         ours = schedules.delete().where(schedules.c.environment == self._environment)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from puppi.errors import PuppiError
 from puppi.state.activity import Activity
 from puppi.state.database import Database
 from puppi.state.journal import Journal
@@ -17,14 +19,17 @@ from puppi.state.versions import Versions
 
 
 class Transaction:
+    """One transaction on the state, with each group of statements."""
+
     def __init__(self, connection: Any, environment: str) -> None:
+        self.connection, self.environment = connection, environment
         self.versions, self.journal = Versions(connection, environment), Journal(connection, environment)
         self.settings, self.activity = Settings(connection, environment), Activity(connection, environment)
         self.overview, self.leases = Overview(connection), Leases(connection)
 
 
 class Store:
-    """With no environment's id, only `overview` and `leases` are of use."""
+    """The source of an environment's transactions. With no environment's id, only `overview` and `leases` work."""
 
     def __init__(self, database: Database, environment: str = "") -> None:
         self._database, self._environment = database, environment
@@ -40,6 +45,30 @@ class Store:
             yield Transaction(connection, self._environment)
 
     def states(self, keys: Iterable[str]) -> dict[str, AssetState]:
-        """These assets' latests, all at one moment."""
+        """Read the latests of these assets, all at one moment."""
         with self.reading() as state:
             return state.versions.assets(list(keys))
+
+
+class DeferredWrites:
+    """Changes that must reach the state in the end, even if it is out of reach for a while."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: collections.deque[Callable[[Transaction], None]] = collections.deque()
+
+    def add(self, change: Callable[[Transaction], None]) -> None:
+        """Make a change now if possible, and else at a later `flush`."""
+        self._waiting.append(change)
+        self.flush()
+
+    def flush(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                change = self._waiting.popleft()
+                try:
+                    with self._store.writing() as state:
+                        change(state)
+                except PuppiError:
+                    self._waiting.append(change)
+                    return

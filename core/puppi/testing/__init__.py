@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from puppi.contracts.attempts import CheckOutcome
+from puppi.protocol.results import CheckOutcome
 from puppi.testing.assets import AssetResult, run_asset
 from puppi.testing.projects import CommandResult, Project
 from puppi.testing.web import FakeRequest, FakeServer

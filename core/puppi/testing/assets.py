@@ -13,24 +13,32 @@ import attrs
 from puppi.build.declarations import Code, Declaration, Surroundings, code_of
 from puppi.build.problems import Problems
 from puppi.build.sources import Sources
-from puppi.contracts.attempts import Assignment, CheckOutcome, Input, Output
-from puppi.contracts.connections import Environment
-from puppi.contracts.errors import PuppiError
-from puppi.contracts.manifest import AssetSpec, Partitioning
-from puppi.contracts.reading import all_rows
-from puppi.contracts.redaction import Redactor
-from puppi.contracts.storage import Storage
 from puppi.discovery import Plugins
+from puppi.errors import PuppiError
+from puppi.project.enums import Mode, Role
+from puppi.project.manifest import AssetSpec, Partitioning
+from puppi.project.modes import strategy_of
+from puppi.project.modes.base import Situation
+from puppi.protocol.assignments import Allocation, Assignment, AttemptTask, Input
+from puppi.protocol.redaction import Redactor
+from puppi.protocol.results import CheckOutcome, Output
 from puppi.runtime.attempt import Attempt
-from puppi.runtime.reporting import Reporter
-from puppi.sdk.assets import Asset, Key, declared_by, key_of
+from puppi.runtime.clients import Clients
+from puppi.runtime.reporter import Reporter
 from puppi.sdk.config import CONFIG_FILE
+from puppi.sdk.declarations import Asset, Key, declared_by, key_of
+from puppi.spi.connector import Environment
+from puppi.spi.queries import all_rows
+from puppi.spi.sessions import Storages
+from puppi.spi.storage import Storage
 
 _STORAGE = "scratch"
 
 
 @attrs.frozen
 class AssetResult:
+    """What `run_asset` gives: the rows that the producer made, the checks' verdicts, and the log."""
+
     rows: list[dict[str, Any]]
     checks: list[CheckOutcome]
     logs: list[str]
@@ -48,16 +56,17 @@ def run_asset(
     *,
     partition: str | None = None,
 ) -> AssetResult:
-    """`inputs` maps each upstream to anything that `ctx.emit` takes, and `connections` each name to a client.
+    """Run one asset's producer and checks in this process, and raise what the producer raises.
 
-    An upstream given as its declaration, and not its key, has its schema applied. What the producer raises is raised.
+    `inputs` maps each upstream to anything that `ctx.emit` takes, and `connections` each name to a client. An upstream
+    that is given as its declaration, and not its key, has its schema applied.
     """
     if isinstance(asset, str):
         raise PuppiError(f"run_asset needs the decorated function or the declaration of {asset!r}, and not its key.")
     key_of(asset)
     plugins = Plugins()
     spec, code = _describe(declared_by(asset)[0], plugins)
-    if spec.role == "destination":
+    if spec.role is Role.DESTINATION:
         raise PuppiError(f"{spec.key!r} is a destination, and has no producer of yours. Test it with a Project.")
     if spec.partitioned and spec.partitioning.by == "time" and partition is None:
         raise PuppiError(f"{spec.key!r} is partitioned {spec.partitioning}. Give run_asset a `partition`.")
@@ -65,12 +74,12 @@ def run_asset(
     if missing := [key for key in spec.deps if key not in given and key != spec.key]:
         raise PuppiError(f"{spec.key!r} reads {missing[0]!r}. Add its rows to `inputs`.")
     with contextlib.closing(plugins.scratch_storage()) as storage:
-        bench = _Bench(plugins, storage, connections or {})
-        pinned = {name: bench.load(*pair) for name, pair in given.items()}
+        sandbox = _Sandbox(plugins, storage, connections or {})
+        pinned = {name: sandbox.load(*pair) for name, pair in given.items()}
         whole = spec if partition is not None else attrs.evolve(spec, partitioning=Partitioning())
-        output = bench.attempt(whole, code, inputs=pinned, partition=partition)
+        output = sandbox.attempt(whole, code, inputs=pinned, partition=partition)
         assert output.version.table
-        return AssetResult(all_rows(storage, storage.select(output.version.table)), list(output.checks), bench.logs)
+        return AssetResult(all_rows(storage, storage.select(output.version.table)), list(output.checks), sandbox.logs)
 
 
 def _describe(asset: Asset, plugins: Plugins) -> tuple[AssetSpec, Code]:
@@ -83,7 +92,7 @@ def _describe(asset: Asset, plugins: Plugins) -> tuple[AssetSpec, Code]:
 
 
 @attrs.frozen
-class _Lent:
+class _BorrowedStorage:
     """A storage that outlasts the attempts which use it."""
 
     _storage: Storage
@@ -96,7 +105,7 @@ class _Lent:
 
 
 @attrs.frozen
-class _Bench:
+class _Sandbox:
     plugins: Plugins
     storage: Storage
     clients: Mapping[str, Any]
@@ -104,22 +113,19 @@ class _Bench:
 
     def load(self, key: Key, rows: Any) -> Input:
         schema = None if isinstance(key, str) else _describe(declared_by(key)[0], self.plugins)[0].schema
-        spec = AssetSpec(key=key_of(key), role="source", mode="full_refresh", schema=schema)
-        return Input(role="source", version=self.attempt(spec, Code(lambda ctx: ctx.emit(rows), None, ())).version)
+        spec = AssetSpec(key=key_of(key), role=Role.SOURCE, mode=Mode.FULL_REFRESH, schema=schema)
+        return Input(role=Role.SOURCE, version=self.attempt(spec, Code(lambda ctx: ctx.emit(rows), None, ())).version)
 
     def attempt(self, spec: AssetSpec, code: Code, **fields: Any) -> Output:
-        name = f"t{uuid.uuid4().hex[:12]}_"
-        assignment = Assignment(
-            number=1,
-            commit=1,
-            data_prefix=name,
-            data_name=name,
-            asset=attrs.evolve(spec, storage=_STORAGE),
-            environment=Environment("test", "test"),
-            **fields,
+        name, spec = f"t{uuid.uuid4().hex[:12]}_", attrs.evolve(spec, storage=_STORAGE)
+        allocation = Allocation(attempt=1, data_prefix=name, data_name=name, commit=1)
+        task = AttemptTask(
+            asset=spec, allocation=allocation, plan=strategy_of(spec).plan(Situation(asset=spec)), **fields
         )
-        lent, reporter = cast(Storage, _Lent(self.storage)), Reporter(self._receive, Redactor(()))
-        return Attempt(assignment, code, self.plugins, reporter, lambda _: lent, self._client).run().outputs[0]
+        assignment = Assignment(task=task, environment=Environment("test", "test"), project="", bundle="", entry="")
+        borrowed, reporter = cast(Storage, _BorrowedStorage(self.storage)), Reporter(self._receive, Redactor(()))
+        storages = Storages(lambda name, role: borrowed, lambda name: False)
+        return Attempt(assignment, code, self.plugins, reporter, storages, Clients(self._client)).run().outputs[0]
 
     def _client(self, name: str) -> Any:
         if name not in self.clients:

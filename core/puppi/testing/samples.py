@@ -7,7 +7,7 @@ import math
 from decimal import Decimal
 from typing import Any
 
-from puppi.contracts.columns import Column
+from puppi.data.columns import Column
 
 _MOMENTS = [
     dt.datetime(1, 1, 1),

@@ -12,17 +12,18 @@ import attrs
 import pyarrow as pa
 import pytest
 
-from puppi.contracts.arrow import conform_batch, conform_reader
-from puppi.contracts.columns import COMMIT, REPLACES, Column, arrow_schema
-from puppi.contracts.connections import Connection, Environment
-from puppi.contracts.errors import PuppiError
-from puppi.contracts.jsontext import to_json
-from puppi.contracts.reading import all_rows, digest, first_row, rows_of
-from puppi.contracts.sql import quote
-from puppi.contracts.storage import StableName, Storage
-from puppi.contracts.tables import Commits, Dataset, Part, Table, View
-from puppi.contracts.values import array_of, json_array
+from puppi.data.arrow import conform_batch, conform_reader, rows_of
+from puppi.data.columns import COMMIT, REPLACES, Column, arrow_schema
+from puppi.data.json_text import to_json
+from puppi.data.tables import Commits, Dataset, Part, StableName, Table, View
+from puppi.data.values import array_of, json_array
 from puppi.discovery import Plugins
+from puppi.errors import PuppiError
+from puppi.project.enums import Role
+from puppi.spi.connector import Connection, Environment
+from puppi.spi.queries import all_rows, digest, first_row
+from puppi.spi.storage import Storage
+from puppi.sql.dialect import quote
 from puppi.testing.samples import NAMES, SAMPLES
 
 Values = Mapping[str, Any] | Callable[[pytest.FixtureRequest], Mapping[str, Any]]
@@ -92,7 +93,7 @@ class _Suite:
 
             def open_one(owner: str = name, *, read_only: bool = False) -> Storage:
                 connection = attrs.evolve(puppi_connection, read_only=read_only)
-                storage = plugins.storage(connection, "model", Environment(name, owner, str(tmp_path)))
+                storage = plugins.storage(connection, Role.MODEL, Environment(name, owner, str(tmp_path)))
                 return stack.enter_context(contextlib.closing(storage))
 
             yield open_one

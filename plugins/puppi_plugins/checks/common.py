@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from puppi import CheckResult, PuppiError
-from puppi.plugin import CheckSubject, suggest, to_json
+from puppi.plugin import CheckSubject, Column, suggest, to_json
 
 PASSED = CheckResult(True)
 
@@ -45,16 +45,28 @@ def lacking(subject: CheckSubject, names: Sequence[str]) -> CheckResult | None:
     return None
 
 
+def first_value(subject: CheckSubject, sql: str, params: Sequence[Any] = ()) -> Any:
+    return next(iter(subject.query(sql, params).rows[0].values()))
+
+
+def count_of(subject: CheckSubject, rows: str, params: Sequence[Any] = ()) -> int:
+    return int(first_value(subject, f"select count(*) as n from ({rows}) t", params))
+
+
+def as_text(subject: CheckSubject, name: str) -> str:
+    """Build the expression for a column's values as text."""
+    return subject.dialect.cast(subject.dialect.quote(name), Column(name, "string"))
+
+
 def offenders(subject: CheckSubject, rows: str, fault: str, params: Sequence[Any] = ()) -> CheckResult:
     """Fails if the query `rows` finds any, with their count and the first of them."""
-    count = subject.query(f"select count(*) as n from ({rows}) t", params).rows[0]["n"]
-    if not count:
+    if not (count := count_of(subject, rows, params)):
         return PASSED
     return failure(f"{fault} in {count:,} row{'s' * (count > 1)}.", sample(subject, rows, params))
 
 
 def sample(subject: CheckSubject, rows: str, params: Sequence[Any] = ()) -> list[dict[str, Any]]:
-    return subject.query(f"{rows} limit 20", params).rows
+    return subject.query(subject.dialect.limit(rows, 20), params).rows
 
 
 def failure(fault: str, rows: Sequence[Mapping[str, Any]]) -> CheckResult:

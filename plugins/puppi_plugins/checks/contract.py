@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from puppi import CheckResult
-from puppi.plugin import ISO_PATTERNS, CheckKind, CheckSubject, Column, Field, quote
-from puppi_plugins.checks.common import expect_options, failure, joined, sample
+from puppi.plugin import ISO_PATTERNS, CheckKind, CheckSubject, Column, Field
+from puppi_plugins.checks.common import as_text, expect_options, failure, joined, sample
 
 _NAIVE_HINT = " The value has no time zone: give it one, such as tzinfo=UTC, or declare the column as timestamp."
 # What a value of each declared type looks like as text, to find a row that is not one.
@@ -31,7 +31,7 @@ class SchemaContract(CheckKind):
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
         declared = {field.name: field for field in subject.schema or ()}
         observed = {column.name: column for column in subject.added_columns}
-        everything = f"select * from {subject.added}"
+        everything, quote = f"select * from {subject.added}", subject.dialect.quote
         faults = []
         for name, field in declared.items():
             if name not in observed:
@@ -66,15 +66,16 @@ class SchemaContract(CheckKind):
 
 
 def _wrong_type(subject: CheckSubject, field: Field, column: Column) -> CheckResult:
-    present = f"select * from {subject.added} where {quote(field.name)} is not null"
+    present = f"select * from {subject.added} where {subject.dialect.quote(field.name)} is not null"
+    matches = subject.dialect.matches(as_text(subject, field.name), "$1")
     unlike = []
     if field.kind in _SHAPES:
         shape = f"^({_SHAPES[field.kind]})$"
-        unlike = sample(subject, f"{present} and not (cast({quote(field.name)} as text) ~ $1)", [shape])
+        unlike = sample(subject, f"{present} and not ({matches})", [shape])
     naive = field.kind == "timestamptz" and column.type == "timestamp"
     if field.kind == "timestamptz" and column.type in ("string", "json"):
         pattern = f'^"?{ISO_PATTERNS["timestamp"]}"?$'
-        naive = bool(sample(subject, f"{present} and cast({quote(field.name)} as text) ~ $1", [pattern]))
+        naive = bool(sample(subject, f"{present} and {matches}", [pattern]))
     observed = "json (mixed or nested values)" if column.type == "json" else column.type
     fault = f"Column {field.name!r}: expected {field.type}, observed {observed}.{_NAIVE_HINT * naive}"
     return failure(fault, unlike or sample(subject, present))

@@ -8,14 +8,24 @@ from decimal import Decimal
 from typing import Any
 
 from puppi import CheckResult, PuppiError
-from puppi.plugin import CheckKind, CheckSubject, from_json, key_of, quote, quote_all, same_key, to_json
-from puppi_plugins.checks.common import PASSED, column_list, expect_options, joined, lacking, offenders, one_column
+from puppi.plugin import CheckKind, CheckSubject, from_json, key_of, to_json
+from puppi_plugins.checks.common import (
+    PASSED,
+    as_text,
+    column_list,
+    count_of,
+    expect_options,
+    joined,
+    lacking,
+    offenders,
+    one_column,
+)
 
 _MAX_VALUES = 10_000
 
 
-def _all_present(names: Sequence[str], alias: str) -> str:
-    return " and ".join(f"{alias}.{quote(name)} is not null" for name in names)
+def _all_present(subject: CheckSubject, names: Sequence[str], alias: str) -> str:
+    return " and ".join(f"{alias}.{subject.dialect.quote(name)} is not null" for name in names)
 
 
 class _OnColumns(CheckKind):
@@ -30,8 +40,8 @@ class NotNull(_OnColumns):
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
         if verdict := lacking(subject, options["columns"]):
             return verdict
-        rows = f"select * from {subject.added} a where"
-        if offenders(subject, f"{rows} not ({_all_present(options['columns'], 'a')})", "").passed:
+        rows, quote = f"select * from {subject.added} a where", subject.dialect.quote
+        if offenders(subject, f"{rows} not ({_all_present(subject, options['columns'], 'a')})", "").passed:
             return PASSED
         return joined(
             [offenders(subject, f"{rows} {quote(n)} is null", f"Column {n!r} is null") for n in options["columns"]]
@@ -44,18 +54,18 @@ class Unique(_OnColumns):
     name = "unique"
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
-        names = options["columns"]
+        names, dialect = options["columns"], subject.dialect
         if verdict := lacking(subject, names):
             return verdict
-        where = _all_present(names, "o")
+        where = _all_present(subject, names, "o")
         if subject.added != subject.output:
-            where += f" and exists (select 1 from {subject.added} a where {same_key(names, 'a', 'o')})"
-        listed = quote_all(names, "o")
+            where += f" and exists (select 1 from {subject.added} a where {dialect.same_key(names, 'a', 'o')})"
+        listed = dialect.quote_all(names, "o")
         groups = f"select {listed} from {subject.output} o where {where} group by {listed} having count(*) > 1"
-        if not subject.query(f"select count(*) as n from ({groups}) g").rows[0]["n"]:
+        if not count_of(subject, groups):
             return PASSED
-        rows = f"select r.* from {subject.output} r join ({groups}) g on {same_key(names, 'r', 'g')}"
-        rows += f" order by {quote_all(names, 'r')}"
+        rows = f"select r.* from {subject.output} r join ({groups}) g on {dialect.same_key(names, 'r', 'g')}"
+        rows += f" order by {dialect.quote_all(names, 'r')}"
         return offenders(subject, rows, f"({', '.join(names)}) is repeated")
 
 
@@ -75,12 +85,12 @@ class AcceptedValues(CheckKind):
         return {"column": one_column(self.name, options["column"]), "values": list(map(from_json, texts))}
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
-        name = options["column"]
+        name, quote = options["column"], subject.dialect.quote
         if verdict := lacking(subject, [name]):
             return verdict
         kind = next(column.type for column in (*subject.added_columns, *subject.columns) if column.name == name)
         values = [typed for value in options["values"] if (typed := _as_type(value, kind)) is not None]
-        value = f"cast({quote(name)} as text)" if kind == "json" else quote(name)
+        value = as_text(subject, name) if kind == "json" else quote(name)
         slots = ", ".join(f"${index + 1}" for index in range(len(values)))
         rows = f"select * from {subject.added} where {quote(name)} is not null"
         fault = f"Column {name!r} is not one of {to_json(options['values'][:20])}"
@@ -125,10 +135,10 @@ class References(CheckKind):
             return verdict
         if any(column.type == "null" for column in subject.columns if column.name in names):
             return PASSED
-        pairs = zip(names, options["to_columns"], strict=True)
+        pairs, quote = zip(names, options["to_columns"], strict=True), subject.dialect.quote
         match = " and ".join(f"t.{quote(theirs)} = a.{quote(ours)}" for ours, theirs in pairs)
         rows = (
-            f"select * from {subject.added} a where {_all_present(names, 'a')} "
+            f"select * from {subject.added} a where {_all_present(subject, names, 'a')} "
             f"and not exists (select 1 from {subject.input(options['to'])} t where {match})"
         )
         return offenders(subject, rows, f"({', '.join(names)}) is not in {options['to']}")

@@ -8,8 +8,8 @@ from fractions import Fraction
 from typing import Any
 
 from puppi import CheckResult, PuppiError
-from puppi.plugin import CheckKind, CheckSubject, quote, seconds
-from puppi_plugins.checks.common import PASSED, expect_options, lacking, one_column
+from puppi.plugin import CheckKind, CheckSubject, seconds
+from puppi_plugins.checks.common import PASSED, expect_options, first_value, lacking, one_column
 
 
 class Volume(CheckKind):
@@ -50,13 +50,11 @@ class Freshness(CheckKind):
         name = options["column"]
         if verdict := lacking(subject, [name]):
             return CheckResult(False, verdict.detail)
-        kind = next(column.type for column in subject.columns if column.name == name)
-        if kind not in ("date", "timestamp", "timestamptz", "string", "null"):
-            return CheckResult(False, f"Column {name!r} is {kind}. Freshness needs a date or a timestamp.")
-        # Seconds are added to text that has none, which DuckDB needs before an offset.
-        text = rf"regexp_replace({quote(name)}, '([T ]\d\d:\d\d)([Z+-])', '\1:00\2')"
-        moment = f"cast({text if kind == 'string' else quote(name)} as timestamptz)"
-        newest = subject.query(f"select max({moment}) as m from {subject.output}").rows[0]["m"]
+        column = next(column for column in subject.columns if column.name == name)
+        if column.type not in ("date", "timestamp", "timestamptz", "string", "null"):
+            return CheckResult(False, f"Column {name!r} is {column.type}. Freshness needs a date or a timestamp.")
+        instant = subject.dialect.instant(subject.dialect.quote(name), column)
+        newest = first_value(subject, f"select max({instant}) as m from {subject.output}")
         if newest is None:
             return CheckResult(False, f"Column {name!r} has no value.")
         age, limit = dt.datetime.now(dt.UTC) - newest, dt.timedelta(seconds=options["max_age"])

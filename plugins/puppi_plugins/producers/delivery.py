@@ -7,7 +7,10 @@ from typing import Any
 import attrs
 
 from puppi import Ctx, PuppiError
-from puppi.plugin import Delivery, History, Producer, Production, Table
+from puppi.plugin import Delivery, History, Producer, Production, Table, WriteMode
+
+# What a receipt holds. Its keys are stored in targets.
+Record = dict[str, Any]
 
 
 class DeliveryProducer(Producer):
@@ -18,7 +21,7 @@ class DeliveryProducer(Producer):
         if delivery is None:
             raise PuppiError("The delivery producer is for destinations. Declare the asset with destination().")
         history = delivery.upstream.history
-        record: dict[str, Any] = {
+        record: Record = {
             "write": delivery.write,
             "key": list(delivery.key),
             "delete_missing": delivery.delete_missing,
@@ -27,23 +30,25 @@ class DeliveryProducer(Producer):
             else None,
             "digest": None if history else delivery.digest(),
         }
-        last = delivery.delivered()
-        if delivery.write == "append":
-            _append(delivery, record, last, production.key)
-        elif last == record and not delivery.forced:
-            return
-        elif delivery.write == "merge" and delivery.key and not delivery.full_refresh:
-            _merge(delivery, record, last)
-        else:
-            delivery.send("replace", delivery.upstream, record)
+        _SENDERS[WriteMode(delivery.write)](delivery, record, delivery.delivered(), production.key)
 
 
-def _delivered_history(last: dict[str, Any] | None) -> History | None:
+def _delivered_history(last: Record | None) -> History | None:
     found = last and last["history"]
     return History(found["stream"], tuple((low, high) for low, high in found["commits"])) if found else None
 
 
-def _merge(delivery: Delivery, record: dict[str, Any], last: dict[str, Any] | None) -> None:
+def _replace(delivery: Delivery, record: Record, last: Record | None, key: str) -> None:
+    if last != record or delivery.forced:
+        delivery.send(WriteMode.REPLACE, delivery.upstream, record)
+
+
+def _merge(delivery: Delivery, record: Record, last: Record | None, key: str) -> None:
+    if not delivery.key or delivery.full_refresh:
+        _replace(delivery, record, last, key)
+        return
+    if last == record and not delivery.forced:
+        return
     upstream, before = delivery.upstream, _delivered_history(last)
     same_way = last is not None and all(last[field] == record[field] for field in ("write", "key", "delete_missing"))
     # Under another key than the upstream's, a changed row can take a key away.
@@ -55,22 +60,22 @@ def _merge(delivery: Delivery, record: dict[str, Any], last: dict[str, Any] | No
         and same_way
         and not (delivery.forced or keys_may_leave)
     ):
-        delivery.send("merge", upstream.since(before), record)
+        delivery.send(WriteMode.MERGE, upstream.since(before), record)
     else:
-        delivery.send("merge", upstream, record, delete_missing=delivery.delete_missing)
+        delivery.send(WriteMode.MERGE, upstream, record, delete_missing=delivery.delete_missing)
 
 
-def _append(delivery: Delivery, record: dict[str, Any], last: dict[str, Any] | None, key: str) -> None:
+def _append(delivery: Delivery, record: Record, last: Record | None, key: str) -> None:
     # Without its key, a table of deltas is every row that any of them added.
     deltas = attrs.evolve(delivery.upstream, key=())
     before = _delivered_history(last)
     if delivery.full_refresh or last is None:
-        delivery.send("replace" if delivery.full_refresh else "append", deltas, record)
+        delivery.send(WriteMode.REPLACE if delivery.full_refresh else WriteMode.APPEND, deltas, record)
     elif deltas.history is None and before is None:
         if last["digest"] != record["digest"]:
-            delivery.send("append", deltas, record)
+            delivery.send(WriteMode.APPEND, deltas, record)
         elif delivery.forced:
-            delivery.send("append", Table(deltas.columns), record)
+            delivery.send(WriteMode.APPEND, Table(deltas.columns), record)
     elif before is None or deltas.history is None or not deltas.history.extends(before):
         raise PuppiError(
             f"The upstream no longer extends what was appended to {delivery.target}: it was rolled back, rebuilt or "
@@ -78,4 +83,8 @@ def _append(delivery: Delivery, record: dict[str, Any], last: dict[str, Any] | N
             f"`puppi run {key} --full-refresh`."
         )
     elif deltas.history != before or delivery.forced:
-        delivery.send("append", deltas.since(before), record)
+        delivery.send(WriteMode.APPEND, deltas.since(before), record)
+
+
+# Each is given the record of this delivery, that of the last one, and the destination's key.
+_SENDERS = {WriteMode.REPLACE: _replace, WriteMode.MERGE: _merge, WriteMode.APPEND: _append}

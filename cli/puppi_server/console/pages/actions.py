@@ -6,10 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from puppi import PuppiError
-from puppi.engine.requests import Request
-from puppi.engine.service import Engine
+from puppi.engine.api.local import LocalEngine
+from puppi.engine.planning.requests import Request
 from puppi.plugin import Event
-from puppi_server.console.rendering import redirect
+from puppi_server.console.responses import redirect
 from puppi_server.console.visits import ENVIRONMENT, Json, Page, Visit, page
 
 
@@ -85,7 +85,7 @@ def roll_back(visit: Visit) -> Page:
     return redirect(visit.url("runs", run or ""))
 
 
-def _until_it_runs(visit: Visit, work: Callable[[Engine], object]) -> str | None:
+def _until_it_runs(visit: Visit, work: Callable[[LocalEngine], object]) -> str | None:
     """Start work that may take long. Gives the id of its run as soon as it has one, or None if it ends without."""
     if visit.backend.dispatcher.draining:
         raise PuppiError("The engine is stopping. Try again once it is back.")
@@ -106,8 +106,8 @@ def _until_it_runs(visit: Visit, work: Callable[[Engine], object]) -> str | None
         if not begun.done():
             begun.set_result(None)
 
-    engine = Engine(visit.workspace, visit.engine.deployment, observe)
-    visit.backend.dispatcher.adopt(carry_out, engine.cancel)
+    engine = LocalEngine(visit.backend.host, visit.workspace, visit.engine.deployment, observe)
+    visit.backend.dispatcher.run_in_background(carry_out, engine.cancel)
     return begun.result()
 
 

@@ -4,12 +4,12 @@ import datetime as dt
 from typing import Any
 
 from puppi import PuppiError
-from puppi.contracts.errors import NotFound, suggest
-from puppi.contracts.manifest import Partitioning
-from puppi.contracts.partitions import periods
+from puppi.errors import NotFound, suggest
+from puppi.project.manifest import Partitioning
+from puppi.project.partitions import periods
 from puppi_server.console.conditions import assets_of, condition_of
 from puppi_server.console.listings import excerpts
-from puppi_server.console.rendering import seconds_between
+from puppi_server.console.responses import seconds_between
 from puppi_server.console.visits import ENVIRONMENT, Json, Page, Visit, page
 
 PREVIEW_ROWS = 100
@@ -47,7 +47,7 @@ def _history(visit: Visit, asset: Json) -> Json:
     versions = visit.engine.history(visit.key, partition)
     work = [
         attempt | {"seconds": seconds_between(attempt["started_at"], attempt["finished_at"])}
-        for attempt in visit.insight.work(visit.key, 1000)
+        for attempt in visit.activity.recent_work(visit.key, 1000)
         if partition in (None, attempt["partition"])
     ]
     return {

@@ -6,8 +6,8 @@ from typing import Any
 from litestar import Response, get
 from litestar.exceptions import NotFoundException
 
-from puppi.engine.administration import SESSION_SECONDS
-from puppi_server.console.rendering import HEADERS, redirect, static_files
+from puppi.engine.api.administration import SESSION_SECONDS
+from puppi_server.console.responses import HEADERS, redirect, static_files
 from puppi_server.console.visits import Page, Visit, page
 
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from puppi.contracts.errors import NotFound
+from puppi.errors import NotFound
 from puppi_server.console import layout
 from puppi_server.console.conditions import CONDITIONS, assets_of
 from puppi_server.console.visits import ENVIRONMENT, Json, Page, Visit, page

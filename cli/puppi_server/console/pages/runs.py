@@ -3,7 +3,7 @@
 import datetime as dt
 from collections import Counter
 
-from puppi_server.console.rendering import seconds_between
+from puppi_server.console.responses import seconds_between
 from puppi_server.console.visits import ENVIRONMENT, Json, Page, Visit, page
 
 _RUNS, _ATTEMPTS, _LINES, _SPANS, _FAULTS = 50, 200, 500, 20, 10
@@ -13,13 +13,13 @@ _LEVELS = ("debug", "info", "warn", "error")
 @page(f"{ENVIRONMENT}/runs", live=True)
 def run_list(visit: Visit) -> Page:
     asset = (visit.get("asset") or "").strip() or None
-    found = visit.insight.runs(_RUNS + 1, visit.number("before"), visit.get("status"), visit.get("cause"), asset)
+    found = visit.activity.runs(_RUNS + 1, visit.number("before"), visit.get("status"), visit.get("cause"), asset)
     return visit.render("runs", runs=found[:_RUNS], older=found[_RUNS - 1]["id"] if len(found) > _RUNS else None)
 
 
 @page(f"{ENVIRONMENT}/runs/{{run:str}}", live=True)
 def run(visit: Visit) -> Page:
-    found = visit.insight.run(visit.request.path_params["run"])
+    found = visit.activity.run(visit.request.path_params["run"])
     active = found["status"] in ("queued", "running")
     if active:
         # Its bars grow and its log lengthens, so every poll is answered.
@@ -28,7 +28,7 @@ def run(visit: Visit) -> Page:
     tries = [each for each in found["tries"] if status in (None, each["status"]) and asset in (None, each["asset"])]
     level = visit.get("level")
     levels = _LEVELS[_LEVELS.index(level) if level in _LEVELS else 0 :]
-    lines = visit.insight.tail(found["id"], asset, levels, visit.number("before"), _LINES + 1)
+    lines = visit.activity.tail(found["id"], asset, levels, visit.number("before"), _LINES + 1)
     faults = [each for each in found["attempts"] if each["status"] in ("failed", "quarantined")]
     return visit.render(
         "run",
@@ -58,7 +58,7 @@ def _bars(visit: Visit, run: Json, tries: list[Json], total: float) -> list[Json
         }
 
     spans: dict[str, list[Json]] = {}
-    for line in visit.insight.spans(run["id"], [each["id"] for each in tries]):
+    for line in visit.activity.spans(run["id"], [each["id"] for each in tries]):
         trace = line["trace"]
         # A span is logged as it ends.
         start = dt.datetime.fromisoformat(line["time"]) - dt.timedelta(seconds=trace["seconds"])

@@ -1,6 +1,6 @@
 """An environment's schedules, bindings and deployments."""
 
-from puppi.contracts.errors import NotFound
+from puppi.errors import NotFound
 from puppi_server.console.listings import differences
 from puppi_server.console.visits import ENVIRONMENT, Json, Page, Visit, page
 
@@ -12,7 +12,7 @@ def settings(visit: Visit) -> Page:
     found, start = visit.engine.deployments(), visit.number("start") or 0
     deployed = bool(visit.settings["deployment"])
     shown = [
-        found[index] | {"changes": visit.insight.changes(_before(found, index), found[index]["id"])}
+        found[index] | {"changes": visit.activity.changes(_before(found, index), found[index]["id"])}
         for index in range(start, min(start + _DEPLOYMENTS, len(found)))
     ]
     types = {name: spec.type for name, spec in visit.engine.deployment.manifest.connections.items()} if deployed else {}
@@ -36,8 +36,8 @@ def deployment(visit: Visit) -> Page:
         deployment=found[index],
         others=[each for each in found if each["id"] != wanted],
         against=against,
-        changes=visit.insight.changes(against, wanted),
-        files=differences(visit.insight.files(against) if against else {}, visit.insight.files(wanted)),
+        changes=visit.activity.changes(against, wanted),
+        files=differences(visit.activity.files(against) if against else {}, visit.activity.files(wanted)),
     )
 
 

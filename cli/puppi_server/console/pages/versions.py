@@ -1,6 +1,6 @@
 """One version with its checks and rows, and the difference between two."""
 
-from puppi.contracts.errors import NotFound
+from puppi.errors import NotFound
 from puppi_server.console.pages.assets import preview
 from puppi_server.console.visits import ENVIRONMENT, Page, Visit, page
 

@@ -1,0 +1,24 @@
+"""The SQL that is particular to Postgres."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from puppi.plugin import Column, Dialect, quote
+from puppi_adapter_postgres import types
+
+
+class PostgresDialect(Dialect):
+    def sql_type(self, column: Column) -> str:
+        return types.sql_type(column)
+
+    def fingerprint(self, columns: Sequence[Column]) -> str:
+        return f"cast({self._md5(columns)} as uuid)"
+
+    def checksum(self, columns: Sequence[Column]) -> str:
+        halves = [f"sum(('x' || substr({self._md5(columns)}, {start}, 16))::bit(64)::bigint)" for start in (1, 17)]
+        return f"concat({halves[0]}, ':', {halves[1]})"
+
+    def _md5(self, columns: Sequence[Column]) -> str:
+        values = [self.cast(quote(column.name), column) for column in columns if column.type != "null"]
+        return f"md5(record_send(row({', '.join(values)})))"

@@ -1,1 +1,0 @@
-"""Records and interfaces shared by every layer. `puppi.plugin` exports the supported ones."""

@@ -1,0 +1,1 @@
+"""Column types, tables and versions, and their Arrow and JSON values."""

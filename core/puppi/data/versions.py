@@ -1,0 +1,52 @@
+"""What a version of an asset holds, and how one version refers to another."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+
+from puppi.data.records import Scalar
+from puppi.data.tables import History, Table
+
+
+@attrs.frozen
+class Watermark:
+    """The greatest cursor value. `order` is how text compares: as timestamptz, timestamp, date, decimal or string."""
+
+    scalar: Scalar
+    order: str
+
+
+@attrs.frozen(kw_only=True)
+class Version:
+    """The rows of a materialization, with the watermark and the `ctx.state` that belong to them."""
+
+    table: Table | None
+    storage: str | None
+    row_count: int
+    # None when it was not worth computing, as for a delta, or a copy that has not been compared with another.
+    content_hash: str | None = None
+    watermark: Watermark | None = None
+    state: dict[str, Any] = attrs.field(factory=dict)
+    # How many stored rows of a keyed table a later commit has replaced.
+    superseded: int = 0
+
+
+@attrs.frozen
+class Ref:
+    """The version of one upstream that an attempt read. For all of an asset's partitions, `id` hashes their ids."""
+
+    id: str
+    sequence: int
+    history: History | None = None
+    watermark: Watermark | None = None
+
+
+# By the upstream's key.
+Consumed = dict[str, Ref]
+
+
+def same_inputs(left: Consumed, right: Consumed) -> bool:
+    """Say whether two attempts read the same version of every upstream."""
+    return {key: ref.id for key, ref in left.items()} == {key: ref.id for key, ref in right.items()}

@@ -1,0 +1,1 @@
+"""The interface that commands and routes call, and its in-process form."""

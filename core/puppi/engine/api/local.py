@@ -1,0 +1,238 @@
+"""The engine in this process. A server's routes call it too."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime as dt
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from puppi.data.json_text import Json
+from puppi.data.records import dump
+from puppi.engine.api.activity import declaration
+from puppi.engine.api.plan import asset_report, plan_report
+from puppi.engine.api.protocol import Engine, RowStream
+from puppi.engine.api.queries import query_rows, show_rows
+from puppi.engine.api.reports import log_report, materialization_report
+from puppi.engine.api.rollback import execute_rollback, preview_rollback
+from puppi.engine.execution.probes import preview_asset, probe_connections
+from puppi.engine.execution.release import ReleaseTurn
+from puppi.engine.execution.reports import iso_time, run_report
+from puppi.engine.execution.run import Run
+from puppi.engine.execution.workers import Workers
+from puppi.engine.hosting.deployments import active_deployment, deploy, find_deployment, list_deployments, make_active
+from puppi.engine.hosting.host import Host
+from puppi.engine.planning.requests import Request, RunKind
+from puppi.engine.planning.staleness import Planner
+from puppi.engine.versions.lookup import find_run, known_key
+from puppi.engine.versions.release import release
+from puppi.engine.versions.retention import GarbageCollector
+from puppi.engine.versions.workspace import Workspace
+from puppi.errors import NotFound, PuppiError
+from puppi.project.deployment import Deployment
+from puppi.project.enums import Role
+from puppi.project.manifest import AssetSpec, Manifest
+from puppi.project.schedules import next_fire
+from puppi.protocol.events import Event
+from puppi.state.statuses import ACTIVE, RunStatus
+from puppi.state.store import Transaction
+
+MAX_QUEUED = 1000
+
+
+class LocalEngine(Engine):
+    """An engine that goes by the code of `deployment`, or with None by the environment's active one."""
+
+    def __init__(
+        self,
+        host: Host,
+        workspace: Workspace,
+        deployment: Deployment | None,
+        observe: Callable[[Event], None] = lambda event: None,
+    ) -> None:
+        self._host, self._workspace, self._given, self._observe = host, workspace, deployment, observe
+        self.cancel = threading.Event()
+
+    @property
+    def deployment(self) -> Deployment:
+        self._given = self._given or active_deployment(self._host, self._workspace)
+        if self._given is None:
+            if self._workspace.is_local:
+                raise NotFound("Nothing has run here yet. Start with `puppi run`.")
+            raise NotFound(f"Nothing is deployed to {self._workspace.environment.name!r} yet. Use `puppi deploy`.")
+        return self._given
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self.deployment.manifest
+
+    @property
+    def _workers(self) -> Workers:
+        return self._host.workers(self._workspace, self.deployment)
+
+    def run(self, request: Request) -> Json:
+        return self._start_run(request, request.selected_keys(self._manifest, dt.datetime.now(dt.UTC))).execute()
+
+    def submit(self, request: Request) -> Json:
+        keys = request.selected_keys(self._manifest, dt.datetime.now(dt.UTC))
+        self._workers.expect_bound(keys)
+        with self._workspace.store.writing() as state:
+            if len(state.journal.active_runs()) >= MAX_QUEUED:
+                raise PuppiError(f"{MAX_QUEUED} runs are waiting, which is the limit. Let some finish, or cancel them.")
+            return run_report(state.journal.run(self._add_run(state, request, keys, None)) or {}, ())
+
+    def deploy(self, deployment: Deployment, *, activate: bool = True) -> Json:
+        return deploy(self._host, self._workspace, deployment, activate=activate)
+
+    def deployments(self) -> list[Json]:
+        return list_deployments(self._workspace)
+
+    def activate(self, deployment: str) -> Json:
+        return self.deploy(find_deployment(self._host, self._workspace, deployment))
+
+    def plan(self, request: Request) -> list[Json]:
+        return plan_report(self._workspace, self._manifest, request)
+
+    def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
+        return preview_asset(self._workers, key, partition, limit, log)
+
+    def doctor(self) -> list[Json]:
+        return probe_connections(self._workers)
+
+    def assets(self, key: str | None = None) -> list[Json]:
+        manifest = self._manifest
+        chosen = [manifest.asset(key)] if key else list(manifest.by_key.values())
+        states = self._workspace.store.states({each for asset in chosen for each in (asset.key, *asset.deps)})
+        with self._workspace.store.reading() as state:
+            schedules = state.settings.schedules()
+
+        def next_fire_at(asset: AssetSpec) -> str | None:
+            if (held := schedules.get(asset.key)) and held["schedule"] == asset.schedule:
+                return iso_time(held["next_at"])
+            with contextlib.suppress(PuppiError):
+                return iso_time(next_fire(asset.schedule, self._host.clock()).timestamp()) if asset.schedule else None
+            return None
+
+        return [
+            asset_report(Planner(manifest, asset, states), detailed=key is not None)
+            | {"next_fire_at": next_fire_at(asset)}
+            for asset in chosen
+        ]
+
+    def declaration(self, key: str) -> Json:
+        return declaration(self.deployment, key)
+
+    def is_public(self, key: str) -> bool:
+        return key in self._manifest.by_key and self._manifest.by_key[key].visibility == "public"
+
+    def lineage(self, key: str | None = None) -> list[Json]:
+        manifest, keys = self._manifest, set(self._manifest.by_key)
+        if key is not None:
+            start = [manifest.asset(key).key]
+            keys = {*manifest.reach(start, downstream=False), *manifest.reach(start, downstream=True)}
+        return [
+            {
+                "key": asset.key,
+                "role": asset.role,
+                "group": asset.group,
+                "deps": list(asset.deps),
+                "downstream": manifest.children[asset.key],
+            }
+            for asset in manifest.by_key.values()
+            if asset.key in keys
+        ]
+
+    def history(self, key: str, partition: str | None = None) -> list[Json]:
+        known_key(self._workspace, self._manifest, key)
+        with self._workspace.store.reading() as state:
+            found, latests = state.versions.history(key), set(state.versions.latest_ids(key).values())
+        return [materialization_report(m, latest=m.id in latests) for m in found if partition in (None, m.label)]
+
+    def show(
+        self, key: str, at: str | None, partition: str | None, limit: int | None
+    ) -> AbstractContextManager[RowStream]:
+        return show_rows(self._workspace, self._manifest, key, at, partition, limit)
+
+    def query(self, sql: str) -> AbstractContextManager[RowStream]:
+        return query_rows(self._workspace, self._manifest, sql)
+
+    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
+        from puppi.engine.versions.diff import diff
+
+        return diff(self._workspace, self._manifest, key, ids, partition, samples)
+
+    def runs(self, limit: int, before: int | None = None, status: str | None = None) -> list[Json]:
+        with self._workspace.store.reading() as state:
+            return [
+                run_report(run, state.journal.attempts(run["id"])) for run in state.journal.runs(limit, before, status)
+            ]
+
+    def status(self, run: str | None = None) -> Json:
+        with self._workspace.store.reading() as state:
+            found = find_run(state, run)
+            return run_report(found, state.journal.attempts(found["id"]))
+
+    def logs(
+        self, run: str | None = None, asset: str | None = None, after: int = 0, limit: int | None = None
+    ) -> list[Json]:
+        with self._workspace.store.reading() as state:
+            return [log_report(line) for line in state.journal.logs(find_run(state, run)["id"], asset, after, limit)]
+
+    def events(self, run: str | None, after: int, limit: int) -> Json:
+        """List what a queued run has announced since the cursor `after`. It is `done` once no more will come."""
+        with self._workspace.store.reading() as state:
+            found = find_run(state, run)
+            rows = state.journal.events(found["id"], after, limit)
+        done = found["status"] not in ACTIVE and len(rows) < limit
+        return {"items": [row["event"] for row in rows], "next": str(rows[-1]["id"] if rows else after), "done": done}
+
+    def request_cancel(self, run: str | None) -> Json:
+        with self._workspace.store.writing() as state:
+            if (found := find_run(state, run))["status"] not in ACTIVE:
+                raise PuppiError(f"Run {found['id']} has ended already, as {found['status']}.")
+            if found["status"] == RunStatus.QUEUED:
+                state.journal.finish_run(found["id"], RunStatus.CANCELLED)
+            state.journal.request_cancel(found["id"])
+        return self.status(str(found["id"]))
+
+    def release(self, key: str, materialization: str) -> Json:
+        asset = self._manifest.asset(key)
+        found = release(self._workspace, self._manifest, asset, materialization)
+        if asset.role is Role.DESTINATION:
+            run = self._start_run(Request(kind=RunKind.RELEASE, select=(key,)), [key])
+            if (report := run.execute(functools.partial(ReleaseTurn, found)))["status"] != RunStatus.SUCCEEDED:
+                raise PuppiError(f"{key} was not delivered. {report['attempts'][-1]['error']}")
+        latest = self._workspace.store.states([key])[key].latests[found.label]
+        return {"asset": key, **materialization_report(latest.materialization, latest=True)}
+
+    def rollback(self, key: str, to: str | None = None, partition: str | None = None, *, dry_run: bool = False) -> Json:
+        if dry_run:
+            return preview_rollback(self._workspace, self._manifest, key, to, partition)
+        return execute_rollback(self._workers, key, to, partition, self.cancel, self._start_run)
+
+    def gc(self, *, dry_run: bool = False) -> Json:
+        with self._workspace.store.reading() as state:
+            keys = state.versions.keys()
+        collector = GarbageCollector(self._workspace, self._manifest, thorough=True, dry_run=dry_run)
+        collector.collect(keys)
+        totals = {
+            name: sum(report[name] for report in collector.reports)
+            for name in ("versions", "datasets", "pieces", "compacted")
+        }
+        assets = sorted(collector.reports, key=lambda report: report["asset"])
+        return {"dry_run": dry_run, **totals, "runs": collector.expire_runs(), "assets": assets}
+
+    def _start_run(self, request: Request, keys: Sequence[str]) -> Run:
+        workers = self._workers
+        workers.expect_bound(keys)
+        with self._workspace.store.writing() as state:
+            number = self._add_run(state, request, keys, self._workspace.owner)
+        return Run(
+            workers=workers, number=number, request=request, keys=keys, observe=self._observe, cancel=self.cancel
+        )
+
+    def _add_run(self, state: Transaction, request: Request, keys: Sequence[str], owner: str | None) -> int:
+        deployment = self.deployment.number or make_active(self._host, state, self.deployment)
+        return state.journal.add_run(deployment, dump(request), keys, owner)

@@ -1,0 +1,117 @@
+"""Reports what is stale and what a run would do, without running anything."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from puppi.data.json_text import Json
+from puppi.data.records import dump
+from puppi.engine.api.reports import latest_report, materialization_report
+from puppi.engine.planning.requests import Request
+from puppi.engine.planning.situations import situation_of, standing_cause
+from puppi.engine.planning.staleness import Planner, WorkUnit, reasons_of
+from puppi.engine.versions.presence import missing_latests
+from puppi.engine.versions.workspace import Workspace
+from puppi.errors import PuppiError
+from puppi.project.enums import Reason
+from puppi.project.manifest import Manifest
+from puppi.project.modes import strategy_of
+
+
+def asset_report(planner: Planner, *, detailed: bool) -> dict[str, Any]:
+    """Report an asset's verdict and latest. A `detailed` report lists each partition."""
+    asset, (units, reasons) = planner.asset, planner.verdict(dt.datetime.now(dt.UTC))
+    report: Json = {
+        "key": asset.key,
+        "role": asset.role.value,
+        "mode": asset.mode and asset.mode.value,
+        **{name: getattr(asset, name) for name in ("code_version", "storage", "group", "visibility", "description")},
+        "stale": bool(reasons),
+        "reasons": list(map(str, reasons)),
+        "deps": list(asset.deps),
+        "schedule": asset.schedule,
+        "location": asset.location,
+        "checks": [check.name for check in asset.checks],
+        "latest": latest_report(planner.state),
+        "partitions": None,
+    }
+    if asset.partitioned:
+        labels = sorted(label for label in planner.latests if label is not None)
+        stale = {
+            label: list(map(str, unit.reasons))
+            for unit in units
+            for label in (labels if planner.splits else [unit.label])
+            if unit.reasons and label is not None
+        }
+        report["partitions"] = summary = {
+            **dump(asset.partitioning),
+            "count": len(labels),
+            "stale": len(stale),
+            "first": labels[0] if labels else None,
+            "last": labels[-1] if labels else None,
+        }
+        if detailed:
+            summary["list"] = [
+                {
+                    "partition": label,
+                    "stale": label in stale,
+                    "reasons": stale.get(label, []),
+                    "latest": materialization_report(planner.latests[label].materialization, latest=True)
+                    if label in planner.latests
+                    else None,
+                }
+                for label in sorted({*labels, *stale})
+            ]
+    return report
+
+
+def plan_report(workspace: Workspace, manifest: Manifest, request: Request) -> list[dict[str, Any]]:
+    """Report each selected asset's `action`: run, skip, or maybe if an upstream in this plan brings something new."""
+    now = dt.datetime.now(dt.UTC)
+    keys, states = request.selected_keys(manifest, now), workspace.store.states(manifest.by_key)
+    steps: dict[str, dict[str, Any]] = {}
+    with workspace.storages(manifest) as storages:
+        for key in keys:
+            planner = Planner(manifest, manifest.by_key[key], states)
+            units, notes = planner.units(request, now), []
+            try:
+                missing = missing_latests(workspace, storages, planner)
+            except PuppiError as error:
+                missing = set()
+                notes.append(f"its data could not be checked: {workspace.redactor.text(str(error))}")
+            due = [unit for unit in units if unit.due or unit.label in missing]
+            changing = [dep for dep in planner.asset.deps if dep in steps and steps[dep]["action"] != "skip"]
+            action = "run" if due or missing else "maybe" if changing else "skip"
+            notes += _notes(planner, units, request, changing, missing)
+            if action == "maybe":
+                notes.insert(0, f"if {' or '.join(changing)} changes")
+            partitions = [unit.label for unit in due if unit.label is not None] if planner.asset.partitioned else None
+            steps[key] = {
+                "asset": key,
+                "action": action,
+                "reasons": list(map(str, reasons_of(units))),
+                "note": "; ".join(notes) or None,
+                "partitions": partitions,
+            }
+    return list(steps.values())
+
+
+def _notes(
+    planner: Planner,
+    units: Sequence[WorkUnit],
+    request: Request,
+    changing: Sequence[str],
+    missing: Collection[str | None],
+) -> list[str]:
+    asset, strategy = planner.asset, strategy_of(planner.asset)
+    forecast = None
+    if None in planner.latests:
+        situation = situation_of(planner, units[0], request, missing)
+        if refusal := strategy.refusal(situation):
+            return [f"it will fail. {refusal}"]
+        forecast = strategy.forecast(situation, [planner.manifest.by_key[key] for key in changing])
+    cause = standing_cause(asset, request) if request.forced or any(unit.due for unit in units) else None
+    lost = missing and Reason.DEFINITION_CHANGED not in reasons_of(units)
+    return list(filter(None, [cause, "its stored data is missing" if lost else None, forecast]))

@@ -1,0 +1,122 @@
+"""The interface to an engine, whether it runs in this process or on a server. It takes plain values, and gives JSON."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import attrs
+
+from puppi.data.json_text import Json
+from puppi.engine.planning.requests import Request
+from puppi.project.deployment import Deployment
+
+
+@attrs.frozen
+class RowStream:
+    """The rows of a query. They can be read until the block that gave them ends."""
+
+    columns: list[str]
+    rows: Iterator[Json]
+
+
+class Engine(Protocol):
+    """One environment's assets, versions, runs and deployments."""
+
+    # Set it, from any thread or a signal handler, to stop the run under way.
+    cancel: threading.Event
+
+    def run(self, request: Request) -> Json:
+        """Carry out a run, and return its report when it ends."""
+
+    def submit(self, request: Request) -> Json:
+        """Queue a run for a server to carry out, and return its report so far."""
+
+    def plan(self, request: Request) -> list[Json]:
+        """Say what a run would do with each selected asset, and why."""
+
+    def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
+        """Run one producer and its checks, and store nothing. `log` gets each line's level and text."""
+
+    def doctor(self) -> list[Json]:
+        """Test each connection."""
+
+    def deploy(self, deployment: Deployment, *, activate: bool = True) -> Json:
+        """Store a deployment, and report what it changes."""
+
+    def deployments(self) -> list[Json]:
+        """List the stored deployments, newest first."""
+
+    def activate(self, deployment: str) -> Json:
+        """Make a stored deployment, named by the start of its id, the active one."""
+
+    def assets(self, key: str | None = None) -> list[Json]:
+        """List the assets with their verdicts and latests, or one asset with each of its partitions."""
+
+    def lineage(self, key: str | None = None) -> list[Json]:
+        """List the graph, or the assets upstream and downstream of one."""
+
+    def history(self, key: str, partition: str | None = None) -> list[Json]:
+        """List an asset's materializations, newest first."""
+
+    def show(
+        self, key: str, at: str | None, partition: str | None, limit: int | None
+    ) -> AbstractContextManager[RowStream]:
+        """Read the rows of an asset's latest, or of the materialization `at`."""
+
+    def query(self, sql: str) -> AbstractContextManager[RowStream]:
+        """Run a select over stable names."""
+
+    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
+        """Compare two materializations. Latest stands in for an id that is not given."""
+
+    def runs(self, limit: int) -> list[Json]:
+        """List runs, newest first."""
+
+    def status(self, run: str | None = None) -> Json:
+        """Report a run, by default the newest."""
+
+    def logs(self, run: str | None = None, asset: str | None = None) -> list[Json]:
+        """List the lines of a run's log."""
+
+    def request_cancel(self, run: str) -> Json:
+        """Ask a queued or running run to stop."""
+
+    def release(self, key: str, materialization: str) -> Json:
+        """Publish a quarantined materialization."""
+
+    def rollback(self, key: str, to: str | None = None, partition: str | None = None, *, dry_run: bool = False) -> Json:
+        """Move an asset back to an older version, and its downstream with it."""
+
+    def gc(self, *, dry_run: bool = False) -> Json:
+        """Remove the versions, data and runs that nothing needs."""
+
+
+class Administration(Protocol):
+    """What spans environments: their list, their bindings and secrets, and the tokens that may call the API."""
+
+    def environments(self) -> list[Json]:
+        """List the environments."""
+
+    def create_environment(self, name: str) -> Json:
+        """Create an environment. It is no fault if it exists."""
+
+    def environment(self, name: str) -> Json:
+        """Report an environment, with only the names of its secrets."""
+
+    def pause(self, name: str, paused: bool) -> Json:
+        """Stop or resume an environment's schedules."""
+
+    def configure(self, name: str, bindings: Mapping[str, Json | None], values: Mapping[str, str | None]) -> Json:
+        """Set these bindings and secrets, all or none, and leave the others. None removes one."""
+
+    def tokens(self) -> list[Json]:
+        """List the tokens, without their values."""
+
+    def create_token(self, name: str | None, scope: str) -> Json:
+        """Create a token. This is the only time that its value is given."""
+
+    def revoke_token(self, name: str) -> Json:
+        """Revoke a token, by its name or its id."""

@@ -1,0 +1,96 @@
+"""Reads stored rows: one materialization, or a query over stable names."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from puppi.data.tables import StableName
+from puppi.engine.api.protocol import RowStream
+from puppi.engine.versions.lookup import find_materialization, known_key
+from puppi.engine.versions.readers import copy_to_scratch, shared_session
+from puppi.engine.versions.workspace import Workspace
+from puppi.errors import PuppiError, suggest
+from puppi.project.manifest import DEFAULT_SCHEMA, Manifest, stable_name
+from puppi.protocol.assignments import Input
+from puppi.spi.sessions import Storages
+from puppi.spi.storage import dialect_of
+from puppi.sql.tokens import tokenize
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@contextlib.contextmanager
+def show_rows(
+    workspace: Workspace, manifest: Manifest, key: str, at: str | None, label: str | None, limit: int | None
+) -> Iterator[RowStream]:
+    with workspace.pin([known_key(workspace, manifest, key)]), workspace.storages(manifest) as storages:
+        if at is not None:
+            content = find_materialization(workspace, key, at).content
+            found = Input(role=content.role, version=content.version)
+        else:
+            state = workspace.store.states([key])[key]
+            if state.scheme is None:
+                raise PuppiError(f"{key} has nothing published yet. Run it, or see `puppi history {key}`.")
+            if label is not None and label not in state.latests:
+                raise PuppiError(f"{key} has no partition {label!r}.{suggest(label, filter(None, state.latests))}")
+            found = state.input(label)
+        assert found.version.table
+        storage = storages.reader(found.version, found.role)
+        sql = storage.select(found.version.table)
+        yield _rows(
+            storage.query(sql if limit is None else dialect_of(storage).limit(f"select * from ({sql}) t", limit))
+        )
+
+
+@contextlib.contextmanager
+def query_rows(workspace: Workspace, manifest: Manifest, sql: str) -> Iterator[RowStream]:
+    """Run a query in the one storage that holds all that it names, or else on copies in a scratch storage."""
+    words = [token.name.lower() if token.name else token.text for token in tokenize(sql) if not token.blank]
+    dotted = {StableName(a, b) for a, dot, b in zip(words, words[1:], words[2:], strict=False) if dot == "."}
+    with workspace.store.reading() as state:
+        names = {stable_name(key): key for key in [*state.versions.keys(), *manifest.by_key]}
+    named = {n: key for n, key in names.items() if n in dotted or (n.schema == DEFAULT_SCHEMA and n.name in words)}
+    with workspace.pin(named.values()), workspace.storages(manifest) as storages:
+        states = workspace.store.states(named.values())
+        inputs = {name: states[key].input() for name, key in named.items() if states[key].scheme is not None}
+        if unpublished := [key for name, key in named.items() if name not in inputs and name in dotted]:
+            raise PuppiError(
+                f"{unpublished[0]} has nothing published yet. Run it, or see `puppi history {unpublished[0]}`."
+            )
+        try:
+            reader = _run(workspace, storages, sql, inputs)
+        except PuppiError as error:
+            missing = "not exist" in str(error) and next(
+                (n for n in sorted(dotted - named.keys()) if len(n.schema) > 1), None
+            )
+            if not missing:
+                raise
+            raise PuppiError(
+                f"{str(error).splitlines()[0]}\n{missing} is no stable name.{suggest(missing, map(str, names))}"
+            ) from None
+        yield _rows(reader)
+
+
+def _run(
+    workspace: Workspace, storages: Storages, sql: str, inputs: Mapping[StableName, Input]
+) -> pa.RecordBatchReader:
+    tables = {name: found.version.table for name, found in inputs.items() if found.version.table}
+    storage = shared_session(storages, list(inputs.values()))
+    if storage and (reader := storage.query_names(sql, tables)) is not None:
+        return reader
+    scratch, copies = copy_to_scratch(workspace, storages, list(inputs.values()))
+    reader = scratch.query_names(sql, dict(zip(inputs, copies, strict=True)))
+    assert reader is not None
+    return reader
+
+
+def _rows(reader: pa.RecordBatchReader) -> RowStream:
+    from puppi.data.arrow import rows_of
+
+    rows = rows_of(reader)
+    # The first is read now, so that most faults come before any output.
+    return RowStream(reader.schema.names, itertools.chain(list(itertools.islice(rows, 1)), rows))

@@ -1,0 +1,1 @@
+"""Carries out a run: its agenda, each asset's turn, and each attempt."""

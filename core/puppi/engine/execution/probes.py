@@ -1,0 +1,112 @@
+"""Jobs that leave no record: previewing an asset, testing connections, and loading a bundle."""
+
+from __future__ import annotations
+
+import datetime as dt
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from puppi.data.json_text import Json
+from puppi.data.records import dump, load
+from puppi.engine.execution.tasks import attempt_task
+from puppi.engine.execution.workers import Workers
+from puppi.engine.planning.requests import Request
+from puppi.engine.planning.situations import situation_of
+from puppi.engine.versions.presence import missing_latests
+from puppi.errors import PuppiError
+from puppi.project.enums import Role
+from puppi.project.modes import strategy_of
+from puppi.protocol.assignments import LoadTask, ProbeTask, Purpose
+from puppi.protocol.results import Outcome
+from puppi.spi.executor import Executor, Job
+
+_PROBE_SECONDS = 60
+_MAX_PREVIEW_ROWS = 10_000
+# Far past any real commit, so that a previewed delta comes after them all.
+_PREVIEW_COMMIT = 2**40
+
+
+def _run_job(
+    workers: Workers, executor: Executor, job: Job, log: Callable[[str, str], None] = lambda level, text: None
+) -> Outcome:
+    def receive(message: dict[str, Any]) -> None:
+        if message["kind"] == "log" and not message.get("trace"):
+            log(message["level"], workers.workspace.redactor.text(message["message"]))
+
+    outcome = load(executor.run(job, receive, threading.Event()), Outcome)
+    if outcome.error is not None:
+        raise PuppiError(outcome.error)
+    return outcome
+
+
+def preview_asset(workers: Workers, key: str, label: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
+    """Run an asset's producer and checks, store nothing, and report the first rows."""
+    workspace, manifest, now = workers.workspace, workers.manifest, dt.datetime.now(dt.UTC)
+    asset = manifest.asset(key)
+    request = Request(select=(key,), partitions=() if label is None else (label,))
+    request.selected_keys(manifest, now)
+    with (
+        workspace.pin([key, *asset.deps]),
+        workspace.storages(manifest) as storages,
+        workers.open_executor() as executor,
+    ):
+        planner = workspace.planner(manifest, asset)
+        units = planner.units(request, now) or [planner.unit(None, request)]
+        if (unit := attrs.evolve(units[-1], due=True)).lacking:
+            raise PuppiError(
+                f"{key} reads {unit.lacking[0]}, which has no data yet. First: `puppi run +{unit.lacking[0]}`."
+            )
+        situation = situation_of(planner, unit, request, missing_latests(workspace, storages, planner))
+        # With no delta waiting there would be nothing to see, so it shows a full build.
+        restart = strategy_of(asset).plan(situation).nothing_new
+        task = attempt_task(workspace, planner, unit, attrs.evolve(situation, forced=True, full_refresh=restart))
+        task = attrs.evolve(
+            task,
+            purpose=Purpose.PREVIEW,
+            preview_rows=min(max(limit, 1), _MAX_PREVIEW_ROWS),
+            allocation=attrs.evolve(task.allocation, commit=_PREVIEW_COMMIT),
+        )
+        outcome = _run_job(workers, executor, workers.attempt_job(task), log)
+    checks = [{**dump(check), "partition": output.partition} for output in outcome.outputs for check in output.checks]
+    return {
+        "asset": key,
+        "partition": unit.label,
+        "passed": not any(output.blocked for output in outcome.outputs),
+        "row_count": sum(output.written for output in outcome.outputs),
+        "rows": outcome.preview,
+        "checks": workspace.redactor.data(checks),
+    }
+
+
+def expect_loadable(workers: Workers) -> None:
+    """Raise unless a worker can load the pipeline, and has all that it imports."""
+    with workers.open_executor() as executor:
+        outcome = _run_job(workers, executor, workers.job(LoadTask(), (), name="the pipeline", timeout=_PROBE_SECONDS))
+    if lacking := sorted(workers.manifest.by_key.keys() - set(outcome.declared)):
+        raise PuppiError(
+            f"The pipeline does not declare {lacking[0]!r} when the engine loads it. A bundle holds only code and SQL, "
+            "so declare assets without reading other files or variables."
+        )
+
+
+def probe_connections(workers: Workers) -> list[Json]:
+    """Test each connection from a worker, in the way that the assets use it."""
+    workspace, manifest = workers.workspace, workers.manifest
+    roles = {asset.storage: asset.role for asset in manifest.assets if asset.storage in asset.needed_connections}
+    targets = {asset.connection for asset in manifest.assets if asset.role is Role.DESTINATION}
+    reports = []
+    with workers.open_executor() as executor:
+        for name, spec in manifest.connections.items():
+            try:
+                if name in targets:
+                    workspace.connection(manifest, name).expect_writable()
+                task = ProbeTask(connection=name, role=roles.get(name))
+                job = workers.job(task, [name], name=name, timeout=_PROBE_SECONDS)
+                ok, detail = True, _run_job(workers, executor, job).detail
+            except PuppiError as error:
+                ok, detail = False, workspace.redactor.text(str(error))
+            reports.append({"connection": name, "type": spec.type, "ok": ok, "detail": detail})
+    return reports

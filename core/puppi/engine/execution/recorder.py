@@ -1,0 +1,149 @@
+"""Records a run's attempts and logs in the state, and announces its events to observers."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from puppi.data.records import dump
+from puppi.engine.execution.reports import attempt_report, run_report
+from puppi.engine.versions.workspace import Workspace
+from puppi.errors import PuppiError
+from puppi.project.enums import Reason
+from puppi.project.manifest import Manifest
+from puppi.protocol.events import Event, RunContext
+from puppi.protocol.results import CheckOutcome
+from puppi.state.records import label_of
+from puppi.state.statuses import AttemptStatus
+from puppi.state.store import Transaction
+
+_LINES_AT_ONCE = 500
+
+
+@attrs.frozen(kw_only=True)
+class AttemptResult:
+    """How an attempt ended. `partition` is a slot, and `number` is None if it never needed to start."""
+
+    asset: str
+    partition: str
+    status: AttemptStatus
+    number: int | None = None
+    reasons: tuple[Reason, ...] = ()
+    note: str | None = None
+    row_count: int | None = None
+    rows_written: int | None = None
+    materialization: int | None = None
+    checks: tuple[CheckOutcome, ...] = ()
+    error: str | None = None
+    started_at: float = attrs.field(factory=time.time)
+
+
+class Recorder:
+    """The record of one run, with secrets masked. A queued run also `stores_events`, for those who watch it."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        manifest: Manifest,
+        run: int,
+        observe: Callable[[Event], None],
+        *,
+        stores_events: bool = False,
+    ) -> None:
+        self._workspace, self._manifest, self.run, self._observe, self._stores_events = (
+            workspace,
+            manifest,
+            run,
+            observe,
+            stores_events,
+        )
+        self._context = RunContext(
+            notify=manifest.notify, connect=self._connect, warn=lambda text: self.log(None, "", text, "warn")
+        )
+        self._lines: list[dict[str, Any]] = []
+        self._events: list[dict[str, Any]] = []
+        self._lock, self._flushing = threading.RLock(), threading.Lock()
+
+    def announce(self, kind: str, asset: str | None = None, label: str | None = None, /, **data: Any) -> None:
+        workspace = self._workspace
+        event = Event(
+            kind=kind,
+            run=str(self.run),
+            environment=workspace.environment.name,
+            asset=asset,
+            partition=label,
+            data=data,
+        )
+        with self._lock:
+            if self._stores_events and kind != "run_finished":
+                self._events.append(dump(event))
+            self._observe(event)
+            workspace.plugins.announce(event, self._context, lambda text: workspace.redactor.text(text))
+
+    def log(
+        self, asset: str | None, partition: str, message: str, level: str, attempt: int | None = None, trace: Any = None
+    ) -> None:
+        message, trace = self._workspace.redactor.data([message, trace])
+        line = {"run": self.run, "attempt": attempt, "asset": asset, "partition": partition, "time": time.time()}
+        with self._lock:
+            self._lines.append({**line, "level": level, "message": message, "trace": trace})
+            full = len(self._lines) >= _LINES_AT_ONCE
+        self.announce("log", asset, label_of(partition), level=level, message=message, trace=trace)
+        if full and not self._flushing.locked():
+            self.flush()
+
+    def flush(self) -> None:
+        with self._flushing:
+            with self._lock:
+                lines, events, self._lines, self._events = self._lines, self._events, [], []
+            if lines or events:
+                with self._workspace.store.writing() as state:
+                    state.journal.add_logs(lines)
+                    state.journal.add_events(self.run, events)
+
+    def conclude(self) -> dict[str, Any]:
+        """Announce that the run has ended, and return its report."""
+        with self._workspace.store.reading() as state:
+            report = run_report(state.journal.run(self.run) or {}, state.journal.attempts(self.run))
+        self.announce("run_finished", **report)
+        self.flush()
+        return report
+
+    @contextlib.contextmanager
+    def _connect(self, name: str) -> Iterator[Any]:
+        connection = self._workspace.connection(self._manifest, name)
+        if (connector := self._workspace.plugins.connector(connection.type)) is None:
+            raise PuppiError(f"The engine has no client for {name!r}. Install puppi-adapter-{connection.type}.")
+        client = connector.client(dict(connection.config), dict(connection.secrets))
+        try:
+            yield client
+        finally:
+            getattr(client, "close", lambda: None)()
+
+    def store_results(self, state: Transaction, results: Sequence[AttemptResult]) -> list[dict[str, Any]]:
+        """Store results in the caller's transaction. Once that commits, announce the reports that this returns."""
+        reports = []
+        for result in results:
+            values = {**dump(result), "finished_at": time.time()}
+            values |= {name: self._workspace.redactor.data(values[name]) for name in ("error", "checks", "note")}
+            if (number := values.pop("number")) is None:
+                number = state.journal.add_attempt(self.run, **values)
+            else:
+                state.journal.finish_attempt(number, **values)
+            reports.append(attempt_report({**values, "id": number}))
+        return reports
+
+    def announce_results(self, reports: Sequence[dict[str, Any]], *, final: bool = True) -> None:
+        for report in reports:
+            self.announce("attempt_finished", report["asset"], report["partition"], **report, final=final)
+
+    def finish(self, results: Sequence[AttemptResult], *, final: bool = True) -> None:
+        """Store results in a transaction of their own, and announce them. One that is not `final` is tried again."""
+        with self._workspace.store.writing() as state:
+            reports = self.store_results(state, results)
+        self.announce_results(reports, final=final)

@@ -1,0 +1,56 @@
+"""The JSON of runs and attempts, which events carry too. Keys may be added, and never removed or renamed."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Sequence
+from typing import Any
+
+from puppi.engine.planning.requests import Trigger
+from puppi.state.records import label_of
+from puppi.state.statements import Record
+
+
+def iso_time(seconds: float | None) -> str | None:
+    return None if seconds is None else dt.datetime.fromtimestamp(seconds, dt.UTC).isoformat(timespec="microseconds")
+
+
+def id_text(number: int | None) -> str | None:
+    return None if number is None else str(number)
+
+
+def deployment_id(digest: str) -> str:
+    return digest[:12]
+
+
+def attempt_report(row: Record) -> dict[str, Any]:
+    return {
+        "id": id_text(row["id"]),
+        "asset": row["asset"],
+        "partition": label_of(row["partition"]),
+        **{name: row[name] for name in ("status", "reasons", "note", "row_count", "rows_written", "error")},
+        "materialization": id_text(row["materialization"]),
+        "checks": row["checks"] or [],
+        "started_at": iso_time(row["started_at"]),
+        "finished_at": iso_time(row["finished_at"]),
+    }
+
+
+def run_report(run: Record, attempts: Sequence[Record]) -> dict[str, Any]:
+    last: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in attempts:
+        # A try that was to split by key has no partition, and a later one's partitions take its place.
+        earlier = last.pop((row["asset"], row["partition"]), None) or last.pop((row["asset"], ""), None)
+        last[row["asset"], row["partition"]] = {**attempt_report(row), "tries": earlier["tries"] + 1 if earlier else 1}
+    return {
+        "id": id_text(run["id"]),
+        "status": run["status"],
+        "kind": run["request"]["kind"],
+        "select": run["request"]["select"],
+        "trigger": run["request"].get("trigger", Trigger.MANUAL.value),
+        "deployment": deployment_id(run["digest"]),
+        "error": run["error"],
+        "started_at": iso_time(run["started_at"]),
+        "finished_at": iso_time(run["finished_at"]),
+        "attempts": list(last.values()),
+    }

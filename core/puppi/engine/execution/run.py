@@ -1,0 +1,113 @@
+"""Carries out a recorded run, from its first event to its report."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from puppi.data.json_text import Json
+from puppi.engine.execution.active import ActiveRun
+from puppi.engine.execution.agenda import Agenda, Results
+from puppi.engine.execution.recorder import AttemptResult, Recorder
+from puppi.engine.execution.turns import MakeTurn, Turn
+from puppi.engine.execution.workers import Workers
+from puppi.engine.planning.requests import MAX_JOBS, Request
+from puppi.engine.versions.publisher import Publisher
+from puppi.engine.versions.retention import collect_after_run
+from puppi.engine.versions.workspace import Workspace
+from puppi.errors import PuppiError, TransientError
+from puppi.project.enums import Reason
+from puppi.protocol.events import Event
+from puppi.spi.executor import Executor
+from puppi.state.statuses import UNSUCCESSFUL, AttemptStatus, RunStatus
+
+
+@attrs.define(kw_only=True)
+class Run:
+    """A run that the state has recorded as `number`, and that this process owns."""
+
+    workers: Workers
+    number: int
+    request: Request
+    keys: Sequence[str]
+    observe: Callable[[Event], None]
+    cancel: threading.Event
+    # Whether it came from the queue, so that whoever asked for it watches through the state.
+    queued: bool = False
+    results: Results = attrs.field(init=False, factory=dict)
+
+    @property
+    def _workspace(self) -> Workspace:
+        return self.workers.workspace
+
+    def execute(self, make_turn: MakeTurn = Turn) -> Json:
+        """Run to the end, or until `cancel` is set, and return the run's report."""
+        workspace, manifest = self._workspace, self.workers.manifest
+        recorder = Recorder(workspace, manifest, self.number, self.observe, stores_events=self.queued)
+        status, error = RunStatus.FAILED, None
+        with contextlib.ExitStack() as stack:
+            try:
+                status = self._take_turns(recorder, stack.enter_context(self.workers.open_executor()), make_turn)
+            except Exception as fault:
+                error = workspace.redactor.text(str(fault))
+                raise
+            finally:
+                with contextlib.suppress(PuppiError):
+                    recorder.flush()
+                workspace.deferred.add(lambda state: state.journal.finish_run(self.number, status, error))
+        return recorder.conclude()
+
+    def _take_turns(self, recorder: Recorder, executor: Executor, make_turn: MakeTurn) -> RunStatus:
+        manifest = self.workers.manifest
+        recorder.announce("run_started", assets=list(self.keys))
+        jobs = min(self.request.jobs or executor.slots() or min(max(os.cpu_count() or 1, 2), 8), MAX_JOBS)
+        active = ActiveRun(
+            workers=self.workers,
+            request=self.request,
+            recorder=recorder,
+            executor=executor,
+            cancel=self.cancel,
+            jobs=jobs,
+            slots=threading.Semaphore(jobs),
+        )
+        with self._workspace.pin(each for key in self.keys for each in (key, *manifest.by_key[key].deps)):
+            self._repair_names()
+            Agenda(active, self.keys, self.results, make_turn).work_through(lambda: self._tick(recorder))
+        if not self.cancel.is_set():
+            wrote = [key for key, results in self.results.items() if any(map(_may_supersede, results))]
+            for warning in collect_after_run(self._workspace, manifest, wrote):
+                recorder.log(None, "", warning, "warn")
+        if self.cancel.is_set():
+            return RunStatus.CANCELLED
+        failed = any(result.status in UNSUCCESSFUL for results in self.results.values() for result in results)
+        return RunStatus.FAILED if failed else RunStatus.SUCCEEDED
+
+    def _tick(self, recorder: Recorder) -> None:
+        # A restart of a shared state is no reason to stop what the workers are doing.
+        with contextlib.suppress(TransientError):
+            recorder.flush()
+            with self._workspace.store.reading() as state:
+                if state.journal.run_status(self.number) != (RunStatus.RUNNING, False):
+                    self.cancel.set()
+
+    def _repair_names(self) -> None:
+        workspace = self._workspace
+        with workspace.store.reading() as state:
+            pending = state.versions.pending_names()
+        for key in pending:
+            with workspace.try_lock(key) as lock, workspace.storages(self.workers.manifest) as storages:
+                found = workspace.store.states([key])[key]
+                if lock and found.newest:
+                    with contextlib.suppress(PuppiError):
+                        Publisher(workspace, lock, storages, found, found.newest.content.role).repair_name()
+
+
+def _may_supersede(result: AttemptResult) -> bool:
+    """Say whether an attempt may have left old data to remove. An asset's first version leaves none."""
+    if result.status is AttemptStatus.MATERIALIZED:
+        return bool(result.partition) or Reason.NEVER_MATERIALIZED not in result.reasons
+    return result.status is AttemptStatus.QUARANTINED

@@ -1,0 +1,169 @@
+"""What all the environments of one engine's process share: the state, the locks and the plugins."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime as dt
+import functools
+import re
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+
+from puppi.discovery import Plugins
+from puppi.engine.execution.workers import Workers
+from puppi.engine.hosting.locks import FileLocks, LeasedLocks, Locks
+from puppi.engine.hosting.secrets import SecretCipher, StoredSecrets
+from puppi.engine.versions.workspace import Workspace
+from puppi.errors import NotFound, PuppiError, suggest
+from puppi.project.deployment import Deployment
+from puppi.project.manifest import Manifest
+from puppi.sdk.bindings import Bindings
+from puppi.spi.connector import Environment
+from puppi.spi.executor import Executor
+from puppi.state.database import Database
+from puppi.state.statements import Record
+from puppi.state.store import DeferredWrites, Store
+
+STATE_FILE = "state.db"
+
+
+@attrs.define(kw_only=True)
+class Host:
+    """The state, locks, plugins and executor settings of one engine's process."""
+
+    # Holds locks and temporary files, and the state unless `state` gives its URL.
+    home: Path
+    # Relative paths in bindings start here.
+    folder: Path
+    plugins: Plugins
+    state: str | None = attrs.field(default=None, repr=False)
+    # The environment of the project in `folder`, with its bindings. Any other's are in the state.
+    local: tuple[str, Bindings] | None = None
+    secret_key: str | None = attrs.field(default=None, repr=False)
+    executor: str = "local"
+    executor_options: dict[str, str] = attrs.field(factory=dict)
+    # One for `folder` that is already warm, which the first run there takes over.
+    spare: Executor | None = attrs.field(init=False, default=None)
+    clock: Callable[[], dt.datetime] = lambda: dt.datetime.now(dt.UTC)
+
+    owner: str = attrs.field(init=False, factory=lambda: uuid.uuid4().hex)
+    database: Database = attrs.field(init=False)
+    store: Store = attrs.field(init=False)
+    locks: Locks = attrs.field(init=False)
+    cipher: SecretCipher = attrs.field(init=False)
+    scratch: Path = attrs.field(init=False)
+    deployment: Callable[[int], Deployment] = attrs.field(init=False)
+    # Whether attempts run on other machines.
+    remote: bool = attrs.field(init=False)
+    deferred: DeferredWrites = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        with contextlib.closing(
+            self.plugins.executor(self.executor, str(self.folder), self.executor_options)
+        ) as executor:
+            self.remote = executor.remote
+        self.scratch = self.home / "tmp" / self.owner
+        self.cipher = SecretCipher(self.secret_key, self.home / "secret.key")
+        self.deployment = functools.lru_cache(8)(self._load_deployment)
+        try:
+            self.home.mkdir(parents=True, exist_ok=True)
+            self.database = Database(self.state or self.home / STATE_FILE)
+            self.store = Store(self.database)
+            self.deferred = DeferredWrites(self.store)
+            if self.database.shared:
+                self.locks = LeasedLocks(self.store, self.owner)
+            else:
+                self.locks = FileLocks(self.database.file.with_name("locks"), self.owner)
+            self.scratch.mkdir(parents=True)
+        except OSError as error:
+            raise PuppiError(
+                f"Cannot write to {self.home}: {error.strerror}. Check its disk and permissions."
+            ) from None
+
+    def workspace(self, name: str) -> Workspace:
+        """Open an environment. The project's own is created on first use."""
+        local = self.local[1] if self.local and self.local[0] == name else None
+        with self.store.reading() as state:
+            known = state.overview.environments()
+        if name not in known:
+            if not local:
+                raise NotFound(
+                    f"There is no environment {name!r}. Create it with `puppi env create`, or choose one with "
+                    f"--env.{suggest(name, known)}"
+                )
+            known[name] = self.create_environment(name)
+        environment, store = Environment(name, known[name], str(self.scratch)), Store(self.database, known[name])
+        return Workspace(
+            environment=environment,
+            store=store,
+            plugins=self.plugins,
+            owner=self.owner,
+            is_local=local is not None,
+            deferred=self.deferred,
+            locks=self.locks,
+            read_bindings=lambda: local or self._stored_bindings(environment, store),
+        )
+
+    def create_environment(self, name: str) -> str:
+        """Create an environment unless it exists, and return its id."""
+        if not re.fullmatch(r"(?!pg(_|$))[a-z][a-z0-9_]{0,21}", name):
+            raise PuppiError(
+                f"{name!r} cannot name an environment, since it starts the names of schemas and folders. "
+                "Use up to 22 lower-case letters, digits and '_', starting with a letter."
+            )
+        with self.store.writing() as state:
+            return state.overview.create_environment(name)
+
+    def workers(self, workspace: Workspace, deployment: Deployment) -> Workers:
+        return Workers(
+            workspace=workspace,
+            deployment=deployment,
+            scratch=self.scratch,
+            folder=self.folder,
+            remote=self.remote,
+            make_executor=self._make_executor,
+        )
+
+    def _stored_bindings(self, environment: Environment, store: Store) -> Bindings:
+        with store.reading() as state:
+            stored, rows = state.settings.environment()["bindings"] or {}, state.settings.secrets()
+        secrets = StoredSecrets(self.cipher, environment.id, {name: row["sealed"] for name, row in rows.items()})
+        return Bindings.stored(environment.name, self.folder, stored, secrets)
+
+    def _make_executor(self, project: Path) -> Executor:
+        if self.spare and project == self.folder:
+            spare, self.spare = self.spare, None
+            return spare
+        return self.plugins.executor(self.executor, str(project), self.executor_options)
+
+    def fail_orphaned_runs(self) -> list[Record]:
+        """Fail and return the runs of engines that were killed, and remove their locks and temporary files."""
+        folders = {folder.name for folder in self.scratch.parent.iterdir()}
+        with self.store.reading() as state:
+            dead = self.locks.dead_owners(state, (state.overview.owners() | folders) - {self.owner})
+        runs: list[Record] = []
+        for owner in dead:
+            with self.store.writing() as state:
+                if owner not in self.locks.dead_owners(state, [owner]):
+                    continue
+                runs += state.overview.fail_runs_of(owner)
+                self.locks.forget(state, owner)
+            shutil.rmtree(self.scratch.with_name(owner), ignore_errors=True)
+        return runs
+
+    def close(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.locks.close()
+        self.database.close()
+
+    def _load_deployment(self, number: int) -> Deployment:
+        with self.store.reading() as state:
+            if (found := state.overview.deployment(number)) is None:
+                raise NotFound("That deployment has expired. Deploy it again.")
+        deployment = Deployment(Manifest.from_json(found["manifest"]), found["bundle"], number)
+        vars(deployment).update(text=found["manifest"], digest=found["digest"])
+        return deployment

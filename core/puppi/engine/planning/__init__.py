@@ -1,0 +1,1 @@
+"""Pure functions of the manifest and the latests: selection, staleness and the rollback walk."""

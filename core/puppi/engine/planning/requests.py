@@ -1,0 +1,116 @@
+"""What a run is asked to do, and which assets and partitions that selects."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime as dt
+import fnmatch
+from collections.abc import Sequence
+
+import attrs
+
+from puppi.data.enums import TextEnum
+from puppi.errors import PuppiError, suggest
+from puppi.project.manifest import AssetSpec, Manifest, Partitioning
+from puppi.project.partitions import partition_of, period_label, periods
+
+MAX_JOBS = 256
+
+
+class RunKind(TextEnum):
+    """The command that a run is for."""
+
+    RUN = "run"
+    ROLLBACK = "rollback"
+    RELEASE = "release"
+
+
+class Trigger(TextEnum):
+    """What started a run."""
+
+    MANUAL = "manual"
+    SCHEDULE = "schedule"
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """What a run is asked to do. It is stored with the run, under the names of its fields."""
+
+    kind: RunKind = RunKind.RUN
+    trigger: Trigger = Trigger.MANUAL
+    select: tuple[str, ...] = ()
+    force: bool = False
+    full_refresh: bool = False
+    jobs: int | None = None
+    partitions: tuple[str, ...] = ()
+    # An inclusive range of periods.
+    span: tuple[str, str] | None = None
+
+    @property
+    def forced(self) -> bool:
+        return self.force or self.full_refresh
+
+    @property
+    def names_partitions(self) -> bool:
+        return bool(self.partitions or self.span)
+
+    def labels(self, asset: AssetSpec, now: dt.datetime) -> list[str]:
+        """List the partitions that the request names, as an asset's own labels. Raise if they do not suit it."""
+        partitioning = asset.partitioning
+        if partitioning.by == "key":
+            if self.span:
+                raise PuppiError(f"--from and --to are for time partitions, and {asset.key!r} is {partitioning}.")
+            return list(dict.fromkeys(self.partitions))
+        labels: list[str] = []
+        for first, last in [self.span] if self.span else [(label, label) for label in self.partitions]:
+            if partitioning.grain == "hour" and len(first) == len(last) == len("2026-01-31"):
+                for day in (first, last):
+                    partition_of(day, Partitioning("time", "day"))
+                first, last = f"{first}T00", max(min(f"{last}T23", period_label(now, "hour")), f"{last}T00")
+            if not (found := periods(first, last, partitioning)):
+                raise PuppiError(f"--from {first} is after --to {last}. Swap them.")
+            if last > period_label(now, partitioning.grain):
+                raise PuppiError(
+                    f"The period {last} has not begun. The newest is {period_label(now, partitioning.grain)}."
+                )
+            labels += found
+        return sorted(set(labels))
+
+    def selected_keys(self, manifest: Manifest, now: dt.datetime) -> list[str]:
+        """Validate the request, and list the assets that it selects, in dependency order."""
+        if self.full_refresh and not self.select:
+            raise PuppiError("--full-refresh starts assets from nothing, so it needs a selection. Name the assets.")
+        if self.jobs is not None and not 0 < self.jobs <= MAX_JOBS:
+            raise PuppiError(f"`jobs` must be from 1 to {MAX_JOBS}.")
+        keys = select(manifest, self.select)
+        if self.names_partitions:
+            faults = [PuppiError("No selected asset is partitioned, so there are no partitions to choose.")]
+            for asset in (manifest.by_key[key] for key in keys if manifest.by_key[key].partitioned):
+                try:
+                    self.labels(asset, now)
+                    return keys
+                except PuppiError as fault:
+                    faults.append(fault)
+            raise faults[min(1, len(faults) - 1)]
+        return keys
+
+    def labels_if_suited(self, asset: AssetSpec, now: dt.datetime) -> list[str]:
+        with contextlib.suppress(PuppiError):
+            return self.labels(asset, now)
+        return []
+
+
+def select(manifest: Manifest, patterns: Sequence[str]) -> list[str]:
+    """List the assets that match any of the patterns, in dependency order. With no pattern, that is all."""
+    chosen: set[str] = set()
+    for pattern in patterns:
+        body = pattern.removeprefix("+").removesuffix("+")
+        found = [key for key in manifest.by_key if fnmatch.fnmatchcase(key, body)]
+        if not found:
+            raise PuppiError(f"No asset matches {pattern!r}.{suggest(body, manifest.by_key)}")
+        chosen.update(found)
+        if pattern.startswith("+"):
+            chosen.update(manifest.reach(found, downstream=False))
+        if pattern.endswith("+"):
+            chosen.update(manifest.reach(found, downstream=True))
+    return [key for key in manifest.by_key if key in chosen or not patterns]

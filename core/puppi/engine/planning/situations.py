@@ -1,0 +1,61 @@
+"""Describes a unit of work to the strategy of its mode."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection
+
+from puppi.engine.planning.requests import Request, RunKind
+from puppi.engine.planning.staleness import Planner, WorkUnit
+from puppi.project.manifest import AssetSpec
+from puppi.project.modes import MODES, strategy_of
+from puppi.project.modes.base import Baseline, Situation, WritePlan
+
+
+def situation_of(planner: Planner, unit: WorkUnit, request: Request, missing: Collection[str | None]) -> Situation:
+    """Gather what a strategy needs to plan a unit. `missing` has the labels of the latests whose data is gone."""
+    manifest, latests = planner.manifest, planner.latests
+
+    def baseline(label: str | None) -> Baseline:
+        content = latests[label].materialization.content
+        return Baseline(
+            version=content.version,
+            code_version=content.code_version,
+            mode=content.mode,
+            cursor=content.cursor,
+            primary_key=content.primary_key,
+            keeps_history=bool(content.mode and MODES[content.mode].keeps_history),
+            consumed=latests[label].consumed,
+            missing=label in missing,
+        )
+
+    partitions = None
+    if planner.splits and unit.due:
+        in_commit_order = sorted(latests, key=lambda label: latests[label].materialization.sequence or 0)
+        partitions = {label or "": baseline(label) for label in in_commit_order}
+    readers = (manifest.by_key[key] for key in manifest.children[planner.asset.key])
+    return Situation(
+        asset=planner.asset,
+        latest=baseline(unit.label) if unit.label in latests else None,
+        partitions=partitions,
+        inputs=unit.inputs,
+        reasons=unit.reasons,
+        forced=request.forced,
+        full_refresh=request.full_refresh,
+        skip_checks=request.kind is RunKind.RELEASE,
+        keep_superseded=any(strategy_of(reader).needs_every_delta for reader in readers),
+    )
+
+
+def checkpoint_token(planner: Planner, unit: WorkUnit, plan: WritePlan) -> str:
+    """Hash what two attempts must share for one to resume from the other's checkpoint. The hash is stored."""
+    found = planner.latests.values() if planner.splits else filter(None, [planner.latests.get(unit.label)])
+    start = sorted(latest.materialization.id for latest in found)
+    inputs = sorted((key, ref.id) for key, ref in unit.inputs.items())
+    spelled = ascii((planner.asset.code_version, inputs, start, plan.full_refresh, plan.extends))
+    return hashlib.sha256(spelled.encode()).hexdigest()
+
+
+def standing_cause(asset: AssetSpec, request: Request) -> str | None:
+    """Say why an asset runs whether or not it is stale, if it does."""
+    return "forced" if request.forced else "a source always runs" if asset.is_source else None

@@ -1,0 +1,214 @@
+"""Works out which partitions of an asset are stale, and why."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+
+from puppi.data.versions import Consumed, Ref
+from puppi.engine.planning.requests import Request
+from puppi.errors import PuppiError
+from puppi.project.enums import Reason
+from puppi.project.manifest import AssetSpec, Manifest
+from puppi.project.partitions import MAX_PARTITIONS, partition_of, period_label, periods, too_many
+from puppi.state.records import AssetState, Latest, Materialization, label_of, scheme_of
+
+States = Mapping[str, AssetState]
+
+
+@attrs.frozen(kw_only=True)
+class WorkUnit:
+    """The work of one attempt: an asset, or one partition of it. It is `due` if its producer has to run."""
+
+    label: str | None
+    due: bool
+    reasons: tuple[Reason, ...] = ()
+    # What it would read now, and the upstreams that have nothing to read.
+    inputs: Consumed
+    lacking: tuple[str, ...] = ()
+    # The upstreams that differ from what it consumed.
+    moved: tuple[str, ...] = ()
+    note: str | None = None
+
+
+def reasons_of(units: Sequence[WorkUnit]) -> list[Reason]:
+    return [reason for reason in Reason if any(reason in unit.reasons for unit in units)]
+
+
+def first_tainted(history: Sequence[Materialization], states: States, latest: Materialization) -> int:
+    """Find the place in commit order from which an asset's versions have followed only from rolled-back rows."""
+
+    def is_tainted(consumed: Consumed) -> bool:
+        return any(key in states and was_undone(ref, states[key]) for key, ref in consumed.items())
+
+    tainted = [found.sequence for found in history if found.sequence and all(map(is_tainted, found.input_sets))]
+    return min([latest.sequence or 0, *tainted])
+
+
+def was_undone(ref: Ref, upstream: AssetState) -> bool:
+    """Say whether the version that `ref` names has been rolled back."""
+    return any(low <= ref.sequence <= high for low, high in upstream.metadata.undone)
+
+
+@attrs.frozen
+class Planner:
+    """The work that one asset needs, as a pure function of the manifest and of its own and its upstreams' latests."""
+
+    manifest: Manifest
+    asset: AssetSpec
+    states: States
+
+    @property
+    def state(self) -> AssetState:
+        return self.states[self.asset.key]
+
+    @property
+    def aligned(self) -> list[str]:
+        """The upstreams that it reads one partition at a time."""
+        return [key for key in self.asset.deps if self.asset.partitioned and self.manifest.by_key[key].partitioned]
+
+    @property
+    def upstreams_aligned(self) -> bool:
+        """Whether it has aligned upstreams, and all have been published with its own partitioning."""
+        return {self.states[key].scheme for key in self.aligned} == {scheme_of(self.asset)}
+
+    @property
+    def splits(self) -> bool:
+        """Whether one attempt makes all its partitions."""
+        return self.asset.partitioned and self.asset.partitioning.by == "key" and not self.aligned
+
+    @property
+    def follows_clock(self) -> bool:
+        """Whether its partitions are the periods up to now, since no upstream gives it any."""
+        return self.asset.partitioned and self.asset.partitioning.by == "time" and not self.aligned
+
+    @property
+    def latests(self) -> Mapping[str | None, Latest]:
+        """Its latests, unless they are from when it was partitioned differently."""
+        return self.state.latests if self.state.scheme == scheme_of(self.asset) else {}
+
+    def units(self, request: Request, now: dt.datetime) -> list[WorkUnit]:
+        """List the units that a request covers, due or not."""
+        if not self.asset.partitioned or self.splits:
+            return [self.unit(None, request)]
+        if request.names_partitions:
+            labels = request.labels_if_suited(self.asset, now)
+        elif self.aligned:
+            if not self.upstreams_aligned:
+                return [self.unit(None, request)]
+            labels = self.upstream_labels()
+        else:
+            labels = self._open_periods(request, now)
+        if (count := len({*labels, *self.latests})) > MAX_PARTITIONS:
+            raise too_many(f"It would have {count:,} partitions")
+        return [self.unit(label, request) for label in labels]
+
+    def verdict(self, now: dt.datetime) -> tuple[list[WorkUnit], list[Reason]]:
+        """Return the units of a plain run, and the reasons for which the asset as a whole is stale."""
+        try:
+            units = self.units(Request(), now)
+        except PuppiError:
+            units = [self.unit(label, Request()) for label in self.latests]
+        orphaned = self.orphans() and not self.asset.is_source
+        return units, reasons_of(units) or ([Reason.ROLLBACK_UNFINISHED] if orphaned else [])
+
+    def upstream_labels(self) -> list[str]:
+        """List the partitions of the aligned upstreams: the periods that all have, or the keys that any has."""
+        sets = [{label for label in self.states[key].latests if label is not None} for key in self.aligned]
+        return sorted(set.intersection(*sets) if self.asset.partitioning.by == "time" else set.union(*sets))
+
+    def orphans(self) -> list[str]:
+        """List the asset's partitions that its upstreams no longer have."""
+        if not self.upstreams_aligned:
+            return []
+        return sorted({label for label in self.latests if label is not None} - set(self.upstream_labels()))
+
+    def unit(self, label: str | None, request: Request) -> WorkUnit:
+        """Work out the inputs and the staleness of one partition, or with None of the whole asset."""
+        asset, aligned = self.asset, self.aligned
+        refs = {key: self._ref(key, label, key in aligned) for key in asset.deps}
+        inputs = {key: ref for key, ref in refs.items() if ref}
+        latest = self.latests.get(label)
+        closed = self.ran_since_closing(label)
+        ignored = [key for key in asset.deps if key not in aligned] if closed and not request.names_partitions else []
+        reasons: set[Reason] = set()
+        moved: set[str] = set()
+        for code_version, consumed in self._origins(label):
+            reasons |= {Reason.DEFINITION_CHANGED} if code_version != asset.code_version else set()
+            for key, ref in inputs.items():
+                found = _input_reasons(ref, consumed.get(key), self.states[key])
+                found &= {Reason.ROLLBACK_UNFINISHED} if key in ignored else set(Reason)
+                reasons |= found
+                moved |= {key} if found else set()
+        if not self._complete(label):
+            reasons = reasons or {Reason.NEVER_MATERIALIZED}
+        # A source has no verdict. Only a range's closed periods are passed over, so that a backfill resumes.
+        resumed = request.span and closed and latest and Reason.DEFINITION_CHANGED not in reasons
+        return WorkUnit(
+            label=label,
+            due=request.forced or (not resumed if asset.is_source else bool(reasons)),
+            reasons=() if asset.is_source else tuple(reason for reason in Reason if reason in reasons),
+            inputs=inputs,
+            lacking=tuple(key for key in refs if key not in inputs),
+            moved=tuple(sorted(moved)),
+        )
+
+    def ran_since_closing(self, label: str | None) -> bool:
+        """Say whether a label is a period that has been built or confirmed since it ended."""
+        if label is None or self.asset.partitioning.by != "time" or not (latest := self.latests.get(label)):
+            return False
+        end = partition_of(label, self.asset.partitioning).end
+        return end is not None and latest.checked_at >= end.timestamp()
+
+    def _ref(self, key: str, label: str | None, aligned: bool) -> Ref | None:
+        state = self.states[key]
+        if not aligned:
+            return state.ref()
+        if label is None or state.scheme != scheme_of(self.asset):
+            return None
+        held_elsewhere = self.asset.partitioning.by == "key" and any(
+            label in self.states[k].latests for k in self.aligned
+        )
+        return state.ref(label) or (Ref("empty", 0) if held_elsewhere else None)
+
+    def _origins(self, label: str | None) -> Iterable[tuple[str, Consumed]]:
+        """Yield the code version and the inputs that each of a unit's latests was made from."""
+        found = self.latests.values() if self.splits else [self.latests[label]] if label in self.latests else []
+        yield from ((latest.materialization.content.code_version, latest.consumed) for latest in found)
+        if self.splits and self._complete(label) and (built := self.state.metadata.partition_set):
+            yield built.code_version, built.consumed
+
+    def _complete(self, label: str | None) -> bool:
+        built = self.state.metadata.partition_set
+        return bool(built and built.scheme == scheme_of(self.asset)) if self.splits else label in self.latests
+
+    def first_period(self) -> str | None:
+        stored = self.state.metadata.first_period
+        return label_of(stored) if stored and stored.startswith(f"{scheme_of(self.asset)}=") else None
+
+    def _open_periods(self, request: Request, now: dt.datetime) -> list[str]:
+        current = period_label(now, self.asset.partitioning.grain)
+        covered = periods(min(self.first_period() or current, current), current, self.asset.partitioning)
+        labels = {label for label in covered if request.full_refresh or not self.ran_since_closing(label)}
+        for label in self.latests:
+            assert label is not None
+            if (
+                request.full_refresh
+                or not self.ran_since_closing(label)
+                or Reason.ROLLBACK_UNFINISHED in self.unit(label, request).reasons
+            ):
+                labels.add(label)
+        return sorted(labels)
+
+
+def _input_reasons(now: Ref, consumed: Ref | None, upstream: AssetState) -> set[Reason]:
+    if consumed is None:
+        return {Reason.INPUT_UNCONSUMED}
+    if consumed.id == now.id:
+        return set()
+    newer = now.sequence > consumed.sequence
+    return ({Reason.INPUT_NEWER} if newer else set()) | (
+        {Reason.ROLLBACK_UNFINISHED} if not newer or was_undone(consumed, upstream) else set()
+    )

@@ -1,0 +1,191 @@
+"""Works out what a rollback does to each asset, from the manifest, the latests and the history."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import attrs
+
+from puppi.data.tables import add_commits
+from puppi.data.versions import Consumed, same_inputs
+from puppi.engine.planning.requests import Request
+from puppi.engine.planning.staleness import Planner, States, WorkUnit
+from puppi.errors import PuppiError
+from puppi.project.enums import Role
+from puppi.project.manifest import AssetSpec, Manifest
+from puppi.project.modes import strategy_of
+from puppi.state.records import AssetState, Latest, Materialization
+
+# By partition label: where its latest goes. None removes a partition that had no earlier version.
+Moves = Mapping[str | None, Materialization | None]
+HistoryOf = Callable[[str], Sequence[Materialization]]
+
+
+@attrs.frozen
+class Step:
+    """What a rollback does to one downstream asset.
+
+    `repoint` has the kept materializations that were made from the new inputs, and `rebuild` the units that have none.
+    """
+
+    asset: AssetSpec
+    repoint: Sequence[tuple[Materialization, Consumed]] = ()
+    rebuild: Sequence[WorkUnit] = ()
+    removed: Sequence[str] = ()
+    note: str | None = None
+
+    @property
+    def action(self) -> str:
+        # A view holds no rows, so going back to an earlier one is creating it again.
+        if self.rebuild or (self.repoint and not strategy_of(self.asset).holds_rows):
+            return "rebuilt"
+        return "repointed" if self.repoint or self.removed else "kept"
+
+
+def first_moves(
+    asset: AssetSpec, state: AssetState, history: Sequence[Materialization], to: str | None, label: str | None
+) -> Moves:
+    """Choose where the named asset goes. With partitions and no choice, those that its last run changed go back."""
+    if refusal := strategy_of(asset).rollback_refusal(asset):
+        raise PuppiError(refusal)
+    if state.newest is None:
+        raise PuppiError(f"{asset.key} has nothing published, so there is nothing to roll back.")
+    if label is not None and label not in state.latests:
+        raise PuppiError(f"{asset.key} has no partition {label!r}. `puppi assets {asset.key}` lists them.")
+    by_id = {str(found.id): found for found in history}
+    if to is not None:
+        return _move_to(asset, state, by_id.get(to), to, label)
+    leaving = [each.materialization for each in state.latests.values()]
+    leaving = [m for m in leaving if (m.label == label if label is not None else m.run == state.newest.run)]
+    if all(found.parent is None for found in leaving) and (label is not None or len(leaving) == len(state.latests)):
+        raise PuppiError(f"The latest of {asset.key} is its first version, so there is none to go back to.")
+    if any(found.parent is not None and str(found.parent) not in by_id for found in leaving):
+        raise PuppiError(
+            f"Retention has removed the version that the latest of {asset.key} replaced. Choose another with --to."
+        )
+    return {found.label: by_id.get(str(found.parent)) for found in leaving}
+
+
+def _move_to(asset: AssetSpec, state: AssetState, found: Materialization | None, to: str, label: str | None) -> Moves:
+    if found is None or label not in (None, found.label):
+        raise PuppiError(f"{asset.key} has no materialization {to!r}. `puppi history {asset.key}` lists them.")
+    if found.sequence is None:
+        raise PuppiError(
+            f"{to} is quarantined, and was never published. To publish it: `puppi release {asset.key} {to}`."
+        )
+    latest = state.latests.get(found.label)
+    if latest is None or latest.materialization.partition != found.partition or found.content.role is Role.DESTINATION:
+        raise PuppiError(
+            f"{to} is from when {asset.key} was partitioned or declared differently, so it cannot be latest."
+        )
+    if found.sequence >= (latest.materialization.sequence or 0):
+        raise PuppiError(f"{to} is not older than the latest of {asset.key}, which is {latest.materialization.id}.")
+    return {found.label: found}
+
+
+def consumed_by(found: Materialization, inputs: Consumed) -> Consumed:
+    """Return the current inputs if a materialization is known to follow from them, or else the last that it did."""
+    return inputs if any(same_inputs(each, inputs) for each in found.input_sets) else found.input_sets[-1]
+
+
+def step_for(
+    planner: Planner,
+    walked: Collection[str],
+    history: HistoryOf,
+    intact: Callable[[Materialization], bool],
+) -> Step:
+    """Work out the step of one asset, once the `walked` assets upstream of it have taken theirs."""
+    asset, request, orphans = planner.asset, Request(), planner.orphans()
+    labels = (
+        [None] if planner.splits and planner.latests else [label for label in planner.latests if label not in orphans]
+    )
+    units = [unit for label in labels if set((unit := planner.unit(label, request)).moved) & set(walked)]
+    if asset.is_source or not units:
+        return Step(asset, removed=orphans)
+    if asset.role is Role.DESTINATION:
+        # No earlier version of a target is kept, so it can only be delivered again.
+        strategy = strategy_of(asset)
+        note = strategy.rollback_note(asset, planner.manifest)
+        return Step(asset, rebuild=units if strategy.follows_rollback else (), note=note)
+    candidates: dict[str | None, list[Materialization]] = {}
+    for found in sorted(
+        history(asset.key), key=lambda m: (m.content.code_version != asset.code_version, m.rolled_back, -m.id)
+    ):
+        if found.published and found.content.role == asset.role and found.scheme == planner.state.scheme:
+            candidates.setdefault(found.label, []).append(found)
+
+    def match(label: str | None, inputs: Consumed) -> Materialization | None:
+        fitting = (m for m in candidates.get(label, ()) if any(same_inputs(each, inputs) for each in m.input_sets))
+        return next(filter(intact, fitting), None)
+
+    repoint, rebuild = [], []
+    for unit in units:
+        matches = [match(label, unit.inputs) for label in (planner.latests if planner.splits else [unit.label])]
+        revived = planner.splits and any(
+            match(label, unit.inputs) for label in candidates.keys() - planner.latests.keys()
+        )
+        if all(matches) and not revived:
+            repoint += [(found, unit.inputs) for found in matches if found]
+        else:
+            rebuild.append(attrs.evolve(unit, due=True))
+    return Step(asset, repoint, rebuild, orphans)
+
+
+def predict(
+    manifest: Manifest,
+    key: str,
+    moves: Moves,
+    states: States,
+    history: HistoryOf,
+    intact: Callable[[Materialization], bool],
+) -> list[Step]:
+    """Predict the whole walk, supposing that each rebuild gives new rows."""
+    walked = manifest.reach([key], downstream=True)
+    after = {**states, key: _moved(states[key], moves)}
+    future = itertools.count(2**62)
+    steps = []
+    for each in walked[1:]:
+        planner = Planner(manifest, manifest.by_key[each], after)
+        steps.append(step := step_for(planner, walked, history, intact))
+        changes: dict[str | None, Materialization | None] = dict.fromkeys(step.removed)
+        changes |= {found.label: found for found, _ in step.repoint}
+        for label in planner.latests if step.rebuild and planner.splits else [unit.label for unit in step.rebuild]:
+            number = next(future)
+            changes[label] = attrs.evolve(planner.latests[label].materialization, id=number, sequence=number)
+        after[each] = _moved(after[each], changes)
+    return steps
+
+
+def next_run_warning(planner: Planner, moves: Moves) -> str | None:
+    """Warn if the next run will undo a rollback of the planner's asset."""
+    asset = planner.asset
+    if asset.is_source:
+        if all(found and planner.ran_since_closing(label) for label, found in moves.items()):
+            return None
+        return (
+            f"The next run of {asset.key} reads its source again, and will undo this rollback if the source still "
+            "holds the same rows. Correct the source first, or leave this asset out of runs."
+        )
+    for label, found in moves.items():
+        inputs = planner.unit(label, Request()).inputs
+        if found and found.content.code_version != asset.code_version:
+            return f"The next run will undo this rollback, since the code of {asset.key} has changed. Revert that too."
+        left_alone = planner.ran_since_closing(label) and planner.follows_clock
+        if not found or (consumed_by(found, inputs) is not inputs and not left_alone):
+            return (
+                f"The next run will undo this rollback, since the inputs of {asset.key} have moved on. "
+                "Roll back the upstream instead."
+            )
+    return None
+
+
+def _moved(state: AssetState, moves: Moves) -> AssetState:
+    latests, undone = dict(state.latests), state.metadata.undone
+    for label, found in moves.items():
+        left = latests.pop(label)
+        if found:
+            latests[label] = Latest(found, left.consumed, left.checked_at)
+        first = min(left.materialization.sequence or 0, (found.sequence or 0) + 1 if found else 2**62)
+        undone = add_commits(undone, ((first, 2**61),))
+    return attrs.evolve(state, latests=latests, metadata=attrs.evolve(state.metadata, undone=undone))

@@ -1,0 +1,276 @@
+"""The one place where a latest or a stable name moves."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+
+from puppi.data.tables import add_commits, commits_after, commits_through
+from puppi.data.versions import Consumed, Version
+from puppi.engine.versions.names import Changes, NameSwitch, StableNameOf
+from puppi.engine.versions.partitions import expect_readable_together
+from puppi.engine.versions.workspace import AssetLock, Workspace
+from puppi.errors import PuppiError
+from puppi.project.enums import Role
+from puppi.spi.sessions import Storages
+from puppi.state.latests import Latests
+from puppi.state.records import AssetState, Content, Materialization, PartitionSet, slot
+from puppi.state.store import Transaction
+
+_log = logging.getLogger("puppi")
+# Writes what must commit together with a change, such as an attempt's result. If it raises, nothing moves.
+Also = Callable[[Transaction], None]
+
+
+@attrs.frozen(kw_only=True)
+class Candidate:
+    """A version that is offered as the latest of an asset, or of its partition `label`."""
+
+    label: str | None
+    content: Content
+    consumed: Consumed
+    run: int
+    checked_at: float
+    # If so, it is recorded, and the latest stays.
+    quarantined: bool = False
+    # Its id, if it was recorded earlier.
+    recorded_as: int | None = None
+    # If it replaces versions that were made from rolled-back rows: the place in commit order of the first.
+    undoes_from: int | None = None
+    # Whether it was built apart from the other partitions, and so may have other column types than they do.
+    built_alone: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Confirmation:
+    """The finding that a producer gave the rows of its latest again, from the inputs `consumed`."""
+
+    label: str | None
+    consumed: Consumed
+    checked_at: float
+    # The latest's version, perhaps with a content hash or a `ctx.state` that it lacked.
+    version: Version
+
+
+class Publisher:
+    """The mover of one asset's latests, for as long as its lock is held.
+
+    Each of `publish`, `confirm`, `repoint` and `remove` is one state transaction, and a compare-and-swap: it changes
+    nothing unless the latests that it touches are still those of `state`.
+    """
+
+    def __init__(
+        self, workspace: Workspace, lock: AssetLock, storages: Storages, state: AssetState, role: Role
+    ) -> None:
+        assert lock.key == state.key
+        self._store, self._lock, self._storages, self._role = workspace.store, lock, storages, role
+        self._name = StableNameOf(state.key, role, storages)
+        self.key, self.state = state.key, state
+        # Partitions that are built in parallel share this object and its storages.
+        self.mutex = threading.RLock()
+
+    def publish(
+        self,
+        scheme: str,
+        candidates: Sequence[Candidate],
+        *,
+        unchanged: Sequence[Confirmation] = (),
+        partition_set: PartitionSet | None = None,
+        also: Callable[[Transaction, Mapping[str | None, int]], None] = lambda state, ids: None,
+    ) -> None:
+        """Record new versions, and make each that is not quarantined a latest.
+
+        An attempt that made all the partitions gives its `partition_set`, and confirms those that were `unchanged`.
+        `also` is given the id of each candidate, by label.
+        """
+        changes = {each.label: each.content.version for each in candidates if not each.quarantined}
+        complete = partition_set if len(changes) == len(candidates) else None
+
+        def apply(state: Transaction, latests: Latests) -> None:
+            for each in unchanged:
+                found = self.state.latests[each.label].materialization
+                latests.add_input_set(found, each.consumed, attrs.evolve(found.content, version=each.version))
+                latests.point(self.key, found.partition, found.id, each.consumed, each.checked_at)
+            ids = {each.label: self._add(state, latests, scheme, each) for each in candidates}
+            if partition_set:
+                state.versions.update_metadata(self.key, partition_set=complete)
+            also(state, ids)
+
+        with self.mutex:
+            for each in candidates:
+                if each.built_alone and not each.quarantined:
+                    storage = self._storages.get(each.content.version.storage, self._role)
+                    expect_readable_together(storage, self.state, each.label, each.content)
+            touched = [each.label for each in unchanged]
+            self._swap(scheme, changes, apply, touched=touched, settles_scheme=complete is not None)
+
+    def confirm(self, labels: Sequence[str | None], checked_at: float, also: Also) -> None:
+        """Note that these latests were found to be current, with no producer run."""
+        Publisher.confirm_all([(self, labels)], checked_at, also)
+
+    @staticmethod
+    def confirm_all(assets: Sequence[tuple[Publisher, Sequence[str | None]]], checked_at: float, also: Also) -> None:
+        """Confirm the latests of several assets in one transaction."""
+        for publisher, _ in assets:
+            publisher._expect_lock()
+        found = [publisher.state.latests[label].materialization for publisher, labels in assets for label in labels]
+        with assets[0][0]._store.writing() as state:
+            latests = Latests(state.connection, state.environment)
+            _compare(latests, {(each.asset, each.partition): each.id for each in found})
+            latests.stamp(found, checked_at)
+            also(state)
+
+    def repoint(
+        self,
+        moves: Mapping[str | None, tuple[Materialization, Consumed] | None],
+        *,
+        rolled_back: bool = False,
+        partition_set: PartitionSet | None = None,
+    ) -> None:
+        """Point latests at versions that were published before, each with the inputs that it now stands for.
+
+        None removes a partition that has no such version. `rolled_back` marks the newer versions as rejected by a user.
+        """
+
+        def apply(state: Transaction, latests: Latests) -> None:
+            history = state.versions.history(self.key) if rolled_back else []
+            for label, move in moves.items():
+                leaving = self.state.latests[label]
+                place = (move[0].sequence or 0) if move else 0
+                partition = leaving.materialization.partition
+                latests.mark_rolled_back(
+                    [each.id for each in history if each.partition == partition and (each.sequence or 0) > place], True
+                )
+                if move is None:
+                    self._remove(state, latests, label)
+                    state.versions.update_metadata(self.key, partition_set=None)
+                    continue
+                found, consumed = move
+                latests.mark_rolled_back([found.id] if rolled_back else [], False)
+                if leaving.materialization.id != found.id:
+                    self._undo(state, min(place + 1, leaving.materialization.sequence or 0), sparing=place)
+                latests.point(self.key, partition, found.id, consumed, leaving.checked_at)
+            if partition_set:
+                state.versions.update_metadata(self.key, partition_set=partition_set)
+
+        with self.mutex:
+            self._swap(
+                self.state.scheme or "", {label: move and move[0].version for label, move in moves.items()}, apply
+            )
+
+    def remove(self, labels: Sequence[str], partition_set: PartitionSet) -> None:
+        """Remove the latests of partitions that the asset should no longer have. Those left are `partition_set`."""
+
+        def apply(state: Transaction, latests: Latests) -> None:
+            for label in labels:
+                self._remove(state, latests, label)
+            state.versions.update_metadata(self.key, partition_set=partition_set)
+
+        with self.mutex:
+            self._swap(partition_set.scheme, dict.fromkeys(labels), apply, settles_scheme=True)
+
+    def repair_name(self) -> None:
+        """Make the stable name follow the latests, as after a crash, or if someone dropped it."""
+        self._expect_lock()
+        with self.mutex:
+            with self._name.switch(self.state.latests, {}).context:
+                pass
+            if self.state.metadata.name_pending:
+                self._name_has_followed()
+
+    def _swap(
+        self,
+        scheme: str,
+        changes: Changes,
+        apply: Callable[[Transaction, Latests], None],
+        *,
+        touched: Sequence[str | None] = (),
+        settles_scheme: bool = False,
+    ) -> None:
+        """Run `apply`, which makes `changes` and updates the `touched` latests in place, if none has moved.
+
+        The stable name is readied first, so that a storage can refuse before anything moves, and switches last.
+        Latests of another scheme go as soon as there is a change, or the caller `settles_scheme`.
+        """
+        self._expect_lock()
+        before, labels, committed = self.state, {*changes, *touched}, False
+        starts_over = (bool(changes) or settles_scheme) and before.scheme not in (scheme, None)
+        held = {latest.materialization.partition: latest.materialization.id for latest in before.latests.values()}
+        slots = {slot(scheme, label) for label in labels} | (held.keys() if starts_over else set())
+        switch = self._name.switch({} if starts_over else before.latests, changes) if changes else NameSwitch()
+        try:
+            with switch.context:
+                with self._store.writing() as state:
+                    latests = Latests(state.connection, state.environment)
+                    _compare(latests, {(self.key, each): held.get(each) for each in slots})
+                    if starts_over:
+                        latests.remove_all(self.key)
+                        state.versions.update_metadata(self.key, partition_set=None)
+                    apply(state, latests)
+                    if switch.is_stored:
+                        state.versions.update_metadata(self.key, name_pending=True)
+                    after = self._reread(state, scheme, labels, everything=starts_over or len(labels) > 1)
+                self.state, committed = after, True
+        except PuppiError as error:
+            if not committed:
+                raise
+            _log.warning("The stable name of %s will follow on the next run: %s", self.key, error)
+            return
+        if switch.is_stored:
+            self._name_has_followed()
+        if switch.storage and before.newest and before.newest.version.storage != switch.storage:
+            self._name.remove_from(before.newest.version.storage)
+
+    def _add(self, state: Transaction, latests: Latests, scheme: str, candidate: Candidate) -> int:
+        partition, consumed = slot(scheme, candidate.label), candidate.consumed
+        latest = self.state.latests.get(candidate.label) if self.state.scheme == scheme else None
+        parent = latest.materialization.id if latest else None
+        number = candidate.recorded_as or latests.add(
+            self.key, partition, candidate.content, consumed, candidate.run, parent
+        )
+        if not candidate.quarantined:
+            if candidate.undoes_from is not None:
+                self._undo(state, candidate.undoes_from)
+            latests.commit(number, parent)
+            latests.point(self.key, partition, number, consumed, candidate.checked_at)
+        return number
+
+    def _remove(self, state: Transaction, latests: Latests, label: str | None) -> None:
+        leaving = self.state.latests[label].materialization
+        self._undo(state, leaving.sequence or 0)
+        latests.remove(self.key, leaving.partition)
+
+    def _undo(self, state: Transaction, first: int, sparing: int = 0) -> None:
+        """Note that whoever read this asset from place `first` in commit order until now read rolled-back rows."""
+        newest = (self.state.newest.sequence or 0) if self.state.newest else 0
+        undone = add_commits(state.versions.metadata(self.key).undone, ((first, max(first, newest)),))
+        spared = (*commits_through(undone, sparing - 1), *commits_after(undone, sparing))
+        state.versions.update_metadata(self.key, undone=spared)
+
+    def _name_has_followed(self) -> None:
+        with self._store.writing() as state:
+            state.versions.update_metadata(self.key, name_pending=False)
+        self.state = attrs.evolve(self.state, metadata=attrs.evolve(self.state.metadata, name_pending=False))
+
+    def _reread(self, state: Transaction, scheme: str, labels: set[str | None], *, everything: bool) -> AssetState:
+        """Read the asset's state again. A backfill publishes once for each partition, so it reads only that one."""
+        if everything:
+            return state.versions.assets([self.key])[self.key]
+        if not labels:
+            return attrs.evolve(self.state, metadata=state.versions.metadata(self.key))
+        found = state.versions.one_partition(self.key, slot(scheme, *labels))
+        kept = {label: latest for label, latest in self.state.latests.items() if label not in labels}
+        return attrs.evolve(found, latests=kept | found.latests)
+
+    def _expect_lock(self) -> None:
+        if not self._lock.held:
+            raise RuntimeError(f"The lock of {self.key} was released before its latest was to move.")
+
+
+def _compare(latests: Latests, expected: Mapping[tuple[str, str], int | None]) -> None:
+    """Raise unless each place, an asset and a slot, has the expected latest, or with None has none."""
+    if latests.current(list(expected)) != {place: number for place, number in expected.items() if number is not None}:
+        raise PuppiError("Its latest moved while this attempt ran, so nothing was published. Run it again.")

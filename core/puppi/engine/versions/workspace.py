@@ -1,0 +1,124 @@
+"""One environment's state, bindings and asset locks, as every part of the engine uses them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+import attrs
+
+from puppi.discovery import Plugins
+from puppi.engine.planning.staleness import Planner
+from puppi.errors import PuppiError
+from puppi.project.manifest import AssetSpec, Manifest
+from puppi.protocol.redaction import Redactor
+from puppi.sdk.bindings import Bindings
+from puppi.spi.connector import Connection, Environment
+from puppi.spi.executor import Cancelled
+from puppi.spi.sessions import Storages
+from puppi.state.records import Materialization
+from puppi.state.store import DeferredWrites, Store
+
+
+class NamedLocks(Protocol):
+    def acquire(self, name: str) -> bool: ...
+
+    def release(self, name: str) -> None: ...
+
+
+@attrs.define
+class AssetLock:
+    """The proof that this thread may change an asset. It lapses when the block that took it ends."""
+
+    key: str
+    held: bool = True
+
+
+@attrs.define(kw_only=True, slots=False)
+class Workspace:
+    """One environment, for the length of one command or one run, which so has the same bindings throughout."""
+
+    environment: Environment
+    store: Store
+    plugins: Plugins
+    # The id of this process, as the owner of runs and pins.
+    owner: str
+    # Whether it is the environment of a project's bindings file, and not one whose bindings are in the state.
+    is_local: bool
+    deferred: DeferredWrites
+    _locks: NamedLocks
+    _read_bindings: Callable[[], Bindings]
+    # Masks the secrets of the connections that have been resolved so far.
+    redactor: Redactor = attrs.field(init=False, factory=lambda: Redactor(()))
+    _connections: dict[str, Connection] = attrs.field(init=False, factory=dict, repr=False)
+    _guard: threading.Lock = attrs.field(init=False, factory=threading.Lock)
+
+    @functools.cached_property
+    def bindings(self) -> Bindings:
+        return self._read_bindings()
+
+    def connection(self, manifest: Manifest, name: str) -> Connection:
+        with self._guard:
+            if name not in self._connections:
+                if name not in manifest.connections:
+                    raise PuppiError(
+                        f"The data is on the connection {name!r}, which the config no longer has. Add it back."
+                    )
+                self._connections[name] = self.bindings.resolve(name, manifest.connections[name])
+                self.redactor = Redactor(self._connections.values())
+            return self._connections[name]
+
+    def storages(self, manifest: Manifest) -> Storages:
+        """Start a set of the engine's own storage sessions. Use it in a `with`."""
+        return self.plugins.storages(functools.partial(self.connection, manifest), self.environment)
+
+    def planner(self, manifest: Manifest, asset: AssetSpec) -> Planner:
+        """Read the latests of an asset and of its upstreams."""
+        return Planner(manifest, asset, self.store.states([asset.key, *asset.deps]))
+
+    def history(self, key: str) -> list[Materialization]:
+        with self.store.reading() as state:
+            return state.versions.history(key)
+
+    def data_prefix(self, key: str) -> str:
+        """Return the text that starts the name of each of an asset's datasets, and of no other's."""
+        slug = re.sub(r"[^a-z0-9]+", "_", key.lower()).strip("_")[:24]
+        return f"{slug}_{hashlib.sha256(f'{self.environment.id}/{key}'.encode()).hexdigest()[:12]}_"
+
+    @contextlib.contextmanager
+    def lock(self, key: str, cancel: threading.Event | None = None) -> Iterator[AssetLock]:
+        """Take an asset's lock, and wait for whoever has it."""
+        pause, cancel = 0.01, cancel or threading.Event()
+        while True:
+            with self.try_lock(key) as lock:
+                if lock:
+                    yield lock
+                    return
+            if cancel.wait(pause := min(pause * 1.5, 0.5)):
+                raise Cancelled("The run was cancelled.")
+
+    @contextlib.contextmanager
+    def try_lock(self, key: str) -> Iterator[AssetLock | None]:
+        """Take an asset's lock if it is free, or else give None."""
+        lock = AssetLock(key) if self._locks.acquire(name := self.data_prefix(key)) else None
+        try:
+            yield lock
+        finally:
+            if lock:
+                lock.held = False
+                self._locks.release(name)
+
+    @contextlib.contextmanager
+    def pin(self, keys: Iterable[str]) -> Iterator[None]:
+        """Keep these assets' data from being removed. Pin first, and read their latests after."""
+        with self.store.writing() as state:
+            number = state.journal.pin(self.owner, sorted(set(keys)))
+        try:
+            yield
+        finally:
+            self.deferred.add(lambda state: state.journal.unpin(number))

@@ -1,0 +1,47 @@
+"""The roles, modes and write modes of assets, and the reasons for which one is stale. Their values are stored."""
+
+from __future__ import annotations
+
+from puppi.data.enums import TextEnum
+
+
+class Role(TextEnum):
+    """What an asset is for, which follows from the function that declared it."""
+
+    SOURCE = "source"
+    RAW = "raw"
+    MODEL = "model"
+    DESTINATION = "destination"
+
+
+class Mode(TextEnum):
+    """How a source or a model makes each version. Each has a strategy in `puppi.project.modes`."""
+
+    FULL_REFRESH = "full_refresh"
+    APPEND = "append"
+    TABLE = "table"
+    VIEW = "view"
+    INCREMENTAL = "incremental"
+
+
+# A version is a whole copy, which can be partitioned, or else a delta on the version before, or a view.
+COPY_MODES = frozenset({Mode.FULL_REFRESH, Mode.TABLE})
+DELTA_MODES = frozenset({Mode.APPEND, Mode.INCREMENTAL})
+
+
+class WriteMode(TextEnum):
+    """How a destination changes its target. Each member equals its text, as `Batch.write` holds it."""
+
+    REPLACE = "replace"
+    APPEND = "append"
+    MERGE = "merge"
+
+
+class Reason(TextEnum):
+    """Why an asset is stale. Reports list reasons in this order."""
+
+    NEVER_MATERIALIZED = "never_materialized"
+    INPUT_NEWER = "input_newer"
+    INPUT_UNCONSUMED = "input_unconsumed"
+    DEFINITION_CHANGED = "definition_changed"
+    ROLLBACK_UNFINISHED = "rollback_unfinished"

@@ -1,0 +1,35 @@
+"""The mode `append`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from puppi.errors import PuppiError
+from puppi.project.enums import Role
+from puppi.project.modes.base import DeltaPlan, Situation, Strategy, WritePlan
+
+
+@attrs.frozen(kw_only=True)
+class AppendPlan(DeltaPlan):
+    """Add the rows that are not stored yet, and move the watermark."""
+
+
+class AppendStrategy(Strategy):
+    """A source that resumes from its watermark, and stores only what is new."""
+
+    roles = (Role.SOURCE, Role.RAW)
+    keeps_history = True
+
+    def check_declaration(self, role: Role, given: Mapping[str, Any]) -> None:
+        if "cursor" not in given:
+            raise PuppiError('mode="append" needs `cursor`: the column that says how far it has read.')
+
+    def plan(self, situation: Situation) -> WritePlan:
+        return AppendPlan(
+            **situation.common_fields(),
+            extends=situation.latest is not None and not situation.full_refresh,
+            keep_superseded=situation.keep_superseded,
+        )

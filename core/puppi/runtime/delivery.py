@@ -1,0 +1,119 @@
+"""A destination's attempt: checks a batch, and commits it to the target with a receipt."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from puppi.data.arrow import conform_reader
+from puppi.data.columns import PLACEHOLDER
+from puppi.data.tables import Table
+from puppi.data.versions import Version
+from puppi.errors import PuppiError
+from puppi.project.enums import WriteMode
+from puppi.project.modes import strategy_of
+from puppi.project.modes.delivery import DeliveryPlan
+from puppi.protocol.assignments import Purpose
+from puppi.protocol.results import CheckOutcome, Output
+from puppi.runtime.session import Session
+from puppi.runtime.write.base import Steps, Writer, Written
+from puppi.runtime.write.drafts import Draft, new_draft, unchanged_draft
+from puppi.runtime.write.keys import check_key
+from puppi.spi.queries import copy_table, digest, first_row
+from puppi.spi.target import Batch, Receipt, Target
+
+
+class DeliveryWriter(Writer[DeliveryPlan]):
+    def write(self, steps: Steps) -> Written:
+        with contextlib.closing(steps.open_target()) as target:
+            delivery = _Delivery(self._session, self._plan, target, steps.run_checks)
+            steps.deliver(delivery)
+            return Written([delivery.output()], delivery.batch, delivery.source)
+
+
+class _Delivery:
+    """The `Delivery` that a destination's producer works with."""
+
+    def __init__(
+        self, session: Session, plan: DeliveryPlan, target: Target, check: Callable[[Draft], tuple[CheckOutcome, ...]]
+    ) -> None:
+        self._session, self._plan, self._target, self._check = session, plan, target, check
+        self._asset = asset = session.asset
+        self._input = session.task.inputs[asset.upstream or ""]
+        assert self._input.version.table
+        self.source = session.reader(self._input)
+        self._receipt = target.receipt()
+        self._output: Output | None = None
+        self.upstream: Table = self._input.version.table
+        self.write = str(asset.write)
+        self.key = asset.primary_key or self._input.primary_key
+        self.delete_missing = asset.delete_missing
+        self.forced, self.full_refresh = plan.forced, plan.full_refresh
+        self.target = str(target)
+        # What a preview shows.
+        self.batch = Table(self.upstream.columns)
+
+    def delivered(self) -> dict[str, Any] | None:
+        return self._receipt.content if self._receipt else None
+
+    def digest(self) -> str:
+        return self._digest
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return self._input.version.content_hash or digest(self.source, self.upstream)
+
+    def send(self, write: str, rows: Table, record: dict[str, Any], *, delete_missing: bool = False) -> None:
+        session, asset, source = self._session, self._asset, self.source
+        attempt, stores = session.task.allocation.attempt, session.task.purpose is Purpose.BUILD
+        if self._receipt and self._receipt.attempt > attempt and stores:
+            raise PuppiError(
+                f"{self._target} holds a delivery from a later attempt than this one, so nothing was written. "
+                "If the state was restored from a backup, remove the target and run again."
+            )
+        self.batch, sql = rows, source.select(rows)
+        whole = rows == self.upstream
+        count = self._input.version.row_count if whole else first_row(source, f"select count(*) as n from ({sql}) t")[0]
+        checks: tuple[CheckOutcome, ...] = ()
+        if asset.checks and not self._plan.skip_checks:
+            table = copy_table(rows, source, session.storage, session.dataset())
+            staged = Version(table=table, storage=asset.storage, row_count=count)
+            checks = self._check(new_draft(staged, self._plan.previous if whole else None))
+            if any(check.blocks for check in checks):
+                self._output = Output(version=staged, checks=checks)
+                return
+        key = self.key if write == WriteMode.MERGE else ()
+        # A destination that gets every change may get a key more than once.
+        if count and (unique := key or (() if strategy_of(asset).needs_every_delta else asset.primary_key)):
+            check_key(source, f"({sql})", unique, rows.columns, "merge key" if key else "primary_key")
+        if stores:
+            batch = Batch(
+                write=str(write),
+                columns=() if rows.columns == (PLACEHOLDER,) else rows.columns,
+                rows=lambda: conform_reader(source.query(sql), rows.columns),
+                source=source,
+                sql=sql,
+                key=key,
+                delete_missing=delete_missing,
+            )
+            receipt = Receipt(attempt, record)
+            self._target.deliver(batch, receipt, self._receipt)
+            self._receipt = receipt
+        self._output = Output(version=self._version(), checks=checks, written=count)
+
+    def output(self) -> Output:
+        if self._output:
+            return self._output
+        previous, version = self._plan.previous, self._version()
+        if previous and self._plan.may_be_unchanged and previous.state == version.state:
+            checks = self._check(attrs.evolve(unchanged_draft(version), rows_of=self._input))
+            return Output(version=previous, unchanged=True, checks=checks)
+        return Output(version=version)
+
+    def _version(self) -> Version:
+        """Return the upstream as delivered, with the number of the target's receipt, by which a later run knows it."""
+        return attrs.evolve(self._input.version, state={"receipt": self._receipt.attempt if self._receipt else None})

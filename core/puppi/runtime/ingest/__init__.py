@@ -1,0 +1,1 @@
+"""Takes in a producer's rows: emit, spool, cursors and checkpoints."""

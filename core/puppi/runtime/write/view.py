@@ -1,0 +1,69 @@
+"""Writes a view: a query that is pinned to the versions of its inputs."""
+
+from __future__ import annotations
+
+import attrs
+
+from puppi.data.arrow import convert, normalized
+from puppi.data.columns import Column, check_names
+from puppi.data.tables import Table, View
+from puppi.data.versions import Version
+from puppi.errors import PuppiError
+from puppi.project.modes.view import ViewPlan
+from puppi.protocol.assignments import Purpose
+from puppi.runtime.write.base import Steps, Writer, Written
+from puppi.runtime.write.drafts import Draft, new_draft
+from puppi.sql.relations import select_list
+
+
+class ViewWriter(Writer[ViewPlan]):
+    def expect_rows(self) -> None:
+        raise PuppiError('A view stores no rows. Return its SQL, or use mode="table".')
+
+    def write(self, steps: Steps) -> Written:
+        drafts: list[Draft] = []
+        steps.produce(define_view=lambda sql: drafts.append(self._draft(sql)))
+        if len(drafts) != 1:
+            raise PuppiError("The producer of a view must call `define_view` once.")
+        return Written([steps.check(drafts[0])], drafts[0].added, self._session.storage)
+
+    def _draft(self, sql: str) -> Draft:
+        session, asset, storage = self._session, self._asset, self._session.storage
+        if not storage.is_select(sql):
+            raise PuppiError("The `sql` of a view must be a single select.")
+        # A copy of an input lasts only as long as this attempt.
+        copied = any(part.temporary for table in session.exposed.values() for part in table.stored_parts())
+        if copied and session.task.purpose is Purpose.BUILD:
+            raise PuppiError(
+                f"An input of this view is not stored where models on {asset.storage!r} can read it. "
+                'If that input has changed its storage, run it first. Or use mode="table".'
+            )
+        sql, columns = storage.normalize(sql)
+        check_names([column.name for column in columns])
+        if asset.schema:
+            found = {column.name: column for column in columns}
+            declared = [
+                self._declared(sql, found.pop(field.name), field.kind)
+                if field.name in found
+                else Column(field.name, field.kind)
+                for field in asset.schema.columns
+                if field.name in found or not field.required
+            ]
+            wanted = (*declared, *found.values())
+            sql, columns = f"select {select_list(session.dialect, columns, wanted)} from ({sql}) v", wanted
+        table = Table(columns, view=View(sql, dict(session.exposed)))
+        # Hashed, which computes every value, so that a view that cannot be read is never published.
+        checksum = session.dialect.checksum(columns)
+        count = session.first_row(f"select count(*) as n, {checksum} as c from {session.relation(table)} t")[0]
+        return new_draft(Version(table=table, storage=asset.storage, row_count=count), self._plan.previous)
+
+    def _declared(self, sql: str, column: Column, kind: str) -> Column:
+        """Return the column with its declared type, if a cast to that is exact for every row."""
+        session, wanted = self._session, attrs.evolve(column, type=kind)
+        if column.type in (kind, "null"):
+            return wanted
+        if "json" in (kind, column.type):
+            return column
+        batches = normalized(session.storage.query(f"select {session.dialect.quote(column.name)} from ({sql}) v"))
+        misses = sum(convert(batch.column(0), wanted) is None for batch in batches)
+        return column if misses else wanted

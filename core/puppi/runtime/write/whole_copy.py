@@ -1,0 +1,77 @@
+"""Writes a whole copy of an asset, or of one partition."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import attrs
+
+from puppi.data.columns import COMMIT, Column, by_name, layout_of
+from puppi.data.tables import Dataset, Table
+from puppi.data.versions import Version
+from puppi.errors import PuppiError, TransientError
+from puppi.project.modes.whole_copy import CopyPlan
+from puppi.protocol.assignments import Purpose
+from puppi.runtime.ingest.emitter import Emitter
+from puppi.runtime.session import Session
+from puppi.runtime.write.base import Steps, Writer, Written
+from puppi.runtime.write.drafts import Draft, new_draft, store_emitted, unchanged_draft
+from puppi.spi.queries import digest
+from puppi.spi.storage import Storage
+from puppi.sql.relations import commit_item
+
+
+class CopyWriter(Writer[CopyPlan]):
+    @property
+    def stages_rows(self) -> bool:
+        return self._asset.partitioned
+
+    def write(self, steps: Steps) -> Written:
+        steps.produce()
+        draft = self._draft(steps.emitter)
+        return Written([steps.check(draft)], draft.added, self._session.storage)
+
+    def _draft(self, emitter: Emitter) -> Draft:
+        session, previous, label = self._session, self._plan.previous, self._session.task.partition
+        table, count = store_emitted(session, emitter, temporary=label is not None)
+        hashed = None
+        # Rows are hashed only when nothing cheaper tells them from the latest's.
+        if (
+            previous
+            and previous.table
+            and self._plan.may_be_unchanged
+            and previous.row_count == count
+            and by_name(previous.table.columns) == by_name(table.columns)
+        ):
+            hashed = digest(session.storage, table)
+            if hashed == (previous.content_hash or _digest_if_readable(session.storage, previous.table)):
+                return unchanged_draft(attrs.evolve(previous, content_hash=hashed), label)
+        if label is not None:
+            commit = commit_item(session.dialect, session.task.allocation.commit)
+            table = write_partitions(
+                session, f"select t.*, {commit} from {session.relation(table)} t", table.columns, 1
+            )
+        version = Version(table=table, storage=self._asset.storage, row_count=count, content_hash=hashed)
+        return new_draft(version, previous, label)
+
+
+def write_partitions(session: Session, sql: str, columns: Sequence[Column], count: int) -> Table:
+    """Store the rows of `count` partitions. Those with the same columns share a dataset, so that one scan reads all."""
+    allocation = session.task.allocation
+    commits = (allocation.commit, allocation.commit + count - 1)
+    layout = hashlib.sha256(ascii(layout_of(columns)).encode()).hexdigest()[:12]
+    dataset = Dataset(f"{allocation.data_prefix}p{layout}", commits, temporary=session.task.purpose is Purpose.PREVIEW)
+    if not dataset.temporary and any(session.has_commit(dataset.name, commit) for commit in set(commits)):
+        # The state was restored from a backup, and is giving out commit numbers again.
+        dataset = session.dataset(commits=commits)
+    return session.copy(dataset, sql, (*columns, COMMIT))[0]
+
+
+def _digest_if_readable(storage: Storage, table: Table) -> str | None:
+    try:
+        return digest(storage, table)
+    except TransientError:
+        raise
+    except PuppiError:
+        return None

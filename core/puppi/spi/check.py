@@ -1,0 +1,88 @@
+"""The interface of a check kind."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import attrs
+
+from puppi.data.columns import Column, Field
+from puppi.sql.dialect import Dialect
+
+if TYPE_CHECKING:
+    from puppi.spi.context import QueryResult
+
+
+@attrs.frozen
+class CheckResult:
+    """The verdict of a check. `rows` are rows that broke the rule, of which the first 20 are kept."""
+
+    passed: bool
+    detail: str = ""
+    rows: Iterable[Mapping[str, Any]] = ()
+
+
+class CheckSubject(Protocol):
+    """The table under check, as it would be published."""
+
+    @property
+    def dialect(self) -> Dialect:
+        """The dialect of the storage that `query` runs on."""
+
+    @property
+    def output(self) -> str:
+        """The whole table's name in SQL."""
+
+    @property
+    def added(self) -> str:
+        """The name of the rows that are new in this version. Row-level checks read only these."""
+
+    @property
+    def columns(self) -> Sequence[Column]: ...
+
+    @property
+    def added_columns(self) -> Sequence[Column]:
+        """The columns that the new rows came with. In `added`, the table's others are null."""
+
+    @property
+    def schema(self) -> Sequence[Field] | None:
+        """The declared columns."""
+
+    @property
+    def row_count(self) -> int: ...
+
+    @property
+    def previous_row_count(self) -> int | None: ...
+
+    @property
+    def function(self) -> Callable[..., Any] | None:
+        """The function given to `check`, if one was."""
+
+    def input(self, key: str) -> str:
+        """Return the SQL name of an asset that the kind's `dependencies` listed."""
+
+    def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
+
+    def log(self, message: object, level: str = "info") -> None: ...
+
+
+class CheckKind(ABC):
+    """One kind of `check(name, **options)`."""
+
+    name: str
+    # True for a verdict that can change while the data does not, so it runs on skipped and unchanged attempts too.
+    always: bool = False
+
+    def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the options as JSON for the manifest. Raise `PuppiError` to fail the build."""
+        return dict(options)
+
+    def dependencies(self, options: Mapping[str, Any]) -> Sequence[str]:
+        """List the keys of the other assets that the check reads."""
+        return ()
+
+    @abstractmethod
+    def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
+        """Check the subject, with the options that `validate` returned."""

@@ -1,0 +1,172 @@
+"""The interface of a storage plugin."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from puppi.data.columns import COMMIT, TEXT, Column
+from puppi.data.tables import Commits, Dataset, Part, StableName, Table
+from puppi.data.widen import exact_limit
+from puppi.errors import PuppiError
+from puppi.sql.dialect import DEFAULT_DIALECT, Dialect
+from puppi.sql.relations import in_ranges, select_list, table_sql
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Storage(ABC):
+    """One session on the place that holds an environment's datasets and runs SQL over them.
+
+    Versions, deltas, checks and rollback are built on top, in SQL that `dialect` spells. One thread at a time uses a
+    storage, and it drains each reader before the next call. Creating one must be cheap: connect on first use.
+    """
+
+    dialect: Dialect = DEFAULT_DIALECT
+
+    @abstractmethod
+    def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
+        """Store all the rows durably, or none, and count them. Their schema is an `arrow_schema`."""
+
+    def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> int:
+        """Store the rows of a query that gives exactly `columns`. Override it to stay inside the SQL engine."""
+        from puppi.data.arrow import conform_reader
+
+        return self.write(dataset, conform_reader(self.query(sql), columns))
+
+    def capture(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> tuple[tuple[Column, ...], int] | None:
+        """Store a user's query inside the SQL engine, and give its columns and row count.
+
+        None declines, and the rows go through `query` and `write`.
+        """
+        return None
+
+    @abstractmethod
+    def is_select(self, sql: str, params: Sequence[Any] = ()) -> bool:
+        """Say whether `sql` is one query that only reads, and so may run later or in another. Raise if it is wrong."""
+
+    @abstractmethod
+    def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
+        """Run a statement with `$1` parameters, and stream its rows. JSON columns have Arrow's JSON type.
+
+        A `number_field` becomes `integer` when its values fit one, and else `decimal`.
+        """
+
+    @abstractmethod
+    def normalize(self, sql: str) -> tuple[str, tuple[Column, ...]]:
+        """Wrap a view's query so that it gives Puppi's types exactly, and say which columns those are."""
+
+    @abstractmethod
+    def scan(self, part: Part) -> str:
+        """Return a `from` item for a part's dataset, which may hold other commits too. Raise if the data is missing."""
+
+    def condition(self, part: Part) -> str:
+        """Return the condition that picks a part's own commits out of its `scan`."""
+        return in_ranges(dialect_of(self).quote(COMMIT.name), part.commits or ())
+
+    @abstractmethod
+    def exists(self, parts: Sequence[Part]) -> bool:
+        """Say whether all the data of these parts is still stored."""
+
+    @abstractmethod
+    def datasets(self) -> list[str]:
+        """List the names of all the datasets that this environment holds here, finished or not."""
+
+    @abstractmethod
+    def drop(self, dataset: str) -> None:
+        """Remove a dataset, if it is there."""
+
+    @abstractmethod
+    def prune(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
+        """Remove from a shared dataset the commits outside `keep`, and count the pieces removed."""
+
+    def compact(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
+        """Make the commits in `keep` quicker to read, and count the pieces merged.
+
+        Others may be reading, so no row may change, and what this supersedes is left for `prune` to remove.
+        """
+        return 0
+
+    def publish(self, name: StableName, table: Table | None) -> AbstractContextManager[object]:
+        """Point a stable name at `table`, or remove it. Raise on entry to refuse; take effect on a clean exit."""
+        return nullcontext()
+
+    def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader | None:
+        """Run a read-only query in which `schema.name` is each of `tables`, or return None to have them copied away."""
+        return None
+
+    def expose(self, name: str, sql: str) -> None:
+        """Make a query readable, and never writable, under `name` for the rest of the session."""
+        self.query(f"create or replace temporary view {dialect_of(self).quote(name)} as {sql}").read_all()
+
+    def probe(self) -> str:
+        """Prove for `puppi doctor` that the storage can be used, and say what it is. Raise if it cannot."""
+        self.query("select 1").read_all()
+        return "runs SQL"
+
+    def select(self, table: Table) -> str:
+        """Build a query for a table's current rows."""
+        return table_sql(dialect_of(self), self, table)
+
+    # A storage may override these four in place of its dialect's. Each runs the dialect's own method, on a copy
+    # of the dialect that knows of such overrides.
+
+    def fingerprint(self, columns: Sequence[Column]) -> str:
+        """See `Dialect.fingerprint`."""
+        return type(dialect := dialect_of(self)).fingerprint(dialect, columns)
+
+    def checksum(self, columns: Sequence[Column]) -> str:
+        """See `Dialect.checksum`."""
+        return type(dialect := dialect_of(self)).checksum(dialect, columns)
+
+    def sql_type(self, column: Column) -> str:
+        """See `Dialect.sql_type`."""
+        return type(dialect := dialect_of(self)).sql_type(dialect, column)
+
+    def null(self, column: Column) -> str:
+        """See `Dialect.null`."""
+        return type(dialect := dialect_of(self)).null(dialect, column)
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """End the session, and remove its temporary datasets."""
+
+
+_OVERRIDABLE = {name: vars(Storage)[name] for name in ("fingerprint", "checksum", "sql_type", "null")}
+
+
+def dialect_of(storage: Storage) -> Dialect:
+    """Return a storage's dialect, with any of its methods that the storage itself overrides."""
+    dialect: object = getattr(storage, "dialect", None)
+    if not isinstance(dialect, Dialect):
+        # A storage that was written before dialects may use the name for something of its own.
+        inherited = (vars(base).get("dialect") for base in type(storage).__mro__)
+        dialect = next((each for each in inherited if isinstance(each, Dialect)), DEFAULT_DIALECT)
+    for name, default in _OVERRIDABLE.items():
+        if getattr(method := getattr(storage, name), "__func__", None) is not default:
+            setattr(dialect := copy.copy(dialect), name, method)
+    return dialect
+
+
+def projection(storage: Storage, have: Sequence[Column], want: Sequence[Column]) -> str:
+    """Build a select list that widens the columns `have` to `want`, with nulls for those that are lacking."""
+    return select_list(dialect_of(storage), have, want)
+
+
+def check_widening(
+    storage: Storage, relation: str, have: Sequence[Column], want: Sequence[Column], remedy: str
+) -> None:
+    """Fail by name unless every value in `relation` survives the cast from its type in `have` to that in `want`."""
+    wider, dialect = {column.name: column for column in want}, dialect_of(storage)
+    for column in have:
+        to = wider.get(column.name, column)
+        if column != to and column.type in ("integer", "decimal") and (limit := exact_limit(to)):
+            name = dialect.quote(column.name)
+            sql = f"select {dialect.cast(name, TEXT)} from {relation} t where {name} >= {limit} or {name} <= -{limit}"
+            if found := storage.query(dialect.limit(sql, 1)).read_all().column(0).to_pylist():
+                raise PuppiError(
+                    f"Column {column.name!r} must widen to {to.type}, which cannot hold {found[0]}. {remedy}"
+                )

@@ -1,0 +1,115 @@
+"""The SQL that differs between engines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from puppi.data.columns import DECIMAL_DIGITS, Column
+
+_SQL_TYPES = {
+    "string": "text",
+    "integer": "bigint",
+    "float": "double precision",
+    "boolean": "boolean",
+    "json": "json",
+    "null": "text",
+    "date": "date",
+    "timestamp": "timestamp",
+    "timestamptz": "timestamptz",
+    "binary": "bytea",
+}
+
+
+class Dialect:
+    """How a storage's engine spells what standard SQL leaves open. The defaults suit DuckDB and Postgres.
+
+    Subclass it, implement `fingerprint` and `checksum`, and override whatever else your engine spells differently.
+    Arguments called `expression`, `query` or `pattern` are SQL text.
+    """
+
+    def quote(self, name: str) -> str:
+        """Quote an identifier, keeping its case."""
+        return '"' + name.replace('"', '""') + '"'
+
+    def quote_all(self, names: Iterable[str], of: str = "") -> str:
+        """Quote identifiers as a comma-separated list, each qualified by the table alias `of`."""
+        return ", ".join(f"{of}.{self.quote(name)}" if of else self.quote(name) for name in names)
+
+    def same_key(self, names: Iterable[str], left: str, right: str) -> str:
+        """Build the condition that joins two table aliases on the columns `names`."""
+        return " and ".join(f"{left}.{self.quote(name)} = {right}.{self.quote(name)}" for name in names)
+
+    def literal(self, text: str) -> str:
+        """Quote text as a string literal."""
+        return "'" + text.replace("'", "''") + "'"
+
+    def sql_type(self, column: Column) -> str:
+        """Name the engine's type for a column, as `cast` takes it."""
+        return f"decimal({DECIMAL_DIGITS}, {column.scale})" if column.type == "decimal" else _SQL_TYPES[column.type]
+
+    def cast(self, expression: str, to: Column) -> str:
+        """Cast an expression to a column's type. Any value must cast to text, and that text back again."""
+        return f"cast({expression} as {self.sql_type(to)})"
+
+    def null(self, column: Column) -> str:
+        """Spell a null of a column's type."""
+        return self.cast("null", column)
+
+    def in_byte_order(self, expression: str) -> str:
+        """Make a text expression compare and sort by its UTF-8 bytes, whatever the engine's collation."""
+        return f'({expression} collate "C")'
+
+    def matches(self, expression: str, pattern: str) -> str:
+        """Build the condition that text matches a regular expression, which starts with `^` and ends with `$`."""
+        return f"{expression} ~ {pattern}"
+
+    def instant(self, expression: str, column: Column) -> str:
+        """Convert a column's date, timestamp or ISO 8601 text to `timestamptz`. A value with no zone is in UTC."""
+        if column.type == "string":
+            # Seconds are added to text that has none, which DuckDB needs before an offset.
+            expression = rf"regexp_replace({expression}, '([T ]\d\d:\d\d)([Z+-])', '\1:00\2')"
+        return self.cast(expression, Column(column.name, "timestamptz"))
+
+    def limit(self, query: str, count: int) -> str:
+        """Keep the first `count` rows of a select, which may end in `order by`."""
+        return f"{query} limit {count}"
+
+    def no_rows(self, select_list: str) -> str:
+        """Build a query that has these columns and no rows."""
+        return f"select {select_list} where false"
+
+    def with_queries(self, named: Mapping[str, str], query: str) -> str:
+        """Define names for queries ahead of a select that reads them, and leave the engine free to inline them."""
+        listed = ", ".join(f"{self.quote(name)} as not materialized ({sql})" for name, sql in named.items())
+        return f"with {listed} {query}"
+
+    def fingerprint(self, columns: Sequence[Column]) -> str:
+        """Build an expression that is equal for two rows only if all these columns are, nulls included."""
+        raise NotImplementedError("Give the storage a `dialect` that implements `fingerprint`.")
+
+    def checksum(self, columns: Sequence[Column]) -> str:
+        """Build an aggregate expression for a text hash of the rows, which ignores order and counts duplicates."""
+        raise NotImplementedError("Give the storage a `dialect` that implements `checksum`.")
+
+
+DEFAULT_DIALECT = Dialect()
+
+
+def quote(name: str) -> str:
+    """Quote an identifier for DuckDB or Postgres. For any storage, use its `Dialect`."""
+    return DEFAULT_DIALECT.quote(name)
+
+
+def quote_all(names: Iterable[str], of: str = "") -> str:
+    """Quote identifiers for DuckDB or Postgres as a comma-separated list, each qualified by the table alias `of`."""
+    return DEFAULT_DIALECT.quote_all(names, of)
+
+
+def literal(text: str) -> str:
+    """Quote text as a string literal for DuckDB or Postgres."""
+    return DEFAULT_DIALECT.literal(text)
+
+
+def same_key(names: Iterable[str], left: str, right: str) -> str:
+    """Build the condition that joins two table aliases on the columns `names`, for DuckDB or Postgres."""
+    return DEFAULT_DIALECT.same_key(names, left, right)

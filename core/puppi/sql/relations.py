@@ -1,0 +1,101 @@
+"""Builds the queries that read a table from its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from puppi.data.columns import COMMIT, REPLACES, Column
+from puppi.data.tables import Commits, Part, Table
+from puppi.sql.dialect import Dialect
+
+
+class Scanner(Protocol):
+    """The methods of a storage that say where rows are."""
+
+    def scan(self, part: Part) -> str: ...
+
+    def condition(self, part: Part) -> str: ...
+
+    def select(self, table: Table) -> str: ...
+
+
+def table_sql(dialect: Dialect, storage: Scanner, table: Table, extra: Sequence[Column] = ()) -> str:
+    """Build a query for a table's current rows, with the hidden columns in `extra` after its own."""
+    if table.view:
+        inputs = {name: storage.select(pinned) for name, pinned in table.view.inputs.items()}
+        return dialect.with_queries(inputs, table.view.sql) if inputs else table.view.sql
+    columns = [*table.columns, *extra]
+    if not table.key or not table.parts:
+        return parts_sql(dialect, storage, table.parts, columns)
+    key, commit = [column for column in table.columns if column.name in table.key], dialect.quote(COMMIT.name)
+    rows = parts_sql(dialect, storage, table.parts, columns if COMMIT in columns else [*columns, COMMIT])
+    newer = parts_sql(dialect, storage, table.parts, [*key, COMMIT], only_replacements=True)
+    return (
+        f"select {dialect.quote_all((column.name for column in columns), 'r')} from ({rows}) r where not exists "
+        f"(select 1 from ({newer}) n where {dialect.same_key(table.key, 'n', 'r')} and n.{commit} > r.{commit})"
+    )
+
+
+def parts_sql(
+    dialect: Dialect,
+    storage: Scanner,
+    parts: Sequence[Part],
+    columns: Sequence[Column],
+    *,
+    only_replacements: bool = False,
+) -> str:
+    """Build a query for all the rows of some parts, replaced ones too, each widened to `columns`."""
+    if not parts:
+        return dialect.no_rows(select_list(dialect, (), columns))
+    selects = []
+    for part in parts:
+        conditions = [dialect.quote(REPLACES.name)] if only_replacements else []
+        if part.commits is not None:
+            conditions.append(storage.condition(part))
+        selects.append(
+            f"select {select_list(dialect, part.columns, columns)} from {storage.scan(part)} p"
+            + (f" where {' and '.join(conditions)}" if conditions else "")
+        )
+    return " union all ".join(selects)
+
+
+def select_list(dialect: Dialect, have: Sequence[Column], want: Sequence[Column]) -> str:
+    """Build a select list that widens the columns `have` to `want`, with nulls for those that are lacking."""
+    found = {column.name: column for column in have}
+
+    def expression(column: Column) -> str:
+        stored, name = found.get(column.name), dialect.quote(column.name)
+        if stored is None or stored.type == "null":
+            return f"{dialect.null(column)} as {name}"
+        return name if stored == column else f"{dialect.cast(name, column)} as {name}"
+
+    return ", ".join(map(expression, want))
+
+
+def commit_item(dialect: Dialect, number: int) -> str:
+    """Build the select item that stamps rows with a commit number."""
+    return f"{dialect.cast(str(number), COMMIT)} as {dialect.quote(COMMIT.name)}"
+
+
+def in_commits(commits: Commits) -> str:
+    """Build the condition that a row belongs to one of these commits, for DuckDB or Postgres."""
+    return in_ranges(COMMIT.name, commits)
+
+
+def in_ranges(expression: str, ranges: Commits) -> str:
+    """Build the condition that a number lies in one of some ascending, inclusive ranges."""
+    if not ranges:
+        return "false"
+    # The outer range is what lets an index or a file's statistics skip rows.
+    span = f"{expression} between {ranges[0][0]} and {ranges[-1][1]}"
+    return span if len(ranges) == 1 else f"{span} and {_search(expression, ranges)}"
+
+
+def _search(expression: str, ranges: Commits) -> str:
+    # A balanced tree, since a chain of thousands of `or` passes the engines' depth limits.
+    if len(ranges) == 1:
+        return in_ranges(expression, ranges)
+    half = len(ranges) // 2
+    low, high = _search(expression, ranges[:half]), _search(expression, ranges[half:])
+    return f"case when {expression} < {ranges[half][0]} then {low} else {high} end"

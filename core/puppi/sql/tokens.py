@@ -1,0 +1,81 @@
+"""Splits SQL text into tokens, so that quoted text and comments can be told from code."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_TOKEN = re.compile(
+    r"""
+      (?P<space>\s+)
+    | (?P<comment>--[^\n\r]*|/\*)
+    | (?P<string>[eE]'(?:[^'\\]++|\\.|'')*+'|'(?:[^']++|'')*+'|\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$)
+    | (?P<quoted>"(?:[^"]++|"")*+")
+    | (?P<parameter>\$\d+)
+    | (?P<word>\w[\w$]*)
+    | (?P<symbol>.)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_SHORT = 20_000
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+
+
+class Token(NamedTuple):
+    """A piece of SQL text. `kind` is space, comment, string, quoted, parameter, word or symbol."""
+
+    kind: str
+    text: str
+
+    @property
+    def blank(self) -> bool:
+        return self.kind in ("space", "comment")
+
+    @property
+    def name(self) -> str | None:
+        """The identifier that this token spells, if it is one."""
+        if self.kind == "quoted":
+            return self.text[1:-1].replace('""', '"')
+        return self.text.lower() if self.kind == "word" else None
+
+
+def tokenize(sql: str) -> Iterator[Token]:
+    """Split SQL so that joining the tokens' text gives it back."""
+    return iter(_remembered(sql)) if len(sql) <= _SHORT else _split(sql)
+
+
+@functools.lru_cache(16)
+def _remembered(sql: str) -> tuple[Token, ...]:
+    return tuple(_split(sql))
+
+
+def _split(sql: str) -> Iterator[Token]:
+    at = 0
+    while True:
+        for match in _TOKEN.finditer(sql, at):
+            if (text := match[0]) == "/*":
+                at = _comment_end(sql, match.start())
+                yield Token("comment", sql[match.start() : at])
+                break
+            yield Token(match.lastgroup or "symbol", text)
+        else:
+            return
+
+
+def _comment_end(sql: str, start: int) -> int:
+    depth = 0
+    for edge in _COMMENT_EDGE.finditer(sql, start):
+        depth += 1 if edge.group() == "/*" else -1
+        if depth == 0:
+            return edge.end()
+    return len(sql)
+
+
+def subquery(sql: str) -> str:
+    """Put a query in parentheses, without any closing semicolon or comment."""
+    tokens = list(tokenize(sql))
+    while tokens and (tokens[-1].blank or tokens[-1].text == ";"):
+        tokens.pop()
+    return f"({''.join(token.text for token in tokens)})"
