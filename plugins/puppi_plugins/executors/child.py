@@ -13,6 +13,9 @@ import sys
 import threading
 from typing import IO, Any
 
+# On standard error, what follows this line is from the attempt, and not from loading the pipeline.
+STARTED_MARK = b"\0puppi: started\n"
+
 
 class _Line:
     """The pipes to the engine, moved off descriptors 0 and 1 so that a producer cannot disturb them."""
@@ -34,6 +37,9 @@ class _Line:
             os.write(2, f"{message.get('message', '')}\n".encode())
             return
         with self._lock:
+            if message["kind"] == "started":
+                # The two pipes keep no order between them, so standard error gets a mark of its own.
+                os.write(2, b"\n" + STARTED_MARK)
             self._outgoing.write(json.dumps(message).encode() + b"\n")
             self._outgoing.flush()
             if message.get("durable"):

@@ -17,6 +17,7 @@ from typing import IO, Any
 
 from puppi import PuppiError
 from puppi.plugin import Cancelled, Executor, Job
+from puppi_plugins.executors.child import STARTED_MARK
 
 _POLL_SECONDS = 0.05
 _MAX_STRAY_LINES = 2000
@@ -95,7 +96,7 @@ class _Process:
     def run(self, job: Job, receive: Callable[[dict[str, Any]], None], cancel: threading.Event) -> dict[str, Any]:
         self._unused = None
         self._tell(job.payload)
-        deadline, started, strays = None, False, 0
+        deadline, started, marked, strays = None, False, False, 0
         last_words: deque[str] = deque(maxlen=5)
         while not cancel.is_set():
             if deadline and time.monotonic() > deadline:
@@ -108,10 +109,12 @@ class _Process:
                 if not self.alive and self._drained():
                     raise self._death(started, last_words) from None
                 continue
-            if kind == "stray":
+            if line == STARTED_MARK:
+                marked = True
+            elif kind == "stray":
                 last_words.append(text := line.decode(errors="replace").rstrip())
                 # What loading the pipeline prints was shown by the build already.
-                if started and text and (strays := strays + 1) <= _MAX_STRAY_LINES:
+                if marked and text and (strays := strays + 1) <= _MAX_STRAY_LINES:
                     receive({"kind": "log", "level": "info", "message": text})
             elif line.endswith(b"\n"):
                 message = json.loads(line)
