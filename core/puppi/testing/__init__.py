@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from puppi.testing.connectors import connector_suite
     from puppi.testing.fixtures import puppi_project
     from puppi.testing.storages import storage_suite
+    from puppi.testing.targets import target_suite
 
 _LATE = {
     "connector_suite": "puppi.testing.connectors",
     "puppi_project": "puppi.testing.fixtures",
     "storage_suite": "puppi.testing.storages",
+    "target_suite": "puppi.testing.targets",
 }
 
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "puppi_project",
     "run_asset",
     "storage_suite",
+    "target_suite",
 ]
 
 if not TYPE_CHECKING:
