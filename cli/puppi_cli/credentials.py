@@ -1,4 +1,4 @@
-"""Where a command gets its token."""
+"""The lookup of the API token that a command sends."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def token_file(port: int) -> Path:
-    """Where a server on this machine leaves its generated token, for as long as it holds that port."""
+    """Return the file in which a server on this machine leaves its generated token, while it holds that port."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "puppi", f"{port}.token")
 
 

@@ -1,4 +1,4 @@
-"""Chooses and opens the engine that a command talks to."""
+"""Choosing and opening the engine that a command talks to."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ STATE_FOLDER = ".puppi"
 DEFAULT_ENVIRONMENT = "dev"
 DEFAULT_PORT = 4000
 # How a local command needs the project's code: as it is now, as it is now unless that fails to build, or not at all.
-Code = Literal["current", "any", "none"]
+CodeNeed = Literal["current", "any", "none"]
 
 
 @dataclass(frozen=True)
-class Place:
-    """With no `url`, the engine is local."""
+class EngineChoice:
+    """The engine and environment that a command uses. `url` is None for the local engine."""
 
     environment: str
     bindings: Bindings
@@ -43,8 +43,8 @@ class Place:
     hint: str = ""
 
 
-def choose(invocation: Invocation, named: str | None = None) -> Place:
-    """`named` is an environment that the command's own arguments give."""
+def choose_engine(invocation: Invocation, named: str | None = None) -> EngineChoice:
+    """Choose the engine and environment for a command. `named` is an environment that its own arguments give."""
     if invocation.local and invocation.engine_url:
         raise click.UsageError("--local and --engine-url choose different engines. Give one.")
     local = invocation.local or bool(invocation.bindings and not invocation.engine_url)
@@ -52,16 +52,16 @@ def choose(invocation: Invocation, named: str | None = None) -> Place:
     own = bindings.environment or DEFAULT_ENVIRONMENT
     environment = named or invocation.env or os.environ.get("PUPPI_ENV") or own
     if not local and (url := invocation.engine_url or os.environ.get("PUPPI_ENGINE_URL")):
-        return Place(environment, bindings, url)
+        return EngineChoice(environment, bindings, url)
     if local or (bindings_file(invocation).exists() and environment == own):
-        return Place(environment, bindings)
+        return EngineChoice(environment, bindings)
     why = (
         f"{environment!r} is not the environment of {BINDINGS_FILE}"
         if bindings_file(invocation).exists()
         else f"there is no {BINDINGS_FILE} here"
     )
     hint = f"The command went there since {why}. Start `puppi serve`, give --engine-url, or use --local in a project."
-    return Place(environment, bindings, f"http://127.0.0.1:{DEFAULT_PORT}", hint)
+    return EngineChoice(environment, bindings, f"http://127.0.0.1:{DEFAULT_PORT}", hint)
 
 
 def bindings_file(invocation: Invocation) -> Path:
@@ -90,44 +90,46 @@ def build_project(invocation: Invocation, plugins: Plugins, *, quiet: bool = Fal
 @contextlib.contextmanager
 def open_engine(
     invocation: Invocation,
-    code: Code,
+    code: CodeNeed,
     observe: Callable[[Event], None] = lambda event: None,
     *,
-    loud: bool = False,
-    works: bool = False,
+    report_build: bool = False,
+    needs_worker: bool = False,
 ) -> Iterator[Engine]:
-    """A server goes by its active deployment. Locally, a `loud` command shows and writes what the build gives.
+    """Open the engine that a command talks to. A server goes by its active deployment.
 
-    One that `works` is likely to need a worker.
+    Locally, `report_build` shows the build's warnings and writes its files, and `needs_worker` starts a worker early.
     """
-    if (place := choose(invocation)).url:
+    if (choice := choose_engine(invocation)).url:
         from puppi_cli.remote import ApiClient, RemoteEngine
 
         if invocation.executor or invocation.scheduler:
             raise click.UsageError("A server has its own executor. Add --local, or give these flags to `puppi serve`.")
-        with contextlib.closing(ApiClient(place.url, place.hint)) as client:
-            yield RemoteEngine(client, place.environment, observe)
+        with contextlib.closing(ApiClient(choice.url, choice.hint)) as client:
+            yield RemoteEngine(client, choice.environment, observe)
         return
 
     from puppi.discovery import Plugins
 
-    plugins, how = Plugins(), invocation.execution
-    with contextlib.closing(plugins.executor(how["executor"], str(invocation.root), how["executor_options"])) as spare:
-        if works:
+    plugins, execution = Plugins(), invocation.execution
+    with contextlib.closing(
+        plugins.executor(execution["executor"], str(invocation.root), execution["executor_options"])
+    ) as spare:
+        if needs_worker:
             # First, so that it loads while the engine does.
             spare.warm()
-        with _local_engine(invocation, place, plugins, code, observe, loud, spare) as engine:
+        with _local_engine(invocation, choice, plugins, code, observe, report_build, spare) as engine:
             yield engine
 
 
 @contextlib.contextmanager
 def _local_engine(
     invocation: Invocation,
-    place: Place,
+    choice: EngineChoice,
     plugins: Plugins,
-    code: Code,
+    code: CodeNeed,
     observe: Callable[[Event], None],
-    loud: bool,
+    report_build: bool,
     spare: Executor,
 ) -> Iterator[Engine]:
     from puppi.engine.api.local import LocalEngine
@@ -135,20 +137,20 @@ def _local_engine(
     from puppi.project.deployment import Deployment
 
     deployment = None
-    logging.getLogger("puppi").addHandler(_Warnings(invocation))
+    logging.getLogger("puppi").addHandler(_WarningHandler(invocation))
     try:
         if code != "none":
-            built = build_project(invocation, plugins, quiet=not loud)
+            built = build_project(invocation, plugins, quiet=not report_build)
             deployment = Deployment(built.manifest, built.bundle)
-            if loud:
+            if report_build:
                 built.write()
     except PuppiError as error:
         if code == "current" or not (invocation.root / STATE_FOLDER / "state.db").exists():
             raise
         warn(f"Going by the code of the last run, since the project does not build. {error}")
-    with contextlib.closing(local_host(invocation, place, plugins)) as host:
+    with contextlib.closing(local_host(invocation, choice, plugins)) as host:
         host.spare = spare
-        workspace = host.workspace(place.environment)
+        workspace = host.workspace(choice.environment)
         invocation.redact = lambda text: workspace.redactor.text(text)
         fail_orphaned_runs(host)
         yield LocalEngine(host, workspace, deployment, observe)
@@ -156,34 +158,34 @@ def _local_engine(
 
 @contextlib.contextmanager
 def open_administration(invocation: Invocation, named: str | None = None) -> Iterator[tuple[Administration, str]]:
-    """Also gives the environment's name."""
-    if (place := choose(invocation, named)).url:
+    """Open the `Administration` that a command talks to, and yield it with the environment's name."""
+    if (choice := choose_engine(invocation, named)).url:
         from puppi_cli.remote import ApiClient, RemoteAdministration
 
-        with contextlib.closing(ApiClient(place.url, place.hint)) as client:
-            yield RemoteAdministration(client), place.environment
+        with contextlib.closing(ApiClient(choice.url, choice.hint)) as client:
+            yield RemoteAdministration(client), choice.environment
         return
 
     from puppi.discovery import Plugins
     from puppi.engine.api.administration import LocalAdministration
 
-    with contextlib.closing(local_host(invocation, place, Plugins())) as host:
-        yield LocalAdministration(host), host.workspace(place.environment).environment.name
+    with contextlib.closing(local_host(invocation, choice, Plugins())) as host:
+        yield LocalAdministration(host), host.workspace(choice.environment).environment.name
 
 
-def local_host(invocation: Invocation, place: Place, plugins: Plugins, secret_key: str | None = None) -> Host:
+def local_host(invocation: Invocation, choice: EngineChoice, plugins: Plugins, secret_key: str | None = None) -> Host:
     from puppi.build.project import expect_project
     from puppi.engine.hosting.host import Host
 
     expect_project(root := invocation.root)
     home = private_folder(root / STATE_FOLDER)
-    local = place.environment, place.bindings
+    local = choice.environment, choice.bindings
     return Host(home=home, folder=root, plugins=plugins, local=local, secret_key=secret_key, **invocation.execution)
 
 
 @contextlib.contextmanager
 def cancelling_on_signals(engine: Engine) -> Iterator[None]:
-    """The first Ctrl-C stops the run in good order. A second ends the process at once, which is safe too."""
+    """Cancel the run cleanly on the first Ctrl-C. A second ends the process at once, which is safe too."""
     signals = (signal.SIGINT, signal.SIGTERM)
 
     def stop(*_: Any) -> None:
@@ -206,7 +208,7 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
-class _Warnings(logging.Handler):
+class _WarningHandler(logging.Handler):
     def __init__(self, invocation: Invocation) -> None:
         super().__init__(logging.WARNING)
         self._invocation = invocation

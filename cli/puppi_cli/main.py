@@ -34,5 +34,5 @@ def main() -> None:
     try:
         cli(prog_name="puppi")
     finally:
-        # Or it would walk them once more at exit.
+        # Or the collector would walk every module once more at exit.
         gc.freeze()

@@ -1,4 +1,4 @@
-"""The options that every command takes, before or after its name, and how a command's faults are shown."""
+"""The options that every command takes, before or after its name, and the reporting of a command's errors."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass
 class Invocation:
+    """One call of the command line: its shared options, and where its output goes."""
+
     directory: str | None = None
     as_json: bool = False
     env: str | None = None
@@ -82,13 +84,13 @@ def executor_options(function: F) -> F:
 
 
 def command(name: str, **settings: Any) -> Callable[[Callable[..., int | None]], click.Command]:
-    """A command whose function takes the `Invocation` first, and returns the exit code."""
+    """Declare a command whose function takes the `Invocation` first, and returns the exit code."""
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
             invocation = click.get_current_context().find_root().ensure_object(Invocation)
-            with _reporting_faults(invocation), _own_output(invocation):
+            with _reporting_errors(invocation), _reserve_stdout(invocation):
                 code = function(invocation, **arguments)
             sys.exit(code or 0)
 
@@ -100,8 +102,8 @@ def command(name: str, **settings: Any) -> Callable[[Callable[..., int | None]],
 
 
 @contextlib.contextmanager
-def _own_output(invocation: Invocation) -> Iterator[None]:
-    """With --json, whatever a pipeline or a plugin prints goes to standard error, even from C or a child process."""
+def _reserve_stdout(invocation: Invocation) -> Iterator[None]:
+    """Under --json, send all that a pipeline or plugin prints to standard error, even from C or a child process."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if invocation.as_json:
@@ -112,7 +114,7 @@ def _own_output(invocation: Invocation) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _reporting_faults(invocation: Invocation) -> Iterator[None]:
+def _reporting_errors(invocation: Invocation) -> Iterator[None]:
     from puppi import PuppiError
 
     try:
@@ -130,7 +132,7 @@ def _reporting_faults(invocation: Invocation) -> Iterator[None]:
 
 
 def complete_key(context: click.Context, _: click.Parameter, incomplete: str) -> list[CompletionItem]:
-    """Keys from the last build, so that a tab press never runs the project's code."""
+    """Complete an asset key from the last build, so that a tab press never runs the project's code."""
     root = context.find_root().ensure_object(Invocation).root
     lead = "+" if incomplete.startswith("+") else ""
     with contextlib.suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Writes results for people and for programs. Users' text is never taken as markup or as terminal codes."""
+"""Output for people and for programs. Users' text is never taken as markup or as terminal codes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ STYLES = {
     **dict.fromkeys(("skipped", "unchanged", "kept", "skip", "debug"), "dim"),
 }
 _CELL_LENGTH = 300
-_PAGE_ROWS, _FOLDED_ROWS = 1000, 300
+_PAGE_ROWS, _MAX_WRAPPED_ROWS = 1000, 300
 
 
 def say(text: str = "") -> None:
@@ -57,7 +57,7 @@ def write_json(invocation: Invocation, value: Any) -> None:
 
 
 def write_rows(invocation: Invocation, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> int:
-    """Streams, so that memory does not grow with the rows. Gives their count."""
+    """Stream rows as a table or as JSON, in bounded memory, and return their count."""
     total = 0
     if invocation.as_json:
         invocation.wrote_json = True
@@ -82,19 +82,19 @@ def cell(value: Any) -> str:
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[Any]], *, styled: bool = True) -> None:
-    """In a pipe, a row stays on one line. So it does in a long table, which rich would take seconds to lay out."""
-    lines = [[_words(value) for value in row] for row in (titles, *rows)]
-    if sys.stdout.isatty() and len(lines) <= _FOLDED_ROWS:
-        return _folded(lines, styled)
+    """Print a table. Cells wrap only on a terminal, and not in a long table, which rich takes seconds to lay out."""
+    lines = [[_cell_text(value) for value in row] for row in (titles, *rows)]
+    if sys.stdout.isatty() and len(lines) <= _MAX_WRAPPED_ROWS:
+        return _wrapped_table(lines, styled)
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return click.echo("\n".join("  ".join(map(str.ljust, line, widths)).replace("\n", " ").rstrip() for line in lines))
 
 
-def _words(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     return "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
 
 
-def _folded(lines: Sequence[Sequence[str]], styled: bool) -> None:
+def _wrapped_table(lines: Sequence[Sequence[str]], styled: bool) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -1,4 +1,4 @@
-"""Shows a run as it goes, on standard error, and its summary once it ends."""
+"""The display of a run's progress on standard error, and of its summary once it ends."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from puppi.state.statuses import AttemptStatus
 from puppi_cli.output import STYLES, count, indented, named, say, table
 from puppi_cli.terminal import printable
 
@@ -24,15 +25,15 @@ _WHY = {
     "definition_changed": "its code changed",
     "rollback_unfinished": "an input was rolled back",
 }
-_FOLD_PAST = 8
+_MAX_LISTED = 8
 
 
 def in_words(reasons: Iterable[str]) -> list[str]:
     return [_WHY.get(reason, reason) for reason in reasons]
 
 
-class Watcher(contextlib.ExitStack):
-    """Live bars on a terminal, and plain lines in a pipe."""
+class ProgressDisplay(contextlib.ExitStack):
+    """An event observer that shows a run's progress: as live bars on a terminal, and as plain lines in a pipe."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,7 +58,7 @@ class Watcher(contextlib.ExitStack):
         elif (
             event.kind == "attempt_finished"
             and data["final"]
-            and (event.partition is None or data["status"] not in ("skipped", "unchanged"))
+            and (event.partition is None or data["status"] not in (AttemptStatus.SKIPPED, AttemptStatus.UNCHANGED))
         ):
             rows = "" if data["row_count"] is None else f", {count(data['row_count'], 'row')}"
             self._line(f"{name}: {data['status']}{rows}", data["status"])
@@ -100,13 +101,13 @@ def _bars() -> Progress:
 
 
 def summarize(run: dict[str, Any]) -> None:
-    """Says why each asset ran or did not, and then each fault in full."""
+    """Print why each asset of a run was built or not, and then each failure in full."""
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for attempt in run["attempts"]:
         groups.setdefault((attempt["asset"], attempt["status"]), []).append(attempt)
     lines = []
     for (asset, status), attempts in groups.items():
-        if len(attempts) > _FOLD_PAST:
+        if len(attempts) > _MAX_LISTED:
             rows = sum(attempt["row_count"] or 0 for attempt in attempts)
             lines.append([named(asset, count(len(attempts), "partition")), status, rows, _why(attempts[0])])
         else:
@@ -114,7 +115,7 @@ def summarize(run: dict[str, Any]) -> None:
     if lines:
         table(["asset", "status", "rows", "why"], lines)
     for attempts in groups.values():
-        for attempt in attempts[:_FOLD_PAST]:
+        for attempt in attempts[:_MAX_LISTED]:
             _explain(attempt)
     tally = ", ".join(
         f"{number:,} {status}" for status, number in Counter(a["status"] for a in run["attempts"]).items()
@@ -128,19 +129,19 @@ def summarize(run: dict[str, Any]) -> None:
 
 def _why(attempt: dict[str, Any]) -> str:
     status = attempt["status"]
-    if status in ("blocked", "cancelled"):
+    if status in (AttemptStatus.BLOCKED, AttemptStatus.CANCELLED):
         return attempt["error"] or ""
     words = [*in_words(attempt["reasons"]), *filter(None, [attempt["note"]])]
-    if status == "unchanged":
+    if status == AttemptStatus.UNCHANGED:
         words.append("the same rows as its latest")
-    return "; ".join(words) or ("up to date" if status == "skipped" else "")
+    return "; ".join(words) or ("up to date" if status == AttemptStatus.SKIPPED else "")
 
 
 def _explain(attempt: dict[str, Any]) -> None:
     name = named(attempt["asset"], attempt["partition"])
-    if attempt["status"] in ("failed", "quarantined"):
+    if attempt["status"] in (AttemptStatus.FAILED, AttemptStatus.QUARANTINED):
         say(f"\n{name} {attempt['status']}:\n{indented(attempt['error'] or '')}")
-    if attempt["status"] == "quarantined":
+    if attempt["status"] == AttemptStatus.QUARANTINED:
         key, number = attempt["asset"], attempt["materialization"]
         say(
             indented(

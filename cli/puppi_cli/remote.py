@@ -60,7 +60,7 @@ class ApiClient:
                 method, path, params=given, content=content, headers={"Content-Type": "application/json"}
             ) as response:
                 if not response.is_success:
-                    raise self._refusal(response)
+                    raise self._error_of(response)
                 yield response
         except httpx.HTTPError as error:
             reason = (
@@ -80,7 +80,7 @@ class ApiClient:
         with self.stream(method, path, body, **params) as response:
             return json.loads(response.read())
 
-    def listed(self, path: str, most: int | None = None, size: int = 5000, **params: Any) -> list[Json]:
+    def fetch_pages(self, path: str, most: int | None = None, size: int = 5000, **params: Any) -> list[Json]:
         items: list[Json] = []
         cursor = "0"
         while cursor and (most is None or len(items) < most):
@@ -91,7 +91,7 @@ class ApiClient:
     def close(self) -> None:
         self._http.close()
 
-    def _refusal(self, response: httpx.Response) -> PuppiError:
+    def _error_of(self, response: httpx.Response) -> PuppiError:
         try:
             message = str(json.loads(response.read())["error"])
         except (ValueError, LookupError, TypeError):
@@ -103,7 +103,7 @@ class ApiClient:
 
 
 def _segment(name: str) -> str:
-    """Dots are escaped too, or `..` would climb the path."""
+    """Escape a name as one segment of a URL's path. Dots are escaped too, or `..` would climb the path."""
     return quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"
 
 
@@ -115,7 +115,7 @@ class RemoteAdministration(Administration):
         return dict(self._client.call(method, path, body))
 
     def environments(self) -> list[Json]:
-        return self._client.listed("/environments")
+        return self._client.fetch_pages("/environments")
 
     def create_environment(self, name: str) -> Json:
         return self._call("POST", "/environments", {"name": name})
@@ -130,7 +130,7 @@ class RemoteAdministration(Administration):
         return self._call("PATCH", f"/environments/{_segment(name)}", {"bindings": bindings, "secrets": values})
 
     def tokens(self) -> list[Json]:
-        return self._client.listed("/tokens")
+        return self._client.fetch_pages("/tokens")
 
     def create_token(self, name: str | None, scope: str) -> Json:
         return self._call("POST", "/tokens", {"name": name, "scope": scope})
@@ -193,19 +193,19 @@ class RemoteEngine(Engine):
         return self._post("/deployments", {"manifest": deployment.text, "bundle": bundle, "activate": activate})
 
     def deployments(self) -> list[Json]:
-        return self._client.listed(f"{self._base}/deployments")
+        return self._client.fetch_pages(f"{self._base}/deployments")
 
     def activate(self, deployment: str) -> Json:
         return self._post(f"/deployments/{_segment(deployment)}/activate")
 
     def assets(self, key: str | None = None) -> list[Json]:
-        return [self._get(f"/assets/{_segment(key)}")] if key else self._client.listed(f"{self._base}/assets")
+        return [self._get(f"/assets/{_segment(key)}")] if key else self._client.fetch_pages(f"{self._base}/assets")
 
     def lineage(self, key: str | None = None) -> list[Json]:
-        return self._client.listed(f"{self._base}/lineage", key=key)
+        return self._client.fetch_pages(f"{self._base}/lineage", key=key)
 
     def history(self, key: str, partition: str | None = None) -> list[Json]:
-        return self._client.listed(f"{self._base}/history/{_segment(key)}", partition=partition)
+        return self._client.fetch_pages(f"{self._base}/history/{_segment(key)}", partition=partition)
 
     def show(
         self, key: str, at: str | None, partition: str | None, limit: int | None
@@ -221,13 +221,13 @@ class RemoteEngine(Engine):
         )
 
     def runs(self, limit: int) -> list[Json]:
-        return self._client.listed(f"{self._base}/runs", limit, 200)
+        return self._client.fetch_pages(f"{self._base}/runs", limit, 200)
 
     def status(self, run: str | None = None) -> Json:
         return self._get(f"/runs/{_segment(run or 'latest')}")
 
     def logs(self, run: str | None = None, asset: str | None = None) -> list[Json]:
-        return self._client.listed(f"{self._base}/runs/{_segment(run or self.status()['id'])}/logs", asset=asset)
+        return self._client.fetch_pages(f"{self._base}/runs/{_segment(run or self.status()['id'])}/logs", asset=asset)
 
     def request_cancel(self, run: str) -> Json:
         return self._post(f"/runs/{_segment(run)}/cancel")

@@ -1,4 +1,4 @@
-"""Writes a new project, or a new connector."""
+"""The scaffolding of a new project, or of a new connector."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _STORAGE, _FALLBACK = "warehouse", "filesystem"
 
 
 def scaffold(root: Path, adapter: str, plugins: Plugins) -> tuple[list[str], list[str]]:
-    """Gives the files that it wrote, and the variables that the bindings name."""
+    """Write a new project. Return the files that were written, and the variables that its bindings name."""
     connectors = {_STORAGE: _connector(adapter, plugins)}
     if not plugins.offers_storage(adapter):
         connectors = {_STORAGE: _connector(_FALLBACK, plugins), adapter: connectors[_STORAGE]}

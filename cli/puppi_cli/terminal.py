@@ -1,4 +1,4 @@
-"""Keeps users' text from being taken as terminal codes."""
+"""Escaping that keeps users' text from being taken as terminal codes."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The HTTP client to an engine. It holds no rules: each route checks a token, and calls the service."""
+"""The HTTP API and console of an engine. They hold no rules: each route checks a token, and calls the engine."""

@@ -1,4 +1,4 @@
-"""The application: its routes, who may call them, and how faults are answered."""
+"""The web application: its routes, who may call them, and how errors are answered."""
 
 import logging
 from importlib.metadata import version
@@ -44,7 +44,7 @@ def make_app(backend: Backend) -> Litestar:
         [Router(API, route_handlers=routes, before_request=_refuse_nul), *console.ROUTES],
         guards=[guard],
         dependencies={"backend": Provide(lambda: backend, sync_to_thread=False)},
-        exception_handlers={Exception: _answer},
+        exception_handlers={Exception: _error_response},
         request_max_body_size=MAX_BODY_BYTES,
         response_headers=[ResponseHeader(name="Cache-Control", value="no-store")],
         logging_config=None,
@@ -59,13 +59,13 @@ def make_app(backend: Backend) -> Litestar:
 
 
 async def _refuse_nul(request: Request[Any, Any, Any]) -> None:
-    """No name may hold one, and Postgres would refuse it less clearly."""
+    """Refuse a request that holds a NUL character. No name may hold one, and Postgres would refuse it less clearly."""
     raw = request.scope["raw_path"] + request.scope["query_string"]
     if b"%00" in raw or (request.method != "GET" and b"\\u0000" in (await request.body()).replace(b"\\\\", b"")):
         raise ValidationException("The request holds a NUL character. Remove it.")
 
 
-def _answer(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+def _error_response(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     if isinstance(error, PuppiError):
         status, message = (
             404 if isinstance(error, NotFound) else 503 if isinstance(error, TransientError) else 400,

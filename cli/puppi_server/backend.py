@@ -1,4 +1,4 @@
-"""What the routes call."""
+"""The engine's objects that the routes call."""
 
 from __future__ import annotations
 
@@ -16,12 +16,14 @@ from puppi.plugin import Event
 
 @attrs.define
 class Backend:
+    """What every route is given: the host, its dispatcher, and the observer of its runs."""
+
     host: Host
     dispatcher: Dispatcher
     observe: Callable[[Event], None]
     # Why `puppi dev` could not take the last save.
     notice: str | None = None
-    _invitations: set[str] = attrs.field(factory=set, repr=False)
+    _sign_in_codes: set[str] = attrs.field(factory=set, repr=False)
 
     @property
     def administration(self) -> LocalAdministration:
@@ -30,14 +32,14 @@ class Backend:
     def engine(self, environment: str) -> LocalEngine:
         return LocalEngine(self.host, self.host.workspace(environment), None, self.observe)
 
-    def invite(self) -> str:
-        """A code that signs one browser in as an admin."""
-        self._invitations.add(code := secrets.token_urlsafe(24))
+    def create_sign_in_code(self) -> str:
+        """Create a single-use code that signs one browser in as an admin."""
+        self._sign_in_codes.add(code := secrets.token_urlsafe(24))
         return code
 
-    def redeem(self, code: str) -> bool:
+    def redeem_sign_in_code(self, code: str) -> bool:
         try:
-            self._invitations.remove(code)
+            self._sign_in_codes.remove(code)
         except KeyError:
             return False
         return True

@@ -1,4 +1,4 @@
-"""How a route is declared: the scope that it needs, and how a list is cut into pages."""
+"""Helpers that declare an API route with the scope that it needs, and cut a list into pages."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from puppi_server.shapes import Fault
 
 MAX_PAGE = 5000
 ENVIRONMENT = "/environments/{environment:str}"
-Served = Annotated[Backend, Dependency(skip_validation=True)]
+InjectedBackend = Annotated[Backend, Dependency(skip_validation=True)]
 Limit = Annotated[int, Parameter(ge=1, le=MAX_PAGE, description="The most items in a page.")]
 Cursor = Annotated[int, Parameter(ge=0, le=2**53, description="The `next` of the page before.")]
 _FAULTS = {
@@ -27,12 +27,15 @@ _FAULTS = {
 
 
 def endpoint(
-    method: str, path: str, scope: str | None, gives: Any = None, **options: Any
+    method: str, path: str, scope: str | None, returns: Any = None, **options: Any
 ) -> Callable[[Callable[..., Any]], HTTPRouteHandler]:
-    """With no `scope`, it needs no token. `gives` describes the response. The function runs in a thread."""
+    """Declare an API route, which needs a token with `scope` unless that is None.
+
+    `returns` is the type of the response. The function runs in a thread.
+    """
 
     def declare(function: Callable[..., Any]) -> HTTPRouteHandler:
-        function.__annotations__ |= {"return": gives} if gives else {}
+        function.__annotations__ |= {"return": returns} if returns else {}
         return route(
             path,
             http_method=method,  # type: ignore[arg-type]
@@ -60,7 +63,7 @@ def page(items: Sequence[Any], cursor: int, limit: int) -> Any:
 
 
 def page_by_id(items: Sequence[dict[str, Any]], limit: int) -> Any:
-    """For a list that grows as it is read."""
+    """Make a page whose `next` is its last item's id, for a list that grows as it is read."""
     return {"items": items, "next": items[-1]["id"] if len(items) == limit else None}
 
 

@@ -1,4 +1,4 @@
-"""For `puppi dev`: builds and deploys the project whenever one of its files is saved."""
+"""The reloader of `puppi dev`, which builds and deploys the project whenever one of its files is saved."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ _FOREIGN = ("pyvenv.cfg", "conda-meta", ".puppi-owner.json")
 _log = logging.getLogger("puppi")
 
 
-class Watch:
+class Reloader:
+    """A poller of the project's code and bindings file, which deploys the project again when one changes."""
+
     def __init__(self, backend: Backend, bindings_file: Path, read_bindings: Callable[[], Bindings]) -> None:
         assert backend.host.local
         self._backend, self._root, self._environment = backend, backend.host.folder, backend.host.local[0]

@@ -52,7 +52,7 @@ class QueryRequest:
 
 @attrs.define
 class DeployRequest:
-    """`manifest` is the text of manifest.json, and `bundle` is bundle.zip in base64."""
+    """A build to deploy: `manifest` is the text of manifest.json, and `bundle` is bundle.zip in base64."""
 
     manifest: str
     bundle: str
@@ -66,7 +66,7 @@ class EnvironmentRequest:
 
 @attrs.define
 class SettingsRequest:
-    """What is not named stays as it is, and null removes."""
+    """Changes to bindings and secrets. What is not named stays as it is, and null removes."""
 
     bindings: dict[str, Json | None] = attrs.field(factory=dict)
     secrets: dict[str, str | None] = attrs.field(factory=dict)

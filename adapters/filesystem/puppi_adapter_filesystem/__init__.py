@@ -21,6 +21,8 @@ TYPE = "filesystem"
 
 
 class Client(FileClient):
+    """The client of a `filesystem` connection, which opens, lists and reads the files under its root."""
+
     def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
         super().__init__(Folder(config["root"]))
 

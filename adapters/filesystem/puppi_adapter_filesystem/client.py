@@ -1,4 +1,4 @@
-"""What `ctx.connection` gives for a folder."""
+"""The client that `ctx.connection` returns for a folder."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from puppi_adapter_filesystem.readers.options import ReadOptions, check_options
 
 
 class FileClient:
-    """Paths are relative to the connection's root, and cannot leave it."""
+    """A client for the files in a `Folder`. Paths are relative to the connection's root, and cannot leave it."""
 
     read_only = False
 
@@ -24,7 +24,7 @@ class FileClient:
         self._folder = folder
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> IO[Any]:
-        """Like the built-in `open`. Text is UTF-8 unless `encoding` says otherwise."""
+        """Open a file, as the built-in `open` does. Text is UTF-8 unless `encoding` says otherwise."""
         writes = bool(set(mode) & set("wax+"))
         if writes and self.read_only:
             raise PuppiError(f"Cannot write {path!r}: the connection is bound with read_only. Remove that to write.")
@@ -37,7 +37,7 @@ class FileClient:
         return file
 
     def check(self) -> str:
-        """For `puppi doctor`."""
+        """Test the connection for `puppi doctor`, and describe what the folder holds."""
         count = len(self._folder.entries(""))
         if self._folder.local and not self._folder.exists(""):
             if self.read_only:
@@ -46,7 +46,7 @@ class FileClient:
         return f"{self._folder} holds {count:,} entries"
 
     def list(self, pattern: str = "**") -> builtins.list[str]:
-        """The files that match a glob, sorted. Hidden ones are left out unless the pattern asks for them."""
+        """List the files that match a glob, sorted. Hidden ones are left out unless the pattern asks for them."""
         return [*self._stamps(pattern)]
 
     def read(self, glob: str, schema: Any = None, **options: Unpack[ReadOptions]) -> QueryResult[dict[str, Any]]:
@@ -66,7 +66,7 @@ class FileClient:
         return Reader(self._folder, () if schema is None else fields_of_schema(schema), options, known).batches(names)
 
     def _stamps(self, pattern: str) -> dict[str, str]:
-        """For each file, text that changes when it does."""
+        """Map each file that matches a glob to a stamp: text that changes when the file does."""
         folder = self._folder
         path = folder.path(pattern)
         with folder.explaining("read"):

@@ -1,4 +1,4 @@
-"""An in-memory DuckDB session that gives Puppi's types and errors."""
+"""An in-memory DuckDB session that converts results to Puppi's types, and failures to its errors."""
 
 from __future__ import annotations
 
@@ -35,29 +35,34 @@ _WIDE_INTEGERS = ("HUGEINT", "UHUGEINT", "UBIGINT", "BIGNUM", "VARINT")
 
 
 class Output(NamedTuple):
-    """A query's column. Its `type` may also be `number` or `nanoseconds`, which only the values can settle."""
+    """An output column of a query, with the SQL that converts it to Puppi's type.
+
+    Its `type` may also be `number` or `nanoseconds`, if the real type depends on the values.
+    """
 
     column: Column
     sql: str
 
 
-class Duck:
+class DuckSession:
+    """A DuckDB session over a folder, which starts on first use and spills to the local folder `spill`."""
+
     def __init__(self, folder: Folder, spill: str) -> None:
         self._folder, self._spill = folder, spill
         self._lease: Lease | None = None
 
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
-        return self._leased.connection
+        return self._active_lease.connection
 
     @property
-    def _leased(self) -> Lease:
+    def _active_lease(self) -> Lease:
         self._lease = self._lease or Lease(self._folder, self._spill)
         return self._lease
 
-    def keep_private(self) -> None:
-        """Call it before running what may leave a trace outside this session."""
-        self._leased.reusable = False
+    def prevent_reuse(self) -> None:
+        """Keep later sessions from reusing this DuckDB instance. Call it before SQL that may outlast the session."""
+        self._active_lease.reusable = False
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
         with self._explaining():
@@ -71,7 +76,7 @@ class Duck:
         outputs = self.describe(sql, params) if self.is_query(sql) else None
         wrapped = self.wrap(sql, outputs) if outputs else sql
         if not outputs:
-            self.keep_private()
+            self.prevent_reuse()
 
         def start() -> Any:
             relation = self._connection.sql(wrapped, params=list(params) or None)
@@ -134,7 +139,7 @@ class Duck:
             if os.environ.get("PUPPI_SQL_MEMORY") or not (self.is_query(sql) or sql.startswith("copy (")):
                 raise
         # Some queries cannot spill to disk. They get the machine's memory, not a failure.
-        self.keep_private()
+        self.prevent_reuse()
         self._connection.execute("reset memory_limit")
         return action()
 
@@ -173,5 +178,6 @@ def _output(name: str, kind: str) -> Output:
     return Output(Column(name, "string"), f"cast({value} as text)")
 
 
-def refusing(condition: str, value: str, message: str) -> str:
+def error_if(condition: str, value: str, message: str) -> str:
+    """Build an expression that evaluates to `value`, or fails the query with `message` where `condition` holds."""
     return f"case when {condition} then error({literal(message)}) else {value} end"

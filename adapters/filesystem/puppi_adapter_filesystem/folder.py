@@ -1,4 +1,4 @@
-"""A folder on any fsspec file system, in which each write is whole and durable or does not happen."""
+"""A folder on any fsspec file system, in which each write is atomic and durable."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ DRAFT_SUFFIX = ".draft"
 
 
 class Folder:
-    """Names are relative to `root`, with `/` between parts. With no `fs`, it is on the local disk."""
+    """A folder on the fsspec file system `fs`, or by default on the local disk. Writes are atomic and durable.
+
+    Names are relative to `root`, with `/` between parts.
+    """
 
     def __init__(self, root: str, fs: Any = None, protocol: str = "") -> None:
         if fs is None and "://" in root:
@@ -33,6 +36,7 @@ class Folder:
 
     @property
     def fs(self) -> Any:
+        """The fsspec file system that holds the folder."""
         if self._fs is None:
             from fsspec.implementations.local import LocalFileSystem
 
@@ -40,19 +44,21 @@ class Folder:
         return self._fs
 
     def path(self, name: str) -> str:
+        """Return the file system's path for a name. Raise if the name leaves the root."""
         if name.startswith("/") or ".." in name.split("/") or "\0" in name:
             raise PuppiError(f"The path {name!r} leaves the connection's root. Use a path inside it.")
         return posixpath.join(self.root, name).rstrip("/")
 
     def url(self, name: str) -> str:
+        """Return the URL of a name, or its plain path if the folder has no protocol."""
         return f"{self.protocol}://{self.path(name)}" if self.protocol else self.path(name)
 
     def pattern(self, name: str) -> str:
-        """The URL for a reader that would take `*`, `?` and `[` in it as wildcards."""
+        """Return the URL of a name, escaped for a reader that would take `*`, `?` and `[` as wildcards."""
         return re.sub(r"([*?\[])", r"[\1]", self.url(name))
 
     def explain(self, error: Exception, action: str) -> PuppiError | None:
-        """The error for people, if `error` is one of this file system's."""
+        """Translate an error of this file system into a `PuppiError` with a remedy. Return None for any other."""
         if not isinstance(error, OSError):
             return None
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -61,6 +67,7 @@ class Folder:
 
     @contextlib.contextmanager
     def explaining(self, action: str) -> Iterator[None]:
+        """Raise the block's file system errors as `explain` translates them. `action` is a verb, such as "read"."""
         try:
             yield
         except Exception as error:
@@ -69,21 +76,23 @@ class Folder:
             raise
 
     def entries(self, name: str) -> dict[str, int]:
-        """The size of each thing directly in a folder, by name."""
+        """Map the name of each entry directly in a folder to its size."""
         with self.explaining("read"):
             try:
                 if self.local:
-                    return dict(_listed(self.path(name)))
+                    return dict(_local_entries(self.path(name)))
                 found = self.fs.ls(self.path(name), detail=True)
             except (FileNotFoundError, NotADirectoryError):
                 return {}
             return {posixpath.basename(entry["name"].rstrip("/")): entry.get("size") or 0 for entry in found}
 
     def exists(self, name: str) -> bool:
+        """Return whether a file or folder exists."""
         with self.explaining("read"):
             return bool((os.path if self.local else self.fs).exists(self.path(name)))
 
     def read(self, name: str, start: int | None = None) -> bytes | None:
+        """Read a file from the offset `start`, which counts from the end if negative. Return None if it is missing."""
         with self.explaining("read"):
             try:
                 if not self.local:
@@ -95,6 +104,10 @@ class Folder:
                 return None
 
     def read_json(self, name: str, needs: set[str]) -> dict[str, Any] | None:
+        """Read a JSON object, or return None if the file is missing.
+
+        Raise if it is damaged, or if it is in format 1 and lacks one of the keys `needs`.
+        """
         if (content := self.read(name)) is None:
             return None
         with contextlib.suppress(ValueError, RecursionError):
@@ -103,7 +116,7 @@ class Folder:
         raise PuppiError(f"{self.url(name)} is damaged. Restore it from a backup, or delete it.")
 
     def create_json(self, name: str, data: dict[str, Any]) -> bool:
-        """Write a file only if there is none, and say whether this call did."""
+        """Write a JSON file unless it exists, and return whether this call created it."""
         content = json.dumps(data).encode()
         with self.explaining("write to"):
             try:
@@ -121,7 +134,7 @@ class Folder:
 
     @contextlib.contextmanager
     def writing(self, name: str, scratch: str | None) -> Iterator[str]:
-        """Gives a local path to write. On a clean exit, that file appears under `name`."""
+        """Yield a temporary local path to write. If the block succeeds, that file appears atomically as `name`."""
         with self.explaining("write to"), self._draft(name, scratch) as draft:
             yield draft
             if self.local:
@@ -132,10 +145,11 @@ class Folder:
                 self.upload(draft, name)
 
     def upload(self, file: str, name: str) -> None:
+        """Copy the local `file` to `name` on the file system."""
         self.fs.put_file(file, self.path(name))
 
     def move(self, name: str, to: str) -> None:
-        """Replace `to` in one step. It does nothing if `name` is gone."""
+        """Move the file `name` over `to`, which is replaced in one step. Do nothing if `name` is gone."""
         with self.explaining("write to"), contextlib.suppress(FileNotFoundError):
             if self.local:
                 _make_folder(Path(self.path(to)).parent)
@@ -146,10 +160,12 @@ class Folder:
                 self.fs.rm_file(self.path(name))
 
     def remove(self, name: str) -> None:
+        """Remove a file, if it exists."""
         with self.explaining("write to"), contextlib.suppress(FileNotFoundError):
             (os.unlink if self.local else self.fs.rm_file)(self.path(name))
 
     def remove_folder(self, name: str) -> None:
+        """Remove a folder and the files directly in it."""
         for entry in self.entries(name):
             self.remove(f"{name}/{entry}")
         if self.local:
@@ -170,7 +186,7 @@ class Folder:
             draft.unlink(missing_ok=True)
 
 
-def _listed(folder: str) -> Iterator[tuple[str, int]]:
+def _local_entries(folder: str) -> Iterator[tuple[str, int]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             with contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""How rows are written in each format of a delivered file."""
+"""The file formats that a destination can write, and the SQL that writes each."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
 
 def choose_format(given: str | None, path: str | None) -> tuple[str, str]:
-    """The format, and the suffix of a file in it."""
+    """Return the format that is given or that the path implies, and the suffix of a file in that format."""
     name = (given or (path.rpartition(".")[2] if path else "parquet")).lower()
     name = _SYNONYMS.get(name, name)
     if name not in _SUFFIXES:
@@ -31,7 +31,7 @@ def looks_like_formula(text: str) -> str:
 
 
 def render(name: str, relation: str, columns: Sequence[Column], file: str) -> str:
-    """The statement that writes a relation to a local file."""
+    """Build the statement that writes a relation to a local file, in the format `name`."""
     if name == "parquet":
         return f"copy (select * from {relation}) to {literal(file)} (format parquet, use_tmp_file false)"
     listed = []

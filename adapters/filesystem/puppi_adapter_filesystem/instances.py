@@ -1,4 +1,4 @@
-"""DuckDB instances. Starting one costs more than a small model does, so one that was left clean is used again."""
+"""Reuse of DuckDB instances. Starting one costs more than a small model does, so a clean one is kept."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _spare: dict[tuple[int, str], Any] = {}
 
 
 class Lease:
-    """A session, with an instance to itself. Its temporary views end with it."""
+    """One session's exclusive use of a DuckDB instance. The session's temporary views end with the lease."""
 
     def __init__(self, folder: Folder, spill: str) -> None:
         import duckdb
@@ -40,13 +40,14 @@ class Lease:
         self.connection: duckdb.DuckDBPyConnection = self._instance.cursor()
         self.connection.execute(f"set temp_directory = {literal(spill)}; set enable_progress_bar = false")
         if not folder.local:
-            from puppi_adapter_filesystem.remote import Remembering
+            from puppi_adapter_filesystem.remote import CachingFileSystem
 
             self.connection.execute("set autoload_known_extensions = false")
-            self.connection.register_filesystem(Remembering(folder.fs, folder.protocol))
+            self.connection.register_filesystem(CachingFileSystem(folder.fs, folder.protocol))
         self._began = time.monotonic()
 
     def end(self) -> None:
+        """End the session. Keep the instance for the next one if it is clean and was used briefly, or else close it."""
         with contextlib.ExitStack() as stack:
             stack.callback(self._instance.close)
             self.connection.close()

@@ -1,4 +1,4 @@
-"""Writes a stream as one Parquet file, in bounded memory."""
+"""A writer of one Parquet file from a stream, in bounded memory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SAMPLE_ROWS = 4000
 
 
 def write_parquet(file: str, rows: pa.RecordBatchReader) -> int:
-    """Gives the count of rows."""
+    """Write a stream to a Parquet file, and return the count of rows."""
     groups, count = _groups(rows), 0
     first = next(groups, rows.schema.empty_table())
     # A dictionary of values that seldom repeat takes most of the time, and makes the file larger.

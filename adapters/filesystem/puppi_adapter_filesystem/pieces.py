@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from puppi.plugin import Commits
 
-WHOLE = "data.parquet"
+WHOLE_COPY_FILE = "data.parquet"
 _NAME = re.compile(r"(\d+)-(\d+)\.\w+\.parquet")
 _SMALL_BYTES, _MERGED_BYTES, _MERGED_FILES = 8_000_000, 64_000_000, 10_000
 
 
 class Piece(NamedTuple):
+    """One Parquet file of a dataset, which holds the commits from `low` to `high`."""
+
     low: int
     high: int
     name: str
@@ -23,11 +25,11 @@ class Piece(NamedTuple):
 
 
 def piece_name(commits: tuple[int, int] | None) -> str:
-    return f"{commits[0]}-{commits[1]}.{uuid.uuid4().hex[:12]}.parquet" if commits else WHOLE
+    return f"{commits[0]}-{commits[1]}.{uuid.uuid4().hex[:12]}.parquet" if commits else WHOLE_COPY_FILE
 
 
 def live_pieces(entries: Mapping[str, int]) -> list[Piece]:
-    """In order, and without those that a wider one has absorbed."""
+    """List a dataset's pieces in commit order, without those that were merged into a wider one."""
     found = [Piece(int(m[1]), int(m[2]), name, size) for name, size in entries.items() if (m := _NAME.fullmatch(name))]
     live: list[Piece] = []
     for piece in sorted(found, key=lambda piece: (piece.low, -piece.high, piece.size)):
@@ -37,12 +39,13 @@ def live_pieces(entries: Mapping[str, int]) -> list[Piece]:
 
 
 def touches(commits: Commits, low: int, high: int) -> bool:
+    """Return whether any of `commits` lies in the range from `low` to `high`."""
     index = bisect.bisect_left(commits, low, key=lambda span: span[1])
     return low <= high and index < len(commits) and commits[index][0] <= high
 
 
 def covering(pieces: Sequence[Piece], commits: Commits) -> list[Piece] | None:
-    """The pieces that hold `commits`, or None if one is missing."""
+    """Return the pieces that hold `commits`, or None if one is missing."""
     chosen = [piece for piece in pieces if touches(commits, piece.low, piece.high)]
     edges = [-1, *(edge for piece in chosen for edge in (piece.low, piece.high)), 2**63]
     gaps = zip(edges[::2], edges[1::2], strict=True)
@@ -50,7 +53,7 @@ def covering(pieces: Sequence[Piece], commits: Commits) -> list[Piece] | None:
 
 
 def mergeable(pieces: Sequence[Piece], keep: Commits) -> Iterator[list[Piece]]:
-    """Runs of small neighbours. None spans a lost file, since the merged name would claim its commits."""
+    """Yield runs of small adjacent pieces. None spans a lost file, whose commits the merged name would claim."""
     run: list[Piece] = []
     size = 0
     for piece in pieces:

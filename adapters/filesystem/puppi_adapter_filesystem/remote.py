@@ -1,4 +1,4 @@
-"""An object store as one DuckDB session sees it."""
+"""A caching view of an object store, for one DuckDB session."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ from fsspec import AbstractFileSystem
 _SMALL_BYTES, _SMALL_FILES = 128_000, 256
 
 
-class Remembering(AbstractFileSystem):  # type: ignore[misc]
-    """DuckDB asks about each file some twenty times in a query. Stored files never change, so once will do."""
+class CachingFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """A read-only file system that caches another's metadata and small files.
+
+    DuckDB asks about each file some twenty times in a query. Stored files never change, so once will do.
+    """
 
     cachable = False
 

@@ -14,9 +14,9 @@ FILE = "_file"
 
 
 def files(key: str, glob: str, *, connection: str, schema: Any = None, **settings: Any) -> Asset:
-    """Loads each file that matches once, and a changed one again in place of its old rows. `_file` names a row's file.
+    """Declare a source that loads each file matching `glob` once, and a changed one again in place of its old rows.
 
-    `settings` are the options of `read`, and the fields of a source.
+    The column `_file` names a row's file. `settings` are the options of `read`, and the fields of a source.
     """
     options: Any = {name: settings.pop(name) for name in ReadOptions.__optional_keys__ & settings.keys()}
     check_options(options := dict(sorted(options.items())))

@@ -29,9 +29,9 @@ from puppi.plugin import (
     tokenize,
 )
 from puppi_adapter_filesystem.dialect import DuckDialect
-from puppi_adapter_filesystem.duck import Duck, Output, refusing
+from puppi_adapter_filesystem.duck import DuckSession, Output, error_if
 from puppi_adapter_filesystem.folder import Folder
-from puppi_adapter_filesystem.pieces import WHOLE, covering, live_pieces, mergeable, piece_name, touches
+from puppi_adapter_filesystem.pieces import WHOLE_COPY_FILE, covering, live_pieces, mergeable, piece_name, touches
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -50,8 +50,8 @@ class ParquetStorage(Storage):
     def __init__(self, folder: Folder, connection: Connection, environment: Environment) -> None:
         self._folder, self._connection, self._environment = folder, connection, environment
         self._temporary = Folder(str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
-        self._duck = Duck(folder, f"{self._temporary.root}-spill")
-        self._owned = False
+        self._duck = DuckSession(folder, f"{self._temporary.root}-spill")
+        self._claimed = False
 
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
         from puppi_adapter_filesystem.parquet import write_parquet
@@ -76,7 +76,7 @@ class ParquetStorage(Storage):
         return self._duck.stream(sql, params)
 
     def normalize(self, sql: str) -> tuple[str, tuple[Column, ...]]:
-        outputs = [self._exact(self._settled(sql, output)) for output in self._duck.describe(sql)]
+        outputs = [self._exact(self._with_final_type(sql, output)) for output in self._duck.describe(sql)]
         return self._duck.wrap(sql, outputs), tuple(output.column for output in outputs)
 
     def scan(self, part: Part) -> str:
@@ -102,7 +102,7 @@ class ParquetStorage(Storage):
         return [name for name in self._folder.entries(self._environment.name) if not name.startswith(".")]
 
     def drop(self, dataset: str) -> None:
-        self._own()
+        self._claim()
         self._folder.remove_folder(self._place(dataset)[1])
 
     def prune(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
@@ -110,7 +110,7 @@ class ParquetStorage(Storage):
         entries = self._folder.entries(place)
         needed = {piece.name for piece in live_pieces(entries) if touches(keep, piece.low, piece.high)}
         for name in () if dry_run else entries.keys() - needed:
-            self._own()
+            self._claim()
             self._folder.remove(f"{place}/{name}")
         return len(entries) - len(needed)
 
@@ -125,7 +125,7 @@ class ParquetStorage(Storage):
         return sum(map(len, runs))
 
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader:
-        self._duck.keep_private()
+        self._duck.prevent_reuse()
         self._duck.execute("attach or replace ':memory:' as _puppi; use _puppi")
         for name, table in tables.items():
             schema = f"_puppi.{quote(name.schema)}"
@@ -146,7 +146,7 @@ class ParquetStorage(Storage):
         self._duck.execute(f"create or replace temporary view {quote(name)} as {sql}")
 
     def probe(self) -> str:
-        self._own()
+        self._claim()
         name = f"{self._environment.name}/.probe-{uuid.uuid4().hex}"
         self._folder.create_json(name, {})
         self._folder.remove(name)
@@ -163,13 +163,17 @@ class ParquetStorage(Storage):
     def _files(self, part: Part) -> list[str] | None:
         folder, place = self._place(part.dataset, part.temporary)
         if part.commits is None:
-            return [f"{place}/{WHOLE}"] if not folder.local or folder.exists(f"{place}/{WHOLE}") else None
+            return (
+                [f"{place}/{WHOLE_COPY_FILE}"]
+                if not folder.local or folder.exists(f"{place}/{WHOLE_COPY_FILE}")
+                else None
+            )
         pieces = covering(live_pieces(folder.entries(place)), part.commits)
         return [f"{place}/{piece.name}" for piece in pieces or ()]
 
     def _writing(self, dataset: Dataset) -> Any:
         if not dataset.temporary:
-            self._own()
+            self._claim()
         folder, place = self._place(dataset.name, dataset.temporary)
         return folder.writing(f"{place}/{piece_name(dataset.commits)}", self._environment.scratch)
 
@@ -178,11 +182,11 @@ class ParquetStorage(Storage):
             statement = f"copy ({sql}) to {literal(draft)} (format parquet, use_tmp_file false)"
             return int(self._duck.execute(statement, params)[0][0])
 
-    def _settled(self, sql: str, output: Output) -> Output:
+    def _with_final_type(self, sql: str, output: Output) -> Output:
         column, name = output.column, quote(output.column.name)
         if column.type == "nanoseconds":
             message = f"Column {column.name!r} has nanoseconds, and timestamps are stored to the microsecond. Round it."
-            return Output(Column(column.name, "timestamp"), refusing(f"epoch_ns({name}) % 1000 <> 0", name, message))
+            return Output(Column(column.name, "timestamp"), error_if(f"epoch_ns({name}) % 1000 <> 0", name, message))
         if column.type == "number":
             wide = (
                 f"select 1 from {subquery(sql)} q where try_cast({name} as bigint) is null and {name} is not null "
@@ -200,11 +204,12 @@ class ParquetStorage(Storage):
             message = (
                 f"Column {column.name!r} holds infinity, or a date outside the years 1 to 9999. Make it null or text."
             )
-            value = refusing(f"{value} < '0001-01-01' or {value} >= '10000-01-01'", value, message)
+            value = error_if(f"{value} < '0001-01-01' or {value} >= '10000-01-01'", value, message)
         return Output(column, value)
 
-    def _own(self) -> None:
-        if self._owned:
+    def _claim(self) -> None:
+        """Mark the environment's folder as its own before the first write. Raise if it belongs to another."""
+        if self._claimed:
             return
         self._connection.expect_writable()
         environment, mark = self._environment, f"{self._environment.name}/{OWNER_FILE}"
@@ -218,7 +223,7 @@ class ParquetStorage(Storage):
                 f"with other state. To adopt the folder, delete {OWNER_FILE} in it; the other's data stays as it is. "
                 "Or choose another environment name or root."
             )
-        self._owned = True
+        self._claimed = True
 
 
 def read_parquet(folder: Folder, names: Sequence[str]) -> str:

@@ -35,7 +35,7 @@ from puppi.plugin import (
     same_key,
     widen_columns,
 )
-from puppi_adapter_filesystem.duck import Duck
+from puppi_adapter_filesystem.duck import DuckSession
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.formats import choose_format, looks_like_formula, render
 from puppi_adapter_filesystem.storage import FORMAT, ParquetStorage, read_parquet
@@ -46,6 +46,8 @@ _log = logging.getLogger("puppi.filesystem")
 
 
 class FileTarget(Target):
+    """A target that is one file in a `Folder`, in Parquet, CSV or JSON Lines."""
+
     def __init__(self, folder: Folder, connection: Connection, address: Address, environment: Environment) -> None:
         if address.table:
             raise PuppiError(f"Connection {connection.name!r} holds files. Give the destination `path`, not `table`.")
@@ -57,7 +59,9 @@ class FileTarget(Target):
             f".puppi-targets/{Path(self._path).name[:60]}-{hashlib.sha256(self._path.encode()).hexdigest()[:12]}"
         )
         self._storage = ParquetStorage(folder, connection, environment)
-        self._duck = Duck(folder, str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
+        self._duck = DuckSession(
+            folder, str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}"))
+        )
 
     def __str__(self) -> str:
         return self._folder.url(self._path)
@@ -69,7 +73,7 @@ class FileTarget(Target):
         self._connection.expect_writable()
         number, last = self._current()
         if _receipt_of(last) != expected:
-            raise self._raced()
+            raise self._conflict()
         if last is None and self._folder.exists(self._path) and batch.write != WriteMode.REPLACE:
             raise PuppiError(
                 f"{self} holds rows that Puppi has no record of, so it cannot {batch.write} to it. "
@@ -95,8 +99,11 @@ class FileTarget(Target):
             "file": file,
         }
         # A receipt that was long since cleared away can be created again, so being the highest is checked too.
-        if not self._folder.create_json(f"{self._control}/{number + 1}.json", record) or self._highest() != number + 1:
-            raise self._raced()
+        if (
+            not self._folder.create_json(f"{self._control}/{number + 1}.json", record)
+            or self._last_receipt_number() != number + 1
+        ):
+            raise self._conflict()
         self._folder.move(file, self._path)
         for name in self._folder.entries(self._control):
             first = name.partition(".")[0]
@@ -107,14 +114,14 @@ class FileTarget(Target):
         self._storage.close()
         self._duck.close()
 
-    def _highest(self) -> int:
+    def _last_receipt_number(self) -> int:
         return max(
             (int(m[1]) for name in self._folder.entries(self._control) if (m := _RECEIPT.fullmatch(name))), default=0
         )
 
     def _current(self) -> tuple[int, dict[str, Any] | None]:
-        """The last receipt's number, and its record if the file is still there."""
-        number = self._highest()
+        """Return the last receipt's number, and its record if the file is still there."""
+        number = self._last_receipt_number()
         last = self._folder.read_json(f"{self._control}/{number}.json", _FIELDS) if number else None
         if last:
             refuse_newer(f"The receipt of {self}", last.get("format"), FORMAT)
@@ -127,7 +134,7 @@ class FileTarget(Target):
         return number, last
 
     def _combine(self, batch: Batch, last: dict[str, Any] | None) -> tuple[str, tuple[Column, ...]]:
-        """A query for what the file will hold."""
+        """Build the query for the rows that the file will hold after a batch, and return it with its columns."""
         storage, columns = self._storage, batch.columns
         new = "(select 1 where false)"
         if columns:
@@ -175,7 +182,7 @@ class FileTarget(Target):
                     self._path,
                 )
 
-    def _raced(self) -> TransientError:
+    def _conflict(self) -> TransientError:
         return TransientError(f"Another delivery reached {self} first, so this one wrote nothing.")
 
 

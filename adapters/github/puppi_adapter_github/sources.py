@@ -1,4 +1,4 @@
-"""Ready-made sources. Each repository's place is kept in the state, so one can be added later."""
+"""Ready-made GitHub sources. The state keeps each repository's position, so one can be added later."""
 
 from __future__ import annotations
 
@@ -31,7 +31,11 @@ Fetch = Callable[[Any], tuple[list[Any], Any]]
 def resource(
     key: str, name: str, *, connection: str, repo: str | Sequence[str] = (), org: str | None = None, **fields: Any
 ) -> Asset:
-    """`repo` is `owner/name`, or a list of those. `org` is all of an organization's. `fields` are a source's."""
+    """Declare a source for the GitHub resource `name`, such as `issues` or `commits`.
+
+    `repo` is `owner/name`, or a list of those. `org` adds all of an organization's repositories. `fields` are those of
+    a source.
+    """
     names, repos = (*_LISTS, "commits", *_WHOLE), [repo] if isinstance(repo, str) else list(repo)
     if name not in names:
         raise PuppiError(f"GitHub has no resource {name!r} here.{suggest(name, names)}")
@@ -80,7 +84,7 @@ def _load(ctx: Ctx, client: Client, name: str, repo: str) -> None:
 
 
 def _until(fetch: Fetch, since: str) -> Fetch:
-    """Pull requests have no `since`, so they are read from the last edited, until they are older."""
+    """Wrap a pager of pull requests, last edited first, to stop at one older than `since`. Their API has no `since`."""
 
     def newer(place: Any) -> tuple[list[Any], Any]:
         page, following = fetch(place)
@@ -91,7 +95,7 @@ def _until(fetch: Fetch, since: str) -> Fetch:
 
 
 def _once_each(fetch: Fetch) -> Fetch:
-    """In a list that is newest first, a new record pushes one that was read onto the next page."""
+    """Wrap a pager to skip repeats: in a list that is newest first, a new record pushes a read one to the next page."""
     seen: set[int] = set()
 
     def unseen(place: Any) -> tuple[list[Any], Any]:
@@ -114,7 +118,7 @@ def _head(client: Client, base: str) -> str | None:
 
 
 def _commits(client: Client, base: str, last: str | None, head: str | None) -> Fetch:
-    """By comparison, and not by date, since a merge brings in commits that are older than the last run."""
+    """Make a pager of the commits from `last` to `head`. Dates would miss the older commits that a merge brings in."""
     if head in (None, last):
         return lambda _: ([], None)
     if last:

@@ -1,4 +1,4 @@
-"""Requests with credentials, retries and limits."""
+"""An HTTP client with credentials, retries and limits."""
 
 from __future__ import annotations
 
@@ -20,33 +20,36 @@ if TYPE_CHECKING:
     import tenacity
 
 _MAX_REDIRECTS = 10
-_PASSING = (408, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 500, 502, 503, 504)
 _log = logging.getLogger("puppi.http")
 
 
 class HttpError(PuppiError):
-    """A response that trying again would not change."""
+    """An HTTP failure that a retry would not change. `status` is the response's status code, or 0 if it is unknown."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
 
 
-class _Again(TransientError):
+class _Retryable(TransientError):
     def __init__(self, message: str, wait: float | None = None) -> None:
         super().__init__(message)
         self.wait = wait
 
 
 class Client:
-    """Credentials and configured headers go only to the origin of the base URL, whatever a redirect or a link says."""
+    """A client for a JSON API, with credentials, retries and paging.
+
+    Credentials and configured headers go only to the origin of the base URL, whatever a redirect or a link says.
+    """
 
     read_only = False
 
     def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
         import httpx
 
-        self._hidden = "url" in secrets
+        self._url_is_secret = "url" in secrets
         try:
             self._base = httpx.URL(secrets.get("url") or config.get("base_url") or "")
         except httpx.InvalidURL:
@@ -76,13 +79,13 @@ class Client:
     def get(
         self, path: str = "", params: Mapping[str, Any] | None = None, *, headers: Mapping[str, str] | None = None
     ) -> httpx.Response:
-        """`path` is added to the base URL, unless it is a whole URL. Any status but 2xx raises."""
+        """Send a GET request. `path` is added to the base URL, unless it is a whole URL. Any status but 2xx raises."""
         return self.request("GET", path, params, headers=headers)
 
     def post(
         self, path: str = "", json: Any = None, params: Mapping[str, Any] | None = None, **options: Any
     ) -> httpx.Response:
-        """It is tried again only if it cannot have taken effect, or with `idempotent=True`."""
+        """Send a POST request. It is retried only if it cannot have taken effect, or with `idempotent=True`."""
         return self.request("POST", path, params, json=json, **options)
 
     def request(
@@ -96,6 +99,10 @@ class Client:
         data: Mapping[str, Any] | None = None,
         idempotent: bool = False,
     ) -> httpx.Response:
+        """Send a request, follow its redirects, and retry transient failures. Any status but 2xx raises.
+
+        A method other than GET or HEAD is retried only if it cannot have taken effect, or with `idempotent=True`.
+        """
         import tenacity
 
         reads = (method := method.upper()) in ("GET", "HEAD")
@@ -105,7 +112,7 @@ class Client:
             {name: value for name, value in (params or {}).items() if value is not None}
         )
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Again),
+            retry=tenacity.retry_if_exception_type(_Retryable),
             stop=tenacity.stop_after_attempt(self._retries + 1),
             wait=self._wait,
             reraise=True,
@@ -113,32 +120,33 @@ class Client:
         return retrying(self._try, method, url, dict(headers or {}), {"json": json, "data": data}, reads or idempotent)
 
     def paginate(self, path: str, params: Mapping[str, Any] | None = None, **paging: Unpack[Paging]) -> Iterator[Any]:
-        """Every record of every page."""
-        fetch, place = self.pager(path, params, **paging), None
+        """Yield every record of every page of a list."""
+        fetch, position = self.pager(path, params, **paging), None
         while True:
-            records, place = fetch(place)
+            records, position = fetch(position)
             yield from records
-            if place is None:
+            if position is None:
                 return
 
     def pager(self, path: str, params: Mapping[str, Any] | None = None, **paging: Unpack[Paging]) -> Pager:
-        """A `fetch` for `ctx.process_pages`. The places that it gives hold no credential."""
+        """Make a `fetch` function for `ctx.process_pages`. The page positions that it returns hold no credential."""
         return Pager(self, path, params or {}, paging)
 
     def without_credentials(self, url: httpx.URL) -> str:
+        """Return a URL without its login, or the query parameters that the connection adds, such as an API key."""
         for name in self._query:
             url = url.copy_remove_param(name) if name in url.params else url
         return str(url.copy_with(userinfo=b""))
 
     def retry_after(self, response: httpx.Response) -> float | None:
-        """The seconds to wait if a response is a rate limit, or else None. Override it for an API's own signals."""
+        """Return the seconds to wait if a response is a rate limit, or else None. Override it for an API's signals."""
         headers = response.headers
         if response.status_code not in (403, 429, 503):
             return None
         with contextlib.suppress(KeyError, ValueError, TypeError):
-            if (told := headers["retry-after"].strip())[:1].isdigit():
-                return float(told)
-            return email.utils.parsedate_to_datetime(told).replace(tzinfo=dt.UTC).timestamp() - time.time()
+            if (header := headers["retry-after"].strip())[:1].isdigit():
+                return float(header)
+            return email.utils.parsedate_to_datetime(header).replace(tzinfo=dt.UTC).timestamp() - time.time()
         with contextlib.suppress(KeyError, ValueError):
             if headers["x-ratelimit-remaining"] == "0" and math.isfinite(reset := float(headers["x-ratelimit-reset"])):
                 # Some APIs give a moment, and others a span.
@@ -146,20 +154,23 @@ class Client:
         return 0 if response.status_code == 429 else None
 
     def is_passing(self, response: httpx.Response) -> bool:
-        """Whether the same request may yet succeed."""
-        return response.status_code in _PASSING
+        """Return whether a failed response is transient, so that the same request may yet succeed."""
+        return response.status_code in _TRANSIENT_STATUSES
 
     def check(self) -> str:
-        """For `puppi doctor`. A base URL often has no page of its own, so only a refused key is a fault."""
+        """Test the connection for `puppi doctor`. A base URL often has no page, so only a refused key is an error."""
         self._retries = 0
         try:
-            return f"{self._base.host} answers with {self.request('HEAD' if self._hidden else 'GET').status_code}"
+            return (
+                f"{self._base.host} answers with {self.request('HEAD' if self._url_is_secret else 'GET').status_code}"
+            )
         except HttpError as error:
-            if error.status in (0, 401) or (error.status == 403 and not self._hidden):
+            if error.status in (0, 401) or (error.status == 403 and not self._url_is_secret):
                 raise
             return f"{self._base.host} answers with {error.status}"
 
     def close(self) -> None:
+        """Close the client's connections."""
         self._http.close()
 
     def _url(self, path: str) -> httpx.URL:
@@ -175,7 +186,7 @@ class Client:
 
     def _wait(self, state: tenacity.RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None
-        assert isinstance(error, _Again)
+        assert isinstance(error, _Retryable)
         wait = max(
             error.wait or 0, min(0.25 * 2**state.attempt_number, 30) * random.uniform(0.8, 1.2) * (not error.wait)
         )
@@ -188,12 +199,15 @@ class Client:
     ) -> httpx.Response:
         import httpx
 
-        first, name = url, f"{method} {url.host}{f':{url.port}' if url.port else ''}{'' if self._hidden else url.path}"
+        first, name = (
+            url,
+            f"{method} {url.host}{f':{url.port}' if url.port else ''}{'' if self._url_is_secret else url.path}",
+        )
         try:
             for _ in range(_MAX_REDIRECTS + 1):
                 response = self._send(method, url, headers if _origin(url) == _origin(first) else {}, body, name)
                 if not response.has_redirect_location:
-                    return self._judged(response, name, repeatable)
+                    return self._check_status(response, name, repeatable)
                 url = httpx.URL(self.without_credentials(url.join(response.headers["location"])))
                 if response.status_code == 303:
                     method, body = "GET", {}
@@ -203,7 +217,7 @@ class Client:
                     )
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             # Without its cause, whose text may hold the URL or a header.
-            lasting = not isinstance(error, httpx.TransportError) or isinstance(
+            permanent = not isinstance(error, httpx.TransportError) or isinstance(
                 error, httpx.LocalProtocolError | httpx.UnsupportedProtocol
             )
             fault = f"{name} failed with {type(error).__name__}"
@@ -211,8 +225,8 @@ class Client:
                 raise HttpError(
                     f"{name} failed: its certificate is not trusted. Set SSL_CERT_FILE to its authority's."
                 ) from None
-            if not lasting and (repeatable or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)):
-                raise _Again(f"{fault}. Check that the server is up.") from None
+            if not permanent and (repeatable or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)):
+                raise _Retryable(f"{fault}. Check that the server is up.") from None
             raise HttpError(f"{fault}. Check the connection's URL, headers and secrets.") from None
         raise HttpError(f"{name} was redirected over {_MAX_REDIRECTS} times. Correct the URL.")
 
@@ -239,12 +253,12 @@ class Client:
         request = httpx.Request(method, self.without_credentials(url))
         return httpx.Response(response.status_code, headers=kept, content=bytes(content), request=request)
 
-    def _judged(self, response: httpx.Response, name: str, repeatable: bool) -> httpx.Response:
+    def _check_status(self, response: httpx.Response, name: str, repeatable: bool) -> httpx.Response:
         if response.is_success:
             return response
-        # Whole or not at all: a secret that is cut short would no longer be recognised and masked.
-        said = " ".join(response.text.split()) if len(response.content) < 2000 else ""
-        fault = f"{name} gave {response.status_code} {response.reason_phrase}{f': {said}' if said else ''}."
+        # The body is never truncated: a secret that is cut short would no longer be recognised and masked.
+        excerpt = " ".join(response.text.split()) if len(response.content) < 2000 else ""
+        fault = f"{name} gave {response.status_code} {response.reason_phrase}{f': {excerpt}' if excerpt else ''}."
         wait = self.retry_after(response)
         if wait is not None and wait > self._max_wait:
             raise HttpError(
@@ -252,7 +266,7 @@ class Client:
                 response.status_code,
             )
         if wait is not None or (repeatable and self.is_passing(response)):
-            raise _Again(fault, wait and max(wait, 0))
+            raise _Retryable(fault, wait and max(wait, 0))
         remedy = "Check the connection's credentials." if response.status_code in (401, 403) else "Check the request."
         raise HttpError(f"{fault} {remedy}", response.status_code)
 

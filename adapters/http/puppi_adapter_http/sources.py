@@ -20,9 +20,10 @@ def resource(
     since: str | None = None,
     **fields: Any,
 ) -> Asset:
-    """Every page of a list, with a checkpoint after each. With a `schema` it has those columns, and else it is raw.
+    """Declare a source that loads every page of an API's list, with a checkpoint after each.
 
-    With `cursor` it appends, and `since` is the query parameter that takes where to resume.
+    With a `schema` the source has those columns, and otherwise it is raw. With `cursor` it appends, and `since` is the
+    query parameter that takes the value to resume from.
     """
     if since and not fields.get("cursor"):
         raise PuppiError(f"{key!r}: `since` needs `cursor`, the field whose greatest value it is given. Add that.")

@@ -1,4 +1,4 @@
-"""A large result through COPY. It is several times faster than a cursor, and takes the session until it ends."""
+"""Reading a large result through COPY, which is several times faster than a cursor but holds the session to its end."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from puppi import PuppiError
 from puppi.plugin import subquery
-from puppi_adapter_postgres.results import flattened, parsed
+from puppi_adapter_postgres.results import nested_as_json, parse_batch
 from puppi_adapter_postgres.server import Server
 
 _LARGE_ROWS, _BATCH_BYTES = 50_000, 2_000_000
@@ -19,35 +19,38 @@ _CSV = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=Fals
 
 
 def is_large(server: Server, sql: str) -> bool:
-    """By the planner's guess. Never under a `statement_timeout`, which a cursor's short fetches stay within."""
+    """Return whether the planner expects enough rows for COPY.
+
+    It is never so under a `statement_timeout`, which a cursor's short fetches stay within.
+    """
     with server.transaction():
         plan = server.run(f"explain (format json) {subquery(sql)}").fetchall()[0][0][0]["Plan"]
         return bool(plan["Plan Rows"] >= _LARGE_ROWS and server.value("show statement_timeout") == "0")
 
 
-def copied(server: Server, sql: str, finished: Callable[[], None]) -> Generator[pa.RecordBatch, None, None]:
-    """In the caller's transaction. `finished` is called after the last row."""
+def stream_copy(server: Server, sql: str, finished: Callable[[], None]) -> Generator[pa.RecordBatch, None, None]:
+    """Stream a query's rows through COPY, in the caller's transaction. `finished` is called after the last row."""
     from psycopg import errors, pq
 
     with server.transaction():
-        sql, outputs = flattened(server, sql)
+        sql, outputs = nested_as_json(server, sql)
         # For a header, without which the parser would drop a byte order mark from the start of a first value.
         names = [f"c{index}" for index in range(len(outputs))]
         with server.connection.cursor().copy(f"copy {subquery(sql)} to stdout (format csv)".encode()):
-            line = server.connection.pgconn
-            for text, count in _pages(line, f"{','.join(names)}\n".encode()):
-                yield parsed(_columns(text, count, names), outputs)
-            for result in list(iter(line.get_result, None)):
+            pgconn = server.connection.pgconn
+            for text, count in _pages(pgconn, f"{','.join(names)}\n".encode()):
+                yield parse_batch(_columns(text, count, names), outputs)
+            for result in list(iter(pgconn.get_result, None)):
                 if result.status != pq.ExecStatus.COMMAND_OK:
                     raise errors.error_from_result(result)
     finished()
 
 
-def _pages(line: Any, header: bytes) -> Iterator[tuple[bytearray, int]]:
-    """Text with its count of rows, straight from libpq. There is always a last page, which may have none."""
-    take, text, count = line.get_copy_data, bytearray(header), 0
+def _pages(pgconn: Any, header: bytes) -> Iterator[tuple[bytearray, int]]:
+    """Yield pages of CSV from libpq, each with its count of rows. There is always a last page, which may be empty."""
+    take, text, count = pgconn.get_copy_data, bytearray(header), 0
     with selectors.DefaultSelector() as selector:
-        selector.register(line.socket, selectors.EVENT_READ)
+        selector.register(pgconn.socket, selectors.EVENT_READ)
         while True:
             size, row = take(1)
             if size > 0:
@@ -60,7 +63,7 @@ def _pages(line: Any, header: bytes) -> Iterator[tuple[bytearray, int]]:
                 text, count = bytearray(header), 0
             else:
                 selector.select()
-                line.consume_input()
+                pgconn.consume_input()
     yield text, count
 
 

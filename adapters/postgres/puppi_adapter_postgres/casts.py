@@ -1,4 +1,4 @@
-"""Fits a staged batch to a target's columns, so that no value changes on the way in."""
+"""Conversion of a staged batch to a target's column types, so that no value changes on the way in."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ _COLUMNS = """
 """
 
 
-class _Held(NamedTuple):
+class _TargetColumn(NamedTuple):
+    """A column as the target table has it."""
+
     column: Column
     oid: int
     sql_type: str
@@ -33,8 +35,8 @@ def target_type(column: Column) -> str:
 
 
 @attrs.frozen
-class Fitting:
-    """Only in a table that Puppi `created` does a column's type ever change."""
+class ColumnMapping:
+    """The mapping of a staged batch onto a target table. Column types change only in a table that Puppi `created`."""
 
     server: Server
     table: str
@@ -42,14 +44,14 @@ class Fitting:
     created: bool
 
     def values(self, columns: Sequence[Column]) -> dict[str, str]:
-        """Add and widen the table's columns as need be. Gives each one's value, over the staged rows as `s`."""
+        """Add and widen the table's columns as needed. Return each one's SQL value, over the staged rows as `s`."""
         held = {
-            name.lower(): _Held(column_of(name, oid, modifier), oid, spelled)
+            name.lower(): _TargetColumn(column_of(name, oid, modifier), oid, spelled)
             for name, oid, modifier, spelled in self.server.rows(_COLUMNS, self.table)
         }
         return {column.name: self._value(column, held.get(column.name.lower())) for column in columns}
 
-    def _value(self, column: Column, held: _Held | None) -> str:
+    def _value(self, column: Column, held: _TargetColumn | None) -> str:
         name, value = quote(column.name), f"s.{quote(column.name)}"
         if held is None:
             self.server.run(f"alter table {self.table} add {name} {target_type(column)}")
@@ -66,14 +68,14 @@ class Fitting:
             held = self._widened(column, held)
         return self._cast(self.staged, column, held)
 
-    def _widened(self, column: Column, held: _Held) -> _Held:
+    def _widened(self, column: Column, held: _TargetColumn) -> _TargetColumn:
         name = quote(column.name)
         filled = self.server.value(f"select true from {self.table} where {name} is not null limit 1")
         remedy = f"Convert it upstream, or drop that column of {self.table}."
         wide = widen_columns([held.column], [column], remedy)[0] if filled else column
         if wide == held.column:
             return held
-        wider = _Held(wide, TEXT, sql_type(wide))
+        wider = _TargetColumn(wide, TEXT, sql_type(wide))
         using = self._cast(self.table, held.column, wider).replace(f"s.{name}", name) if filled else "null"
         try:
             self.server.run(f"alter table {self.table} alter {name} type {wider.sql_type} using {using}")
@@ -83,7 +85,7 @@ class Fitting:
             raise PuppiError(f"Column {column.name!r} of {self.table} must become {wider.sql_type}. {error}") from error
         return wider
 
-    def _cast(self, relation: str, column: Column, to: _Held) -> str:
+    def _cast(self, relation: str, column: Column, to: _TargetColumn) -> str:
         value, kind = f"s.{quote(column.name)}", to.column.type
         # Through text, a float keeps all its digits.
         source = f"cast({value} as text)" if column.type == "float" and kind in ("decimal", "number") else value

@@ -1,4 +1,4 @@
-"""What `ctx.connection` gives for a database."""
+"""The client that `ctx.connection` returns for a Postgres database."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from puppi_adapter_postgres.server import Server
 
 
 class Client:
+    """A client that queries and changes a Postgres database."""
+
     read_only = False
 
     def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
@@ -20,8 +22,8 @@ class Client:
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
         """Stream a select, with `$1` parameters. All queries see one read-only snapshot, until an `execute`."""
         from puppi.plugin import Rows
-        from puppi_adapter_postgres.bulk import copied, is_large
-        from puppi_adapter_postgres.results import returned, stream
+        from puppi_adapter_postgres.bulk import is_large, stream_copy
+        from puppi_adapter_postgres.results import run_statement, stream
         from puppi_adapter_postgres.types import is_query
 
         sql = self._reader.bind(sql, _values(params))
@@ -32,21 +34,21 @@ class Client:
             if sql.split()[:1] not in (["show"], ["SHOW"], ["explain"], ["EXPLAIN"]) or ";" in sql.rstrip("; \n"):
                 raise PuppiError("`query` takes a single select. For other statements, use `execute`.")
             with self._reader.transaction():
-                return Rows(returned(self._reader, sql))
-        reader, finished = self._reader, self._one_less
+                return Rows(run_statement(self._reader, sql))
+        reader, finished = self._reader, self._finish_read
 
         def later() -> Iterator[Any]:
             yield from stream(reader, sql, finished)
 
         if is_large(reader, sql):
-            rows = Rows(later(), bulk=lambda: copied(reader, sql, finished))
+            rows = Rows(later(), bulk=lambda: stream_copy(reader, sql, finished))
         else:
             rows = Rows(stream(reader, sql, finished))
         self._unread += 1
         return rows
 
     def execute(self, sql: str, params: Sequence[Any] | None = None) -> int:
-        """Run and commit statements, and give the count of rows that the last one changed."""
+        """Run and commit statements, and return the count of rows that the last one changed."""
         if self.read_only:
             raise PuppiError("Cannot execute: the connection is bound with read_only. Remove that to write.")
         if self._in_snapshot and not self._unread:
@@ -55,14 +57,15 @@ class Client:
         return max(self._writer.run(self._writer.bind(sql, _values(params))).rowcount, 0)
 
     def check(self) -> str:
-        """For `puppi doctor`."""
+        """Test the connection for `puppi doctor`, and name the server and the user."""
         return f"{self._reader} answers, as {self._reader.value('select current_user')}"
 
     def close(self) -> None:
+        """Close the client's sessions."""
         self._reader.close()
         self._writer.close()
 
-    def _one_less(self) -> None:
+    def _finish_read(self) -> None:
         self._unread -= 1
 
 

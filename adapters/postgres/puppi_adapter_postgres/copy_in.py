@@ -1,4 +1,4 @@
-"""Arrow to a table through COPY. It is CSV, so the server parses each value for the column's own type."""
+"""Loading Arrow rows into a table through COPY. They go as CSV, so the server parses each for its column's type."""
 
 from __future__ import annotations
 
@@ -36,15 +36,15 @@ def copy_in(server: Server, table: str, rows: pa.RecordBatchReader) -> int:
 
 
 def _flush(server: Server) -> None:
-    """libpq would buffer all that the server has not taken yet, and memory would grow with the rows."""
+    """Wait until the server has taken all that was sent. libpq would buffer it, and memory would grow with the rows."""
     import selectors
 
-    line = server.connection.pgconn
+    pgconn = server.connection.pgconn
     with selectors.DefaultSelector() as selector:
-        selector.register(line.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-        while line.flush():
+        selector.register(pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+        while pgconn.flush():
             selector.select(1)
-            line.consume_input()
+            pgconn.consume_input()
 
 
 def _writable(name: str, array: pa.Array, rows_before: int) -> pa.Array:

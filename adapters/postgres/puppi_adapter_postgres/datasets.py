@@ -16,6 +16,8 @@ _IN_USE = ("2BP01", "55P03")
 
 
 class Datasets:
+    """The datasets of one environment, as tables, and the ledger of their commits."""
+
     def __init__(self, server: Server, environment: Environment) -> None:
         self._server, self._environment = server, environment
         self.schema = f"{environment.name}__puppi"
@@ -60,7 +62,9 @@ class Datasets:
         if dataset.temporary:
             return
         held, filled = ((), False) if new else self._entry(dataset.name, lock=True)
-        self._enter(dataset.name, add_commits(held, (dataset.commits,) if dataset.commits else ()), filled or count > 0)
+        self._save_entry(
+            dataset.name, add_commits(held, (dataset.commits,) if dataset.commits else ()), filled or count > 0
+        )
 
     def condition(self, part: Part) -> str:
         commits = part.commits or ()
@@ -74,14 +78,15 @@ class Datasets:
         span = f"{COMMIT.name} between (select {commits[0][0]}) and (select {commits[-1][1]})"
         return span if len(commits) == 1 else f"{span} and ({in_commits(commits)})::integer > 0"
 
-    def hold(self, parts: Sequence[Part]) -> bool:
+    def contain(self, parts: Sequence[Part]) -> bool:
+        """Return whether the tables of these parts exist, and still hold their commits."""
         for part in parts:
             table = self.table(part.dataset, part.temporary)
             if not self._size(part.dataset, part.temporary):
                 return False
             if not part.temporary:
                 held, filled = self._entry(part.dataset)
-                if _without(part.commits or (), held) or (filled and not self._any(table)):
+                if _without(part.commits or (), held) or (filled and not self._has_rows(table)):
                     return False
         return True
 
@@ -93,7 +98,7 @@ class Datasets:
         return [name for (name,) in found if not name.startswith("_puppi_")]
 
     def drop(self, name: str) -> None:
-        """A table that someone is reading, or has a view on, is left for next time."""
+        """Drop a dataset's table. One that someone is reading, or has a view on, is left for next time."""
         server = self._server
         try:
             with server.transaction():
@@ -106,13 +111,13 @@ class Datasets:
     def prune(self, name: str, keep: Commits, *, dry_run: bool) -> int:
         with self._server.transaction():
             held, filled = self._entry(name, lock=not dry_run)
-            if (doomed := _without(held, keep)) and not dry_run:
+            if (unwanted := _without(held, keep)) and not dry_run:
                 table = self.table(name)
                 # An emptied table stays marked as filled, so that its loss is still seen.
-                emptied = filled and not self._any(table)
-                self._server.run(f"delete from {table} where {in_commits(doomed)}")
-                self._enter(name, _without(held, doomed), emptied or self._any(table))
-        return _count(doomed)
+                emptied = filled and not self._has_rows(table)
+                self._server.run(f"delete from {table} where {in_commits(unwanted)}")
+                self._save_entry(name, _without(held, unwanted), emptied or self._has_rows(table))
+        return _count(unwanted)
 
     def _index(self, table: str, dataset: Dataset, columns: Sequence[Column]) -> None:
         keyed = any(column.name == REPLACES.name for column in columns)
@@ -129,7 +134,7 @@ class Datasets:
             )
 
     def _size(self, name: str, temporary: bool = False) -> list[float]:
-        """The table's estimated rows, or nothing if it is not there."""
+        """Return a list with the table's estimated count of rows, or an empty list if the table is missing."""
         schema = (
             "pg_my_temp_schema()" if temporary else f"to_regnamespace({self._server.bind('$1', [quote(self.schema)])})"
         )
@@ -138,7 +143,7 @@ class Datasets:
         )
         return [rows for (rows,) in found]
 
-    def _any(self, table: str) -> bool:
+    def _has_rows(self, table: str) -> bool:
         return bool(self._server.value(f"select true from {table} limit 1"))
 
     def _entry(self, name: str, *, lock: bool = False) -> tuple[Commits, bool]:
@@ -146,7 +151,7 @@ class Datasets:
         commits, filled = next(iter(self._server.rows(sql, name)), ((), False))
         return tuple((low, high) for low, high in commits), filled
 
-    def _enter(self, name: str, commits: Commits, filled: bool) -> None:
+    def _save_entry(self, name: str, commits: Commits, filled: bool) -> None:
         sql = (
             f"insert into {self._ledger} values ($1, $2, $3) "
             "on conflict (dataset) do update set commits = excluded.commits, filled = excluded.filled"

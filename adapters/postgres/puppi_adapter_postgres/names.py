@@ -27,7 +27,7 @@ _DEPENDENTS = """
 
 
 def view_sql(rows: str, columns: Sequence[Column]) -> str:
-    """Over a subquery, which makes the view read-only. A decimal's scale is left open, so that it can change."""
+    """Build a view's query over a subquery, so that it is read-only. A decimal's scale is left open to change."""
     loose = {"decimal": "numeric", "null": "text"}
     listed = [
         f"cast({quote(c.name)} as {loose[c.type]}) as {quote(c.name)}" if c.type in loose else quote(c.name)
@@ -38,15 +38,15 @@ def view_sql(rows: str, columns: Sequence[Column]) -> str:
 
 def swap(server: Server, view: str, rows: str, columns: Sequence[Column]) -> None:
     """Point an existing view at other rows, in the caller's transaction."""
-    if _replaced(server, view, rows, columns):
+    if _try_replace(server, view, rows, columns):
         return
     if dependents := _dependents(server, view):
         # A view can only gain columns at its end.
         held = server.rows("select attname from pg_attribute where attrelid = $1::regclass order by attnum", view)
         place = {name: index for index, (name,) in enumerate(held)}
-        if _replaced(server, view, rows, sorted(columns, key=lambda column: place.get(column.name, len(place)))):
+        if _try_replace(server, view, rows, sorted(columns, key=lambda column: place.get(column.name, len(place)))):
             return
-        raise _prevented(view, dependents, "lose a column or change one's type")
+        raise _dependents_error(view, dependents, "lose a column or change one's type")
     grants = server.rows(_GRANTS, view)
     owner, comment = server.rows(
         "select relowner::regrole::text, obj_description(oid, 'pg_class') from pg_class where oid = $1::regclass", view
@@ -63,11 +63,11 @@ def swap(server: Server, view: str, rows: str, columns: Sequence[Column]) -> Non
 
 def remove(server: Server, view: str) -> None:
     if dependents := _dependents(server, view):
-        raise _prevented(view, dependents, "be removed")
+        raise _dependents_error(view, dependents, "be removed")
     server.run(f"drop view {view}")
 
 
-def _replaced(server: Server, view: str, rows: str, columns: Sequence[Column]) -> bool:
+def _try_replace(server: Server, view: str, rows: str, columns: Sequence[Column]) -> bool:
     try:
         with server.transaction():
             server.run(f"create or replace view {view} as {view_sql(rows, columns)}")
@@ -82,7 +82,7 @@ def _dependents(server: Server, view: str) -> list[str]:
     return [name for (name,) in server.rows(_DEPENDENTS, view)]
 
 
-def _prevented(view: str, dependents: Sequence[str], change: str) -> PuppiError:
+def _dependents_error(view: str, dependents: Sequence[str], change: str) -> PuppiError:
     return PuppiError(
         f"The stable name {view} must {change}, and {', '.join(dependents)} depends on it, so latest has not moved. "
         "Drop that, try again, and then create it again."

@@ -1,4 +1,4 @@
-"""Results to Arrow, a column at a time, from the server's own text for each value."""
+"""Conversion of query results to Arrow, a column at a time, from the server's own text for each value."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ _FIRST_ROWS, _MOST_ROWS, _BATCH_BYTES = 64, 30_000, 8_000_000
 
 
 def stream(server: Server, sql: str, finished: Callable[[], None]) -> pa.RecordBatchReader:
-    """A query's rows through a cursor, in the caller's transaction. `finished` is called after the last."""
+    """Stream a query's rows through a cursor, in the caller's transaction. `finished` is called after the last."""
     name = f"puppi_{uuid.uuid4().hex}"
     with server.transaction():
-        sql, outputs = flattened(server, sql)
+        sql, outputs = nested_as_json(server, sql)
         server.run(f"declare {name} no scroll cursor for {subquery(sql)}")
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -43,8 +43,8 @@ def stream(server: Server, sql: str, finished: Callable[[], None]) -> pa.RecordB
     return pa.RecordBatchReader.from_batches(_schema(outputs), itertools.chain([next(rest)], rest))
 
 
-def flattened(server: Server, sql: str) -> tuple[str, list[Output]]:
-    """The query with its arrays and records as JSON, and its columns."""
+def nested_as_json(server: Server, sql: str) -> tuple[str, list[Output]]:
+    """Rewrite a query so that its arrays and records are JSON, and return it with its columns."""
     outputs = describe(server, sql)
     if any(output.nested for output in outputs):
         listed = [f"{o.sql} as {quote(o.column.name)}" if o.nested else quote(o.column.name) for o in outputs]
@@ -52,8 +52,8 @@ def flattened(server: Server, sql: str) -> tuple[str, list[Output]]:
     return sql, outputs
 
 
-def returned(server: Server, sql: str) -> pa.RecordBatchReader:
-    """Run any other statement, and give the rows that it returns, if any."""
+def run_statement(server: Server, sql: str) -> pa.RecordBatchReader:
+    """Run a statement that is not a plain select, and stream the rows that it returns, if any."""
     result = server.run(sql).pgresult
     outputs = outputs_of(result)
     return pa.RecordBatchReader.from_batches(_schema(outputs), [_batch(result, outputs)] if outputs else [])
@@ -69,11 +69,11 @@ def _schema(outputs: Sequence[Output]) -> pa.Schema:
 def _batch(result: Any, outputs: Sequence[Output]) -> pa.RecordBatch:
     rows = range(result.ntuples)
     columns = (list(map(result.get_value, rows, itertools.repeat(index))) for index in range(len(outputs)))
-    return parsed((pa.array(values, pa.binary()) for values in columns), outputs)
+    return parse_batch((pa.array(values, pa.binary()) for values in columns), outputs)
 
 
-def parsed(columns: Iterable[pa.Array], outputs: Sequence[Output]) -> pa.RecordBatch:
-    """From the bytes of each value's text."""
+def parse_batch(columns: Iterable[pa.Array], outputs: Sequence[Output]) -> pa.RecordBatch:
+    """Parse columns that hold the bytes of each value's text into a typed batch."""
     return pa.RecordBatch.from_arrays(list(map(_array, columns, outputs)), schema=_schema(outputs))
 
 

@@ -1,4 +1,4 @@
-"""Which environment a schema belongs to. A one-row table in it says so."""
+"""The ownership of schemas. A one-row table in each names the environment that it belongs to."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from puppi.plugin import Environment, quote, refuse_newer
 from puppi_adapter_postgres.server import Server, check_name
 
 FORMAT = 1
-_MARK = "_puppi_owner"
+_OWNER_TABLE = "_puppi_owner"
 
 
 def qualified(schema: str, name: str) -> str:
@@ -15,8 +15,8 @@ def qualified(schema: str, name: str) -> str:
 
 
 def is_ours(server: Server, schema: str, environment: Environment) -> bool:
-    """False for a schema with no mark. Raises for another environment's."""
-    mark = qualified(schema, _MARK)
+    """Return whether a schema is marked as this environment's. Raise if it is marked as another's."""
+    mark = qualified(schema, _OWNER_TABLE)
     if not server.has(mark) or not (found := server.rows(f"select format, environment, id from {mark}")):
         return False
     version, name, owner = found[0]
@@ -30,20 +30,20 @@ def is_ours(server: Server, schema: str, environment: Environment) -> bool:
 
 
 def create(server: Server, schema: str) -> None:
-    """Call it in a transaction. An existing schema needs no right to create one."""
+    """Create a schema if it is missing, in the caller's transaction. An existing one needs no right to create it."""
     server.lock(f"schema {schema}")
     if not server.value("select 1 from pg_namespace where nspname = $1", schema):
         server.run(f"create schema {quote(check_name(schema, 'Schema'))}")
 
 
 def claim(server: Server, schema: str, environment: Environment, setup: str = "") -> None:
-    """Create the schema if need be, mark it, and run `setup` with that."""
+    """Create a schema if it is missing, mark it as this environment's, and run the SQL `setup` when marking it."""
     if is_ours(server, schema, environment):
         return
     with server.transaction():
         create(server, schema)
         if not is_ours(server, schema, environment):
-            mark = qualified(schema, _MARK)
+            mark = qualified(schema, _OWNER_TABLE)
             server.run(f"create table if not exists {mark} (format integer, environment text, id text); {setup}")
             server.run(
                 server.bind(f"insert into {mark} values ($1, $2, $3)", [FORMAT, environment.name, environment.id])

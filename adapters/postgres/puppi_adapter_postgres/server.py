@@ -1,4 +1,4 @@
-"""One session on a server, with its faults put into words."""
+"""One session on a Postgres server, with its failures translated into Puppi's errors."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _REFUSALS = re.compile("password|authentication|does not exist|pg_hba|certificat
 
 
 class Server:
-    """Connects on first use. Outside `transaction`, each statement commits by itself."""
+    """A session on a Postgres server, which connects on first use. Outside `transaction`, each statement commits."""
 
     def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
         self._config, self._secrets = config, secrets
@@ -43,7 +43,7 @@ class Server:
 
     @functools.cached_property
     def options(self) -> dict[str, Any]:
-        """The URL's parameters, under the fields that are bound beside it."""
+        """The connection parameters: those of the URL, overridden by the binding's other fields."""
         from psycopg import Error, conninfo
 
         url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", self._secrets.get("url", ""))
@@ -88,7 +88,7 @@ class Server:
                 f"Cannot reach {self}: {message.partition(' Is the server')[0]}. "
                 "Check that it is up, and the binding's host and port."
             ) from error
-        connection.add_notice_handler(self._noticed)
+        connection.add_notice_handler(self._on_notice)
         with self.explaining():
             connection.execute(_SETTINGS)
         # So that the server drops a killed worker's query, and its locks. Not every server can.
@@ -96,12 +96,12 @@ class Server:
             connection.execute("set client_connection_check_interval = '1s'")
         return connection
 
-    def _noticed(self, notice: psycopg.errors.Diagnostic) -> None:
+    def _on_notice(self, notice: psycopg.errors.Diagnostic) -> None:
         if notice.sqlstate == _NAME_TRUNCATED:
             self._truncated.append(notice.message_primary or "")
 
     def run(self, sql: str) -> psycopg.Cursor[Any]:
-        """The cursor is at the last statement's result."""
+        """Run statements, and return a cursor at the last one's result."""
         if "\0" in sql:
             raise PuppiError("The SQL holds a NUL character, which Postgres cannot take. Remove it.")
         self._truncated.clear()
@@ -123,12 +123,12 @@ class Server:
         return bool(self.value("select to_regclass($1) is not null", relation))
 
     def lock(self, name: str) -> None:
-        """Until the transaction ends, keep out other sessions that ask for the same name."""
+        """Take the advisory lock `name`, which keeps out other sessions until the transaction ends."""
         number = int.from_bytes(hashlib.sha256(f"puppi {name}".encode()).digest()[:7], "big")
         self.run(f"select pg_advisory_xact_lock({number})")
 
     def bind(self, sql: str, params: Sequence[Any]) -> str:
-        """Parameters as quoted literals, which work in every kind of statement and need no declared type."""
+        """Inline parameters as quoted literals, which work in every kind of statement and need no declared type."""
         if not params:
             return sql
         tokens = list(tokenize(sql))
@@ -150,7 +150,7 @@ class Server:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """Inside another, it is a savepoint."""
+        """Run the block in a transaction, or in a savepoint if one is open already."""
         with self.explaining(), self.connection.transaction():
             yield
 

@@ -17,7 +17,10 @@ _KEY = """
 def table(
     key: str, table: str, *, connection: str, columns: Sequence[str] = (), where: str | None = None, **fields: Any
 ) -> Asset:
-    """A whole copy of a table or view, or with `cursor` only its new and changed rows. `fields` are a source's."""
+    """Declare a source that copies a Postgres table or view, or with `cursor` only its new and changed rows.
+
+    `fields` are those of a source.
+    """
     name, read = ".".join(map(quote, split_table_name(table))), TableRead.of(table, columns, where, fields)
 
     def load(ctx: Ctx) -> None:

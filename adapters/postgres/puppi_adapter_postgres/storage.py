@@ -1,4 +1,4 @@
-"""Versions as tables, with all the SQL run inside the server."""
+"""A storage that keeps versions as Postgres tables, and runs all its SQL inside the server."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class PostgresStorage(Storage):
         return types.is_query(sql) and bool(types.describe(self.server, self.server.bind(sql, params)))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
-        from puppi_adapter_postgres.results import returned
+        from puppi_adapter_postgres.results import run_statement
 
         self._prepare()
         sql = self.server.bind(sql, params)
@@ -84,7 +84,7 @@ class PostgresStorage(Storage):
             # Or a `begin` in it would leave Puppi's own writes uncommitted.
             if any(word in ("begin", "start") for word in _first_words(sql)):
                 raise PuppiError("ctx.query commits each call by itself. Leave `begin` out, and send the rest at once.")
-            return returned(self.server, sql)
+            return run_statement(self.server, sql)
 
     def normalize(self, sql: str) -> tuple[str, tuple[Column, ...]]:
         self._prepare()
@@ -104,7 +104,7 @@ class PostgresStorage(Storage):
 
     def exists(self, parts: Sequence[Part]) -> bool:
         self._prepare()
-        return self._datasets.hold(parts)
+        return self._datasets.contain(parts)
 
     def datasets(self) -> list[str]:
         self._prepare()

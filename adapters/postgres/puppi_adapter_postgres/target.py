@@ -22,7 +22,7 @@ from puppi.plugin import (
     split_table_name,
 )
 from puppi_adapter_postgres import schemas
-from puppi_adapter_postgres.casts import Fitting, target_type
+from puppi_adapter_postgres.casts import ColumnMapping, target_type
 from puppi_adapter_postgres.server import Server
 from puppi_adapter_postgres.storage import PostgresStorage
 
@@ -58,6 +58,8 @@ _COLUMNS = {
 
 
 class TableTarget(Target):
+    """A target that is a Postgres table."""
+
     def __init__(self, connection: Connection, address: Address, environment: Environment) -> None:
         if address.path or address.format:
             raise PuppiError(f"Connection {connection.name!r} holds tables. Give the destination `table`, not a file.")
@@ -95,7 +97,7 @@ class TableTarget(Target):
         self._connection.expect_writable()
         server, table = self._server, self._table
         self._record()
-        self._make_room()
+        self._create_receipts_table()
         with server.transaction():
             self._stage(batch)
             server.lock(table)
@@ -107,7 +109,7 @@ class TableTarget(Target):
                     f"create table {table} ({', '.join(f'{quote(c.name)} {target_type(c)}' for c in batch.columns)})"
                 )
             created = new or bool(record and record.created)
-            values = Fitting(server, table, _STAGED, created).values(batch.columns)
+            values = ColumnMapping(server, table, _STAGED, created).values(batch.columns)
             delivered = list(dict.fromkeys([*(record.columns if record else ()), *values]))
             self._write(batch, values, [name for name in delivered if name not in values])
             if created and batch.key and values:
@@ -145,7 +147,7 @@ class TableTarget(Target):
         return found
 
     def _record(self) -> _Record | None:
-        """Raises unless this destination may write the table."""
+        """Read the record of the last delivery, if any. Raise unless this destination may write the table."""
         server = self._server
         schemas.is_ours(server, self._schema, self._environment)
         if not (kind := self._kind()):
@@ -170,7 +172,7 @@ class TableTarget(Target):
             return None
         return Receipt(record.attempt, record.content)
 
-    def _make_room(self) -> None:
+    def _create_receipts_table(self) -> None:
         server = self._server
         if self._address.table is None:
             schemas.claim(server, self._schema, self._environment)

@@ -1,4 +1,4 @@
-"""Postgres types as Puppi's, and the SQL that converts them exactly."""
+"""The mapping of Postgres types to Puppi's, and the SQL that converts them exactly."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _TYPMOD_HEADER = 4
 
 
 class Output(NamedTuple):
-    """A query's column. Its `type` may also be `number`, which only the values can settle."""
+    """An output column of a query. Its `type` may also be `number`, if the real type depends on the values."""
 
     column: Column
     oid: int
@@ -64,7 +64,7 @@ def sql_type(column: Column) -> str:
 
 
 def column_of(name: str, oid: int, modifier: int) -> Column:
-    """Whatever Puppi has no type for is text."""
+    """Map a Postgres type to a column. A type that Puppi lacks becomes text."""
     modifier -= _TYPMOD_HEADER
     if oid == NUMERIC:
         digits, scale = modifier >> 16, modifier & 0xFFFF
@@ -81,7 +81,7 @@ def outputs_of(result: Any) -> list[Output]:
 
 
 def is_query(sql: str) -> bool:
-    """Whether it is one statement that only reads."""
+    """Return whether SQL is one statement that only reads."""
     words = [token.text.lower() for token in tokenize(subquery(sql)[1:-1]) if not token.blank]
     if not words or words[0] not in ("select", "with", "values", "table", "(") or {";", "into"} & set(words):
         return False

@@ -16,6 +16,8 @@ _SECRETS = ("access_key_id", "secret_access_key", "session_token")
 
 
 class Client(FileClient):
+    """The client of an `s3` connection, which opens, lists and reads the files under its bucket and prefix."""
+
     def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
         super().__init__(Bucket(config, secrets))
 

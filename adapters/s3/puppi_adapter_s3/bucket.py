@@ -23,6 +23,8 @@ _BUSY = (
 
 
 class Bucket(Folder):
+    """A `Folder` that is a prefix in an S3 bucket."""
+
     def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
         bucket, prefix = config["bucket"], (config.get("prefix") or "").strip("/")
         if not re.fullmatch(r"[\w.-]+", bucket):

@@ -1,4 +1,4 @@
-"""Runs a tap, and reads what it says."""
+"""A client that runs a Singer tap, and reads its messages."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _log = logging.getLogger("puppi.singer")
 
 
 class Client:
+    """A client that runs a Singer tap's executable, with the connection's config."""
+
     def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
         self._name, self._catalog_flag = config["executable"], config.get("catalog_flag", "--catalog")
         path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])  # noqa: PTH120
@@ -37,7 +39,7 @@ class Client:
             raise PuppiError("`config`, and the secret `secret_config`, must each be a JSON object.") from None
 
     def discover(self) -> dict[str, Any]:
-        """The tap's catalog. It has no streams if the tap has no discovery."""
+        """Return the tap's catalog. It has no streams if the tap has no discovery."""
         if not self._catalog_flag:
             return {"streams": []}
         with self._running({"--config": self._config}, "--discover") as output:
@@ -47,13 +49,13 @@ class Client:
         raise PuppiError(f"{self._name} --discover gave no catalog. If it has none, set `catalog_flag` to empty text.")
 
     def messages(self, catalog: dict[str, Any], state: Any = None) -> Iterator[dict[str, Any]]:
-        """A sync's messages. Numbers with a point are decimals. It raises at the end if the tap failed."""
+        """Run a sync, and yield its messages. Numbers with a point are decimals. Raise at the end if the tap failed."""
         files = {"--config": self._config, **({"--state": state} if state else {})}
         files |= {self._catalog_flag: catalog} if self._catalog_flag else {}
         with self._running(files) as output:
             for number, line in enumerate(iter(lambda: output.readline(MAX_MESSAGE_BYTES), b""), 1):
                 if not line.lstrip().startswith(b"{"):
-                    _pass_on(line)
+                    _log_line(line)
                     continue
                 try:
                     message = json.loads(line, parse_float=Decimal)
@@ -64,6 +66,7 @@ class Client:
                 yield message
 
     def check(self) -> str:
+        """Test the connection for `puppi doctor`, and count the tap's streams."""
         return f"{self._name} offers {len(self.discover()['streams'])} streams"
 
     @contextlib.contextmanager
@@ -77,14 +80,14 @@ class Client:
                 json.dump(content, file)
                 file.seek(0)
                 descriptors.append(file.fileno())
-                command += [flag, _named(stack, file.fileno())]
+                command += [flag, _json_link(stack, file.fileno())]
             try:
                 pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
                 process = stack.enter_context(subprocess.Popen(command, pass_fds=descriptors, **pipes))
             except OSError as error:
                 raise PuppiError(f"Cannot start {self._name}: {error.strerror}. Check `executable`.") from None
             assert process.stdout and process.stderr
-            listener = threading.Thread(target=last.extend, args=[map(_pass_on, process.stderr)], daemon=True)
+            listener = threading.Thread(target=last.extend, args=[map(_log_line, process.stderr)], daemon=True)
             listener.start()
             try:
                 yield process.stdout
@@ -99,14 +102,14 @@ class Client:
             )
 
 
-def _named(stack: contextlib.ExitStack, descriptor: int) -> str:
-    """A link that ends in .json, since some taps go by the suffix."""
+def _json_link(stack: contextlib.ExitStack, descriptor: int) -> str:
+    """Make a link to an open file, with a name that ends in .json, since some taps go by the suffix."""
     link = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "input.json")  # noqa: PTH118
     os.symlink(f"/dev/fd/{descriptor}", link)  # noqa: PTH211
     return link
 
 
-def _pass_on(line: bytes) -> str:
+def _log_line(line: bytes) -> str:
     if text := line.decode(errors="replace").strip():
         _log.info("%s", text)
     return text

@@ -17,7 +17,10 @@ _UNORDERED = "_sdc_order"
 
 
 def stream(key: str, name: str, *, connection: str, incremental: bool = False, **fields: Any) -> Asset:
-    """A whole copy of a stream. With `cursor`, its replication key, or with `incremental`, only what is new."""
+    """Declare a source that copies the tap's stream `name`.
+
+    With `cursor`, the stream's replication key, or with `incremental`, it loads only what is new.
+    """
     cursor = fields.get("cursor")
     if incremental and not (cursor or fields.get("primary_key")):
         raise PuppiError(f"{key!r}: incremental=True needs `primary_key`, since taps send some records again. Add it.")
@@ -87,7 +90,7 @@ def _readers(schema: Mapping[str, Any]) -> dict[str, Callable[[Any], Any]]:
 
 
 def _reader(about: Mapping[str, Any]) -> Callable[[Any], Any]:
-    """A value that is not what the schema says is kept as it came."""
+    """Make the converter for a property of a JSON schema. It keeps a value that does not fit the schema as it came."""
     options = [about, *about.get("anyOf", ())]
     form = next((each["format"] for each in options if "format" in each), None)
     is_number = any("number" in each.get("type", ()) for each in options)

@@ -15,7 +15,10 @@ __all__ = ["Client", "table"]
 def table(
     key: str, table: str, *, connection: str, columns: Sequence[str] = (), where: str | None = None, **fields: Any
 ) -> Asset:
-    """A whole copy of a table or view, or with `cursor` only its new and changed rows. `fields` are a source's."""
+    """Declare a source that copies a table or view, or with `cursor` only its new and changed rows.
+
+    `fields` are those of a source.
+    """
     read = TableRead.of(table, columns, where, fields)
 
     def load(ctx: Ctx) -> None:

@@ -1,4 +1,4 @@
-"""What `ctx.connection` gives for a database."""
+"""The client that `ctx.connection` returns for a SQLAlchemy database."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _BATCH_ROWS = 5000
 
 
 class Client:
+    """A client that queries and changes any database that SQLAlchemy reaches."""
+
     read_only = False
 
     def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:
@@ -30,7 +32,7 @@ class Client:
         return self._stream(_statement(sql, params))
 
     def execute(self, sql: str, params: Sequence[Any] | None = None) -> int:
-        """Run and commit a statement, and give the count of rows that it changed."""
+        """Run and commit a statement, and return the count of rows that it changed."""
         from puppi_adapter_sql.database import explaining
 
         if self.read_only:
@@ -39,12 +41,14 @@ class Client:
             return max(connection.execute(_statement(sql, params)).rowcount, 0)
 
     def check(self) -> str:
+        """Test the connection for `puppi doctor`, and name the kind of database."""
         from puppi_adapter_sql.database import explaining
 
         with explaining(), self._engine.connect():
             return f"{self._engine.name} answers"
 
     def close(self) -> None:
+        """Close the connections of any results that were not read to their end."""
         with contextlib.suppress(Exception):
             self._streams.close()
 
@@ -106,7 +110,7 @@ class Client:
 
 
 def _plain(values: Sequence[Any]) -> Sequence[Any]:
-    """MySQL's TIME is a span, which Puppi has no type for."""
+    """Convert durations to text. MySQL's TIME is a duration, which Puppi has no type for."""
     if dt.timedelta not in set(map(type, values)):
         return values
 

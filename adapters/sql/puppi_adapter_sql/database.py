@@ -1,4 +1,4 @@
-"""An engine for a binding, with its faults put into words."""
+"""The SQLAlchemy engine for a binding, with its failures translated into Puppi's errors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from puppi import PuppiError, TransientError
 from puppi.plugin import json_number, to_json
 
 MYSQL = ("mysql", "mariadb")
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     "can't connect|connection refused|lost connection|gone away|deadlock|lock wait|is locked|timed? ?out", re.IGNORECASE
 )
 
@@ -72,6 +72,6 @@ def explaining() -> Iterator[None]:
         raise PuppiError(f"The database has no table {error}. Check its name.") from error
     except sa.exc.SQLAlchemyError as error:
         message = " ".join(str(getattr(error, "orig", None) or error).split())
-        if getattr(error, "connection_invalidated", False) or _PASSING.search(message):
+        if getattr(error, "connection_invalidated", False) or _TRANSIENT.search(message):
             raise TransientError(f"The database did not answer: {message}. Check that it is up.") from error
         raise PuppiError(f"The database refused: {message}") from error

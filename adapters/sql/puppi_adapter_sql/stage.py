@@ -1,4 +1,4 @@
-"""Stages a batch in a table with the target's types, and reads it back, since many databases round without a word."""
+"""Staging a batch in a table with the target's types, and reading it back, since many databases round silently."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from puppi import PuppiError
 from puppi.plugin import Batch, Column
 from puppi_adapter_sql.database import MYSQL
-from puppi_adapter_sql.types import outgoing, same
+from puppi_adapter_sql.types import same, to_driver
 
 _NUMBER = "_puppi_row"
 _ROWS_AT_ONCE = 2000
@@ -43,7 +43,7 @@ def stage(connection: sa.Connection, staged: sa.Table, batch: Batch, target: str
         whole.slice(start, _ROWS_AT_ONCE) for whole in batch.rows() for start in range(0, whole.num_rows, _ROWS_AT_ONCE)
     ):
         sent = {
-            c.name: [outgoing(value, c, staged.c[c.name].type) for value in _values(chunk[c.name])]
+            c.name: [to_driver(value, c, staged.c[c.name].type) for value in _values(chunk[c.name])]
             for c in batch.columns
         }
         rows = [

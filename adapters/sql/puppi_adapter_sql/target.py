@@ -32,6 +32,8 @@ FORMAT = 1
 
 
 class TableTarget(Target):
+    """A target that is a table in any database that SQLAlchemy reaches."""
+
     def __init__(self, connection: Connection, address: Address, environment: Environment) -> None:
         if address.path or address.format:
             raise PuppiError(f"Connection {connection.name!r} holds tables. Give the destination `table`, not a file.")
@@ -51,7 +53,7 @@ class TableTarget(Target):
             sa.Column("record", sa.Text, nullable=False),
             schema=self._schema,
         )
-        self._mine = self._receipts.c.target == self._id
+        self._is_own_receipt = self._receipts.c.target == self._id
 
     def __str__(self) -> str:
         return ".".join(filter(None, [self._schema, self._name]))
@@ -65,7 +67,7 @@ class TableTarget(Target):
         with explaining(), self._engine.connect() as db:
             record = self._record(db)
             if self._receipt_of(db, record) != expected:
-                raise self._raced()
+                raise self._conflict()
             record = self._prepare(db, batch, record)
             table = self._reflected(db)
             staged = staging_table(table, batch.columns, db.dialect.name) if table is not None else None
@@ -75,9 +77,11 @@ class TableTarget(Target):
                     stage(db, staged, batch, str(self))
                     db.commit()
                 # First, so that it locks out any other delivery until this one commits.
-                claimed = self._receipts.update().where(self._mine, self._receipts.c.attempt == record["attempt"])
+                claimed = self._receipts.update().where(
+                    self._is_own_receipt, self._receipts.c.attempt == record["attempt"]
+                )
                 if db.execute(claimed.values(attempt=receipt.attempt)).rowcount != 1:
-                    raise self._raced()
+                    raise self._conflict()
                 names = [column.name for column in batch.columns]
                 if table is not None and staged is not None:
                     _write(
@@ -93,7 +97,9 @@ class TableTarget(Target):
                     "columns": sorted({*names, *record["columns"]}),
                 }
                 delivered |= {"asset": self._address.asset, "filled": self._has_rows(db)}
-                db.execute(self._receipts.update().where(self._mine).values(record=json.dumps(record | delivered)))
+                db.execute(
+                    self._receipts.update().where(self._is_own_receipt).values(record=json.dumps(record | delivered))
+                )
                 db.commit()
             finally:
                 with contextlib.suppress(sa.exc.SQLAlchemyError):
@@ -113,10 +119,10 @@ class TableTarget(Target):
         return there and db.execute(sa.select(sa.literal(1)).select_from(table).limit(1)).first() is not None
 
     def _record(self, db: sa.Connection) -> dict[str, Any] | None:
-        """Raises unless this destination may write the table."""
+        """Read the record of the last delivery, if any. Raise unless this destination may write the table."""
         found = sa.inspect(db)
         text = (
-            db.scalar(sa.select(self._receipts.c.record).where(self._mine))
+            db.scalar(sa.select(self._receipts.c.record).where(self._is_own_receipt))
             if found.has_table(self._receipts.name, self._schema)
             else None
         )
@@ -137,13 +143,13 @@ class TableTarget(Target):
         return None if lost else Receipt(record["attempt"], record["content"])
 
     def _prepare(self, db: sa.Connection, batch: Batch, record: dict[str, Any] | None) -> dict[str, Any]:
-        """Tables and columns come first, and apart, since some databases commit when one changes."""
+        """Create tables and columns in a transaction of their own, since some databases commit when one changes."""
         dialect, table = _dialect(db), self._reflected(db)
         if record is None:
             self._receipts.create(db, checkfirst=True)
             owner = {"owner": self._environment.id, "environment": self._environment.name, "asset": self._address.asset}
             record = {"format": FORMAT, **owner, "attempt": 0, "content": None, "created": table is None, "columns": []}
-            db.execute(self._receipts.delete().where(self._mine))
+            db.execute(self._receipts.delete().where(self._is_own_receipt))
             db.execute(self._receipts.insert().values(target=self._id, attempt=0, record=json.dumps(record)))
         columns = [sa.Column(c.name, type_for(c, dialect, key=c.name in batch.key)) for c in batch.columns]
         if table is None and columns:
@@ -171,7 +177,7 @@ class TableTarget(Target):
             change.drop_column(self._name, column.name, schema=self._schema)
         change.add_column(self._name, new, schema=self._schema)
 
-    def _raced(self) -> TransientError:
+    def _conflict(self) -> TransientError:
         return TransientError(f"Another delivery reached {self} first, so this one wrote nothing.")
 
 

@@ -17,7 +17,7 @@ _USUAL: dict[str, Any] = {"integer": sa.BigInteger(), "float": sa.Double(), "boo
 
 
 def as_stored(column: Any, dialect: str) -> Any:
-    """A column whose values SQLAlchemy will not round, or force to a type that SQLite only suggests."""
+    """Wrap a column so that SQLAlchemy neither rounds its values nor forces a type that SQLite only suggests."""
     forced = isinstance(column.type, sa.Numeric | sa.Float) or (
         dialect == "sqlite" and not isinstance(column.type, sa.JSON)
     )
@@ -42,7 +42,7 @@ def type_for(column: Column, dialect: str, *, key: bool) -> Any:
 
 
 def kind_of(held: Any) -> str:
-    """The kind of Puppi column that a reflected type is for."""
+    """Return the Puppi column type that matches a reflected type."""
     families = (
         (sa.Boolean, "boolean"),
         (sa.Integer, "integer"),
@@ -57,7 +57,10 @@ def kind_of(held: Any) -> str:
 
 
 def suits(column: Column, held: Any, dialect: str) -> bool:
-    """Whether such values belong in such a column. That each arrives exactly is checked apart."""
+    """Return whether a column's values belong in the reflected type `held`.
+
+    Staging checks that each arrives exactly.
+    """
     kind, numbers = kind_of(held), ("integer", "float", "decimal")
     others = {
         "timestamptz": ["timestamp"],
@@ -72,8 +75,8 @@ def suits(column: Column, held: Any, dialect: str) -> bool:
     )
 
 
-def outgoing(value: Any, column: Column, held: Any) -> Any:
-    """A value from Arrow, as the driver should get it. JSON comes as its text."""
+def to_driver(value: Any, column: Column, held: Any) -> Any:
+    """Convert a value from Arrow to what the driver should get. JSON comes in as its text."""
     if value is None:
         return sa.null() if isinstance(held, sa.JSON) else None
     if column.type == "json" and isinstance(held, sa.JSON):

@@ -25,6 +25,8 @@ PAGE = {"limit": 100}
 
 
 class Client(http.Client):
+    """A client for Stripe's API, at one pinned version."""
+
     def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
         if not secrets.get("api_key"):
             raise PuppiError("A stripe connection needs the secret `api_key`. Bind it.")
@@ -36,11 +38,11 @@ class Client(http.Client):
         )
 
     def list(self, path: str, params: Mapping[str, Any] | None = None) -> Iterator[dict[str, Any]]:
-        """Every object of a list such as `/v1/payouts`, newest first."""
+        """Yield every object of a list such as `/v1/payouts`, newest first."""
         return self.paginate(path, {**PAGE, **(params or {})}, **PAGING)
 
     def retrieve(self, path: str, id: str) -> dict[str, Any] | None:
-        """None if it has been deleted."""
+        """Fetch the object `id` under `path`, or return None if it has been deleted."""
         try:
             found: dict[str, Any] = self.get(f"{path}/{quote(id, safe='')}").json()
         except http.HttpError as error:
@@ -50,23 +52,29 @@ class Client(http.Client):
         return None if found.get("deleted") else found
 
     def whole(self, found: dict[str, Any]) -> dict[str, Any]:
-        """With the rest of each embedded list that was cut short, such as an invoice's lines."""
+        """Fetch the rest of each list in an object that was cut short, such as an invoice's lines."""
         for name, value in found.items():
             if isinstance(value, dict) and value.get("object") == "list" and value.get("has_more"):
                 found[name] = {**value, "data": [*self.list(value["url"])], "has_more": False}
         return found
 
     def now(self) -> int:
-        """By Stripe's clock, which is the one that stamps events."""
+        """Return the Unix time by Stripe's clock, which is the one that stamps events."""
         return int(email.utils.parsedate_to_datetime(self.get("/v1/events", {"limit": 1}).headers["date"]).timestamp())
 
     def retry_after(self, response: httpx.Response) -> float | None:
-        told, usual = response.headers.get("stripe-should-retry"), super().retry_after(response)
-        return None if told == "false" else usual or 0 if told == "true" else usual
+        """Return the seconds to wait before a retry, or else None.
+
+        The header `Stripe-Should-Retry` takes precedence.
+        """
+        should_retry, usual = response.headers.get("stripe-should-retry"), super().retry_after(response)
+        return None if should_retry == "false" else usual or 0 if should_retry == "true" else usual
 
     def is_passing(self, response: httpx.Response) -> bool:
+        """Return whether a failed response is transient, and Stripe does not advise against a retry."""
         return response.headers.get("stripe-should-retry") != "false" and super().is_passing(response)
 
     def check(self) -> str:
+        """Test the key for `puppi doctor`."""
         self.now()
         return "Stripe accepts the key"

@@ -1,4 +1,4 @@
-"""Ready-made sources. The first run lists everything, and later ones follow events."""
+"""Ready-made Stripe sources. The first run lists everything, and later ones follow events."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ _KINDS = {
 
 
 def resource(key: str, name: str, *, connection: str, **fields: Any) -> Asset:
-    """One row for each object, as it is now. `fields` are a source's."""
+    """Declare a source with one row for each object of the Stripe resource `name`, as the object is now.
+
+    `fields` are those of a source.
+    """
     if name not in _KINDS:
         raise PuppiError(f"Stripe has no resource {name!r} here.{suggest(name, _KINDS)}")
     schema = {"columns": [{"name": column, "type": kind} for column, kind in _COLUMNS.items()]}
@@ -83,7 +86,10 @@ def _load(ctx: Ctx, client: Client, key: str, name: str) -> None:
 
 
 def _changes(client: Client, kind: _Kind, path: str, state: dict[str, Any], now: int) -> Iterator[dict[str, Any]]:
-    """An event only says which object to fetch, since its own copy is in an older version, and may be out of order."""
+    """Yield a row for each object that changed since the last sync.
+
+    An event only says which object to fetch, since its own copy is in an older API version, and may be out of order.
+    """
     seen, recent, fetched = set(state.get("seen", ())), [], set()
     for types in kind.events:
         for event in client.list("/v1/events", {"type": types, "created[gte]": state["synced"] - _LATE_SECONDS}):

@@ -54,7 +54,7 @@ def build(invocation: Invocation) -> None:
 @command("doctor")
 def doctor(invocation: Invocation) -> int:
     """Test each connection."""
-    with open_engine(invocation, "current", loud=True) as engine:
+    with open_engine(invocation, "current", report_build=True) as engine:
         reports = engine.doctor()
     if invocation.as_json:
         write_json(invocation, reports)

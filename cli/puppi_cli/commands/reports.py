@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from puppi.project.enums import Role
 from puppi_cli.engines import open_engine
 from puppi_cli.options import Invocation, command, complete_key, key_argument, partition_option
 from puppi_cli.output import count, local_time, named, say, table, write_json, write_rows
@@ -41,7 +42,7 @@ def _asset_line(asset: dict[str, Any]) -> list[Any]:
         )
     if asset["next_fire_at"]:
         notes.append(f"next fires {local_time(asset['next_fire_at'])}")
-    verdict = "always runs" if asset["role"] in ("source", "raw") else "stale" if asset["stale"] else "current"
+    verdict = "always runs" if asset["role"] in (Role.SOURCE, Role.RAW) else "stale" if asset["stale"] else "current"
     return [
         asset["key"],
         asset["role"],
@@ -104,7 +105,7 @@ def lineage(invocation: Invocation, key: str | None, form: str) -> None:
 
 def _mermaid(nodes: dict[str, dict[str, Any]]) -> Iterator[str]:
     names = {key: f"n{index}" for index, key in enumerate(nodes)}
-    shapes = {"model": '["{}"]', "destination": '[/"{}"/]'}
+    shapes = {Role.MODEL: '["{}"]', Role.DESTINATION: '[/"{}"/]'}
     yield "flowchart LR"
     for key, node in nodes.items():
         label = re.sub(r"[^\w/.-]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"#{ord(match[0])};", key)

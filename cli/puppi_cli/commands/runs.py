@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from puppi.state.statuses import RunStatus
 from puppi_cli.options import F, Invocation, command, complete_key, executor_options, key_argument, partition_option
 
 if TYPE_CHECKING:
@@ -48,13 +49,16 @@ def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
     With no selection, that is the whole graph. Select with KEY, +KEY (and its upstream), KEY+ (and its downstream),
     or a pattern such as 'core/*'.
     """
-    from puppi_cli.engines import cancelling_on_signals, choose, open_engine
+    from puppi_cli.engines import cancelling_on_signals, choose_engine, open_engine
     from puppi_cli.output import say, warn, write_json
-    from puppi_cli.progress import Watcher, summarize
+    from puppi_cli.progress import ProgressDisplay, summarize
 
     request = _request(**fields)
-    with Watcher() as watcher, open_engine(invocation, "current", watcher, loud=True, works=True) as engine:
-        if no_wait and choose(invocation).url:
+    with (
+        ProgressDisplay() as display,
+        open_engine(invocation, "current", display, report_build=True, needs_worker=True) as engine,
+    ):
+        if no_wait and choose_engine(invocation).url:
             report = engine.submit(request)
             write_json(invocation, report) if invocation.as_json else say(f"Run {report['id']} is queued.")
             return 0
@@ -63,7 +67,7 @@ def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
         with cancelling_on_signals(engine):
             report = engine.run(request)
     write_json(invocation, report) if invocation.as_json else summarize(report)
-    return int(report["status"] != "succeeded")
+    return int(report["status"] != RunStatus.SUCCEEDED)
 
 
 @command("plan")
@@ -79,7 +83,7 @@ def plan(invocation: Invocation, **fields: Any) -> None:
         return "; ".join([*partitions, *in_words(step["reasons"]), *filter(None, [step["note"]])]) or "up to date"
 
     request = _request(**fields)
-    with open_engine(invocation, "current", loud=True) as engine:
+    with open_engine(invocation, "current", report_build=True) as engine:
         steps = engine.plan(request)
     if invocation.as_json:
         write_json(invocation, steps)
@@ -97,7 +101,7 @@ def try_asset(invocation: Invocation, key: str, partition: str | None, limit: in
     from puppi_cli.output import count, indented, say, write_json, write_rows
     from puppi_cli.terminal import printable
 
-    with open_engine(invocation, "current", loud=True, works=True) as engine:
+    with open_engine(invocation, "current", report_build=True, needs_worker=True) as engine:
         report = engine.preview(key, partition, limit, lambda _, text: click.echo(printable(text), err=True))
     if invocation.as_json:
         write_json(invocation, report)
@@ -121,7 +125,7 @@ def cancel(invocation: Invocation, run_id: str) -> None:
     with open_engine(invocation, "none") as engine:
         report = engine.request_cancel(run_id)
     write_json(invocation, report) if invocation.as_json else say(
-        f"Run {run_id} is {'stopping' if report['status'] == 'running' else report['status']}."
+        f"Run {run_id} is {'stopping' if report['status'] == RunStatus.RUNNING else report['status']}."
     )
 
 

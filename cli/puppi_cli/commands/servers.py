@@ -37,8 +37,8 @@ def _server_options(function: F) -> F:
     return function
 
 
-def _take(variable: str) -> str | None:
-    """Out of the environment, which workers would inherit."""
+def _pop_variable(variable: str) -> str | None:
+    """Remove a variable from the environment, which workers would inherit, and return its value."""
     return os.environ.pop(variable, None) or None
 
 
@@ -60,16 +60,16 @@ def serve(invocation: Invocation, address: str, port: int, no_schedules: bool, s
         port=port,
         schedules=not no_schedules,
         drain_seconds=seconds(drain, "--drain"),
-        token=_take("PUPPI_API_TOKEN"),
+        token=_pop_variable("PUPPI_API_TOKEN"),
     )
-    folder, variable = Path(invocation.directory or ".").resolve(), _take("PUPPI_STATE_URL")
+    folder, variable = Path(invocation.directory or ".").resolve(), _pop_variable("PUPPI_STATE_URL")
     home = engines.private_folder(folder / SERVER_FOLDER)
     host = Host(
         home=home,
         folder=folder,
         plugins=Plugins(),
         state=state or variable,
-        secret_key=_take("PUPPI_SECRET_KEY"),
+        secret_key=_pop_variable("PUPPI_SECRET_KEY"),
         **invocation.execution,
     )
     with contextlib.closing(host):
@@ -82,18 +82,18 @@ def dev(invocation: Invocation, address: str, port: int, no_schedules: bool) -> 
     """Serve this project and its local state, and deploy it again on each save."""
     from puppi.discovery import Plugins
     from puppi_server import server
-    from puppi_server.reload import Watch
+    from puppi_server.reload import Reloader
 
     def ready(url: str, backend: Backend) -> None:
-        Watch(backend, engines.bindings_file(invocation), lambda: engines.read_bindings(invocation)).start()
-        _announce(invocation, url, f"{url}/sign-in?code={backend.invite()}")
+        Reloader(backend, engines.bindings_file(invocation), lambda: engines.read_bindings(invocation)).start()
+        _announce(invocation, url, f"{url}/sign-in?code={backend.create_sign_in_code()}")
 
     invocation.local = True
     options = server.Options(
-        address=address, port=port, schedules=not no_schedules, drain_seconds=10, token=_take("PUPPI_API_TOKEN")
+        address=address, port=port, schedules=not no_schedules, drain_seconds=10, token=_pop_variable("PUPPI_API_TOKEN")
     )
     with contextlib.closing(
-        engines.local_host(invocation, engines.choose(invocation), Plugins(), _take("PUPPI_SECRET_KEY"))
+        engines.local_host(invocation, engines.choose_engine(invocation), Plugins(), _pop_variable("PUPPI_SECRET_KEY"))
     ) as host:
         server.serve(host, options, ready)
 
@@ -132,7 +132,7 @@ def _report(invocation: Invocation, report: dict[str, Any]) -> None:
         warn(warning)
     if invocation.as_json:
         return write_json(invocation, report)
-    where = f"{report['environment']} on {engines.choose(invocation).url or 'the local engine'}"
+    where = f"{report['environment']} on {engines.choose_engine(invocation).url or 'the local engine'}"
     say(f"Deployment {report['id']} is {'active' if report['active'] else 'stored, and not active,'} in {where}.")
     for kind in ("added", "changed", "rescheduled", "removed"):
         if keys := report[kind]:

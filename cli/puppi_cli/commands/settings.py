@@ -99,7 +99,7 @@ def bind(invocation: Invocation, connection: str, config: str, refs: tuple[str, 
         }
     except (ValueError, RecursionError):
         raise click.UsageError("--config takes a JSON object, and --secret-ref takes FIELD=NAME.") from None
-    bindings = Bindings("--config", invocation.root, os.environ, bindings={connection: binding}).handed_over()[0]
+    bindings = Bindings("--config", invocation.root, os.environ, bindings={connection: binding}).export()[0]
     with open_administration(invocation) as (administration, name):
         report = administration.configure(name, bindings, {})
     for field in (field for field, secret in report["bindings"][connection]["secret_refs"].items() if secret is None):
@@ -154,7 +154,7 @@ def _read_secret(variable: str | None) -> str:
 def apply(invocation: Invocation, file: str) -> None:
     """Set the bindings and secrets of a bindings file, with variables as they are here."""
     given = Bindings.read(invocation.root / file, invocation.root, os.environ)
-    bindings, secrets = given.handed_over()
+    bindings, secrets = given.export()
     with open_administration(invocation, invocation.env or os.environ.get("PUPPI_ENV") or given.environment) as (
         administration,
         name,
@@ -168,7 +168,7 @@ def apply(invocation: Invocation, file: str) -> None:
     )
 
 
-def _pausing(verb: str, about: str, words: str) -> click.Command:
+def _pause_command(verb: str, about: str, words: str) -> click.Command:
     @click.argument("name", required=False)
     def change(invocation: Invocation, name: str | None) -> None:
         with open_administration(invocation, name) as (administration, name):
@@ -178,9 +178,11 @@ def _pausing(verb: str, about: str, words: str) -> click.Command:
 
 
 env.add_command(
-    _pausing("pause", "Hold an environment's schedules.", "Schedules in {} are paused. Manual runs still work.")
+    _pause_command("pause", "Hold an environment's schedules.", "Schedules in {} are paused. Manual runs still work.")
 )
-env.add_command(_pausing("resume", "Let its schedules fire again.", "Schedules in {} are on. What is due fires once."))
+env.add_command(
+    _pause_command("resume", "Let its schedules fire again.", "Schedules in {} are on. What is due fires once.")
+)
 
 
 @token.add_command

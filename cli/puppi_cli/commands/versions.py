@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
+from puppi.state.statuses import RunStatus
 from puppi_cli.engines import cancelling_on_signals, open_engine
 from puppi_cli.options import Invocation, command, executor_options, key_argument, partition_option
 from puppi_cli.output import cell, count, indented, local_time, named, say, table, write_json
-from puppi_cli.progress import Watcher
+from puppi_cli.progress import ProgressDisplay
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 
@@ -100,7 +101,7 @@ def release(invocation: Invocation, key: str, materialization: str) -> None:
 @executor_options
 def rollback(invocation: Invocation, key: str, to: str | None, partition: str | None, dry_run: bool) -> int:
     """Move an asset back to an older version, and its downstream with it."""
-    with Watcher() as watcher, open_engine(invocation, "any", watcher) as engine, cancelling_on_signals(engine):
+    with ProgressDisplay() as display, open_engine(invocation, "any", display) as engine, cancelling_on_signals(engine):
         report = engine.rollback(key, to, partition, dry_run=dry_run)
     if invocation.as_json:
         write_json(invocation, report)
@@ -117,7 +118,7 @@ def rollback(invocation: Invocation, key: str, to: str | None, partition: str | 
                 )
         for line in [*report["warnings"], *["Nothing was changed."] * dry_run]:
             say(f"\n{line}")
-    return int(report.get("status", "succeeded") != "succeeded")
+    return int(report.get("status", RunStatus.SUCCEEDED) != RunStatus.SUCCEEDED)
 
 
 def _step_note(step: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The web console: pages that are rendered here, from the same service as the command line's."""
+"""The web console: pages that are rendered on the server, from the same engine that the command line calls."""
 
 from puppi_server.console.pages import actions, assets, entry, graph, runs, settings, versions
 from puppi_server.console.responses import fault_page

@@ -1,21 +1,22 @@
-"""The one word for how an asset or a partition stands, and why."""
+"""The condition of an asset or a partition: one word for how it stands, and the reason."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from puppi.state.statuses import AttemptStatus
 from puppi_cli.output import count
 from puppi_cli.progress import in_words
-from puppi_server.console.visits import Json, Visit
+from puppi_server.console.visits import Json, PageContext
 
 # From the most pressing.
 CONDITIONS = ("failed", "quarantined", "running", "stale", "current")
 
 
-def condition_of(subject: Json, troubles: Sequence[Json]) -> Json:
-    """`subject` has `stale`, `reasons` and `latest`."""
-    for status in ("running", "failed", "quarantined"):
-        if found := [attempt for attempt in troubles if attempt["status"] == status]:
+def condition_of(subject: Json, open_problems: Sequence[Json]) -> Json:
+    """Return the `condition` and `why` of an asset or a partition, whose report has `stale`, `reasons` and `latest`."""
+    for status in (AttemptStatus.RUNNING, AttemptStatus.FAILED, AttemptStatus.QUARANTINED):
+        if found := [attempt for attempt in open_problems if attempt["status"] == status]:
             return {"condition": status, "why": _why(found)}
     if subject["stale"]:
         return {"condition": "stale", "why": "; ".join(in_words(subject["reasons"]))}
@@ -29,17 +30,19 @@ def _why(attempts: Sequence[Json]) -> str:
     if len(attempts) > 1:
         return count(len(attempts), "partition")
     where = "" if last["partition"] is None else f"{last['partition']}: "
-    if last["status"] == "running":
+    if last["status"] == AttemptStatus.RUNNING:
         return f"{where}in run {last['run']}"
     if failed := [check["name"] for check in last["checks"] if not check["passed"] and check["severity"] == "block"]:
         return f"{where}{', '.join(failed)} failed"
     return where + str(last["error"] or "").partition("\n")[0]
 
 
-def assets_of(visit: Visit, key: str | None = None) -> list[Json]:
-    """The service's reports, each with its `condition`, `why` and `troubles`."""
-    troubles = visit.activity.open_problems(key)
+def assets_of(context: PageContext, key: str | None = None) -> list[Json]:
+    """List the engine's asset reports, each with its `condition`, `why` and `open_problems`."""
+    open_problems = context.activity.open_problems(key)
     return [
-        asset | {"troubles": troubles.get(asset["key"], [])} | condition_of(asset, troubles.get(asset["key"], []))
-        for asset in visit.engine.assets(key)
+        asset
+        | {"open_problems": open_problems.get(asset["key"], [])}
+        | condition_of(asset, open_problems.get(asset["key"], []))
+        for asset in context.engine.assets(key)
     ]

@@ -1,4 +1,4 @@
-"""Places a graph on a grid: columns follow dependencies, each group has a box, and no edge passes behind a node."""
+"""The graph's grid layout: columns follow dependencies, each group has a box, and no edge passes behind a node."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _corner(column: int, row: int) -> Cell:
 
 
 def _columns(nodes: Nodes) -> dict[str, int]:
-    """Each as far left as its upstreams allow. A group that would make the whole too tall spills to the right."""
+    """Put each node as far left as its upstreams allow. A group that would make the graph too tall spills right."""
     group_of, levels = {key: group for key, group, _ in nodes}, _levels(nodes)
     sizes, beside = Counter(group_of.values()), Counter(levels[group] for group in group_of.values())
     rows, used = max(20, 1.4 * math.sqrt(len(nodes))), Counter[tuple[str, int]]()
@@ -82,7 +82,7 @@ def _columns(nodes: Nodes) -> dict[str, int]:
 
 
 def _levels(nodes: Nodes) -> dict[str, int]:
-    """How many groups each lies downstream of, by its longest path. If groups feed each other, they are all level."""
+    """Count the groups upstream of each group, by its longest path. If groups feed each other, they are all level."""
     group_of = {key: group for key, group, _ in nodes}
     feeders: dict[str, set[str]] = {}
     for _, group, deps in nodes:
@@ -128,7 +128,7 @@ def _arrange(
 
 
 def _route(start: Cell, end: Cell, filled: set[Cell]) -> str:
-    """A long edge runs along a row that is clear, or else in the gap between two rows."""
+    """Build an edge's SVG path. A long edge runs along a row that is clear, or else in the gap between two rows."""
     (x, y), (to_x, to_y) = _corner(*start), _corner(*end)
     x, y, to_y, gap = x + WIDTH, y + HEIGHT // 2, to_y + HEIGHT // 2, _COLUMN - WIDTH
     if end[0] - start[0] == 1:

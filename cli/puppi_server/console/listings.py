@@ -1,4 +1,4 @@
-"""Code for a page: the statement at a line of a file, in coloured pieces, and the differences between files."""
+"""Code listings for pages: highlighted excerpts of a project's files, and the differences between files."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _KINDS: dict[Any, str] = {
 
 
 def excerpts(places: Sequence[str], files: Mapping[str, str]) -> list[dict[str, Any]]:
-    """For each `file:line`: a whole SQL file, or the top-level Python statement around the line."""
+    """Make a highlighted excerpt for each `file:line`: a whole SQL file, or the top-level Python statement there."""
     spans = {}
     for name, _, line in (place.rpartition(":") for place in places):
         if name in files and line.isdecimal():
@@ -64,7 +64,7 @@ def _coloured(name: str, lines: Sequence[str]) -> list[list[tuple[str, str]]]:
 
 
 def differences(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, list[str]]:
-    """By file, the lines of a unified diff."""
+    """Map each file that differs to the lines of its unified diff."""
     found = {}
     for name in sorted(before.keys() | after.keys()):
         if before.get(name) != after.get(name):

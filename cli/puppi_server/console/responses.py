@@ -1,4 +1,7 @@
-"""Templates to responses. Every value is escaped, and the policy lets no other script or style in."""
+"""Rendering templates as responses.
+
+Every value is escaped, and the security policy lets no other script or style in.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ def redirect(path: str) -> Response[Any]:
 
 
 def fault_page(status: int, message: str) -> Response[Any]:
-    return render("fault", status, visit=None, status=status, message=message)
+    return render("fault", status, context=None, status=status, message=message)
 
 
 @functools.cache
@@ -54,7 +57,7 @@ def _static(name: str) -> str:
 
 
 def seconds_between(start: str, end: str | None) -> float:
-    """With no end, until now."""
+    """Return the seconds from one ISO 8601 time to another, or until now if there is no `end`."""
     until = dt.datetime.fromisoformat(end) if end else dt.datetime.now(dt.UTC)
     return max((until - dt.datetime.fromisoformat(start)).total_seconds(), 0)
 
@@ -79,7 +82,7 @@ def _clip(text: str, length: int) -> str:
 
 
 def _visible(value: Any) -> Any:
-    """Characters that would hide or reorder text are spelt out. Markup, a subclass of str, is our own."""
+    """Escape the characters that would hide or reorder text. Markup, a subclass of str, is our own and is kept."""
     return printable(value) if type(value) is str else "" if value is None else value
 
 

@@ -1,4 +1,4 @@
-"""One request to the console: who it is from, whether it may go on, and what it asks for."""
+"""The handling of a visit to a console page: who it is from, whether it is allowed, and what it asks for."""
 
 from __future__ import annotations
 
@@ -23,14 +23,16 @@ from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound
 from puppi_server.backend import Backend
 from puppi_server.console.responses import HEADERS, redirect, render
-from puppi_server.endpoints import Served
+from puppi_server.endpoints import InjectedBackend
 
 ENVIRONMENT = "/env/{environment:str}"
 Json = dict[str, Any]
 Page = Response[Any]
 
 
-class Visit:
+class PageContext:
+    """One request to the console, with its session, its fields and its environment's engine."""
+
     def __init__(self, request: Request[Any, Any, Any], backend: Backend, body: bytes) -> None:
         self.request, self.backend, self.administration = request, backend, backend.administration
         self.is_action = request.method == "POST"
@@ -41,10 +43,10 @@ class Visit:
         self.cookie = f"puppi_session_{''.join(filter(str.isdigit, request.headers.get('host', '').split(':')[-1]))}"
         self.secret = request.cookies.get(self.cookie, "")
         self.session = self.administration.session(self.secret) if self.secret else None
-        self.pulse = ""
+        self.change_token = ""
 
     def get(self, name: str) -> str | None:
-        """A field of the query, or of an action's form. An empty one counts as absent."""
+        """Return a field of the query, or of an action's form. An empty one counts as absent."""
         return self._fields.get(name, [None])[0]
 
     def number(self, name: str) -> int | None:
@@ -53,12 +55,12 @@ class Visit:
         return None if text is None else int(text)
 
     @property
-    def may_act(self) -> bool:
+    def is_admin(self) -> bool:
         return bool(self.session and self.session["scope"] == "admin")
 
     @property
-    def proof(self) -> str:
-        """Goes in each form. Another site can neither read nor compute it."""
+    def csrf_token(self) -> str:
+        """The token that goes in each form. Another site can neither read nor compute it."""
         return hmac.new(self.secret.encode(errors="replace"), b"form", hashlib.sha256).hexdigest()
 
     @functools.cached_property
@@ -78,16 +80,17 @@ class Visit:
         return self.administration.environment(self.environment)
 
     def url(self, *parts: str, **query: Any) -> str:
-        """A path in this environment."""
+        """Build the URL of a page in this environment."""
         given = {name: value for name, value in query.items() if value is not None}
         return quote("/".join(["/env", self.environment, *parts])) + (f"?{urlencode(given)}" if given else "")
 
-    def here(self, **changes: Any) -> str:
+    def current_url(self, **changes: Any) -> str:
+        """Build the URL of this page, with some of its query fields changed or removed."""
         given = {name: value for name, value in ({n: v[0] for n, v in self._fields.items()} | changes).items() if value}
         return quote(self.request.scope["path"]) + (f"?{urlencode(given)}" if given else "")
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> Page:
-        return render(template, status, visit=self, url=self.url, **values)
+        return render(template, status, context=self, url=self.url, **values)
 
     def refuse(self, status: int, message: str) -> Page:
         return self.render("fault", status, status=status, message=message)
@@ -95,16 +98,21 @@ class Visit:
 
 def page(
     path: str, scope: str | None = "read", method: str = "GET", *, live: bool = False
-) -> Callable[[Callable[[Visit], Page]], HTTPRouteHandler]:
-    """With no `scope`, it needs no session. A `live` page answers a poll with 204 while nothing has changed."""
+) -> Callable[[Callable[[PageContext], Page]], HTTPRouteHandler]:
+    """Declare a console route, which needs a session with `scope` unless that is None.
 
-    def declare(function: Callable[[Visit], Page]) -> HTTPRouteHandler:
-        async def handle(request: Request[Any, Any, Any], backend: Served) -> Response[Any]:
+    A `live` page answers a poll with 204 while nothing has changed.
+    """
+
+    def declare(function: Callable[[PageContext], Page]) -> HTTPRouteHandler:
+        async def handle(request: Request[Any, Any, Any], backend: InjectedBackend) -> Response[Any]:
             body = await request.body() if method == "POST" else b""
             raw = request.scope["raw_path"] + request.scope["query_string"] + body
             if b"%00" in raw or b"\0" in raw:
                 raise PuppiError("The request holds a NUL character. Remove it.")
-            return await anyio.to_thread.run_sync(lambda: _answer(Visit(request, backend, body), function, scope, live))
+            return await anyio.to_thread.run_sync(
+                lambda: _answer(PageContext(request, backend, body), function, scope, live)
+            )
 
         options: Any = {"opt": {"scope": None, "console_scope": scope}, "include_in_schema": False}
         return route(path, http_method=method, name=function.__name__, **options)(handle)  # type: ignore[arg-type]
@@ -112,39 +120,43 @@ def page(
     return declare
 
 
-def _answer(visit: Visit, function: Callable[[Visit], Page], scope: str | None, live: bool) -> Page:
-    asked, visit.environment = visit.environment, ""
-    if visit.is_action and _is_cross_site(visit.request):
-        return visit.refuse(403, "That request came from another site, so it was not carried out.")
+def _answer(context: PageContext, function: Callable[[PageContext], Page], scope: str | None, live: bool) -> Page:
+    asked, context.environment = context.environment, ""
+    if context.is_action and _is_cross_site(context.request):
+        return context.refuse(403, "That request came from another site, so it was not carried out.")
     if scope is None:
-        return function(visit)
-    if visit.session is None:
-        onward = "" if visit.is_action or not asked else f"?{urlencode({'next': visit.here()})}"
+        return function(context)
+    if context.session is None:
+        onward = "" if context.is_action or not asked else f"?{urlencode({'next': context.current_url()})}"
         return redirect(f"/sign-in{onward}")
     try:
         if asked:
-            visit.workspace = visit.backend.host.workspace(asked)
-            visit.environment = asked
-        if SCOPES.index(visit.session["scope"]) < SCOPES.index(scope):
-            return visit.refuse(
-                403, f"This needs a token with the scope {scope}, and yours has {visit.session['scope']}."
+            context.workspace = context.backend.host.workspace(asked)
+            context.environment = asked
+        if SCOPES.index(context.session["scope"]) < SCOPES.index(scope):
+            return context.refuse(
+                403, f"This needs a token with the scope {scope}, and yours has {context.session['scope']}."
             )
-        if visit.is_action and not hmac.compare_digest((visit.get("proof") or "").encode(), visit.proof.encode()):
-            return visit.refuse(403, "That form is out of date, so it was not carried out. Reload it, and try again.")
+        if context.is_action and not hmac.compare_digest(
+            (context.get("proof") or "").encode(), context.csrf_token.encode()
+        ):
+            return context.refuse(403, "That form is out of date, so it was not carried out. Reload it, and try again.")
         if live:
             # With the minute, since time alone makes a period stale and moves the next fire time.
-            notice = hashlib.sha256(ascii(visit.backend.notice).encode()).hexdigest()[:6]
-            visit.pulse = f"{visit.activity.change_token()}-{notice}-{time.time() // 60:.0f}"
-            if visit.request.headers.get("puppi-pulse") == visit.pulse:
+            notice = hashlib.sha256(ascii(context.backend.notice).encode()).hexdigest()[:6]
+            context.change_token = f"{context.activity.change_token()}-{notice}-{time.time() // 60:.0f}"
+            if context.request.headers.get("puppi-pulse") == context.change_token:
                 return Response(b"", status_code=204, headers=HEADERS)
-        return function(visit)
+        return function(context)
     except PuppiError as error:
         status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, TransientError) else 400
-        return visit.refuse(status, visit.workspace.redactor.text(str(error)) if visit.environment else str(error))
+        return context.refuse(
+            status, context.workspace.redactor.text(str(error)) if context.environment else str(error)
+        )
 
 
 def _is_cross_site(request: Request[Any, Any, Any]) -> bool:
-    """Another port of this host is another site too."""
+    """Return whether a request came from another site. Another port of this host is another site too."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")

@@ -15,43 +15,48 @@ from litestar.response import Stream
 from puppi import PuppiError
 from puppi.data.json_text import shown
 from puppi.engine.api.protocol import RowStream
-from puppi_server.endpoints import ENVIRONMENT, Cursor, Limit, Served, endpoint, key_of, page
+from puppi_server.endpoints import ENVIRONMENT, Cursor, InjectedBackend, Limit, endpoint, key_of, page
 from puppi_server.shapes import Asset, Json, Page, QueryRequest, RowLimit, Rows, Version
 
 _CHUNK_BYTES = 256_000
 
 
-@endpoint("GET", f"{ENVIRONMENT}/assets", "read", gives=Page[Asset])
-def list_assets(backend: Served, environment: str, cursor: Cursor = 0, limit: Limit = 1000) -> Any:
+@endpoint("GET", f"{ENVIRONMENT}/assets", "read", returns=Page[Asset])
+def list_assets(backend: InjectedBackend, environment: str, cursor: Cursor = 0, limit: Limit = 1000) -> Any:
     """The assets in dependency order, with their verdicts and latests."""
     return page(backend.engine(environment).assets(), cursor, limit)
 
 
-@endpoint("GET", f"{ENVIRONMENT}/assets/{{key:path}}", "read", gives=Asset)
-def get_asset(backend: Served, environment: str, key: str) -> Any:
+@endpoint("GET", f"{ENVIRONMENT}/assets/{{key:path}}", "read", returns=Asset)
+def get_asset(backend: InjectedBackend, environment: str, key: str) -> Any:
     """One asset, with each of its partitions."""
     return backend.engine(environment).assets(key_of(key))[0]
 
 
-@endpoint("GET", f"{ENVIRONMENT}/lineage", "read", gives=Page[Json])
+@endpoint("GET", f"{ENVIRONMENT}/lineage", "read", returns=Page[Json])
 def get_lineage(
-    backend: Served, environment: str, key: str | None = None, cursor: Cursor = 0, limit: Limit = 1000
+    backend: InjectedBackend, environment: str, key: str | None = None, cursor: Cursor = 0, limit: Limit = 1000
 ) -> Any:
     """The graph, or what lies upstream and downstream of one asset."""
     return page(backend.engine(environment).lineage(key), cursor, limit)
 
 
-@endpoint("GET", f"{ENVIRONMENT}/history/{{key:path}}", "read", gives=Page[Version])
+@endpoint("GET", f"{ENVIRONMENT}/history/{{key:path}}", "read", returns=Page[Version])
 def get_history(
-    backend: Served, environment: str, key: str, partition: str | None = None, cursor: Cursor = 0, limit: Limit = 1000
+    backend: InjectedBackend,
+    environment: str,
+    key: str,
+    partition: str | None = None,
+    cursor: Cursor = 0,
+    limit: Limit = 1000,
 ) -> Any:
     """An asset's materializations, newest first."""
     return page(backend.engine(environment).history(key_of(key), partition), cursor, limit)
 
 
-@endpoint("GET", f"{ENVIRONMENT}/diff/{{key:path}}", "read", gives=Json)
+@endpoint("GET", f"{ENVIRONMENT}/diff/{{key:path}}", "read", returns=Json)
 def get_diff(
-    backend: Served,
+    backend: InjectedBackend,
     environment: str,
     key: str,
     a: str | None = None,
@@ -63,9 +68,9 @@ def get_diff(
     return shown(backend.engine(environment).diff(key_of(key), [each for each in (a, b) if each], partition, samples))
 
 
-@endpoint("GET", f"{ENVIRONMENT}/rows/{{key:path}}", "public", gives=Rows)
+@endpoint("GET", f"{ENVIRONMENT}/rows/{{key:path}}", "public", returns=Rows)
 def get_rows(
-    backend: Served,
+    backend: InjectedBackend,
     request: Request[Any, str, Any],
     environment: str,
     key: str,
@@ -83,14 +88,14 @@ def get_rows(
     return _streamed(backend.engine(environment).show(key_of(key), at, partition, limit))
 
 
-@endpoint("POST", f"{ENVIRONMENT}/query", "admin", gives=Rows)
-def run_query(backend: Served, environment: str, data: QueryRequest) -> Any:
+@endpoint("POST", f"{ENVIRONMENT}/query", "admin", returns=Rows)
+def run_query(backend: InjectedBackend, environment: str, data: QueryRequest) -> Any:
     """Run a select over the stable names."""
     return _streamed(backend.engine(environment).query(data.sql))
 
 
 def _streamed(opening: AbstractContextManager[RowStream]) -> Any:
-    """One JSON value with a row on each line, so that neither end need hold them all. A late fault adds `error`."""
+    """Stream one JSON value with a row on each line, so that neither end holds them all. A late error adds `error`."""
 
     def chunks() -> Iterator[str]:
         with opening as found:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from litestar.params import Parameter
 
 from puppi.engine.planning.requests import Request
-from puppi_server.endpoints import ENVIRONMENT, Cursor, Limit, Served, endpoint, page_by_id
+from puppi_server.endpoints import ENVIRONMENT, Cursor, InjectedBackend, Limit, endpoint, page_by_id
 from puppi_server.shapes import (
     GcRequest,
     Json,
@@ -26,12 +26,12 @@ def _request(data: RunRequest) -> Request:
     return Request(force=data.force, full_refresh=data.full_refresh, jobs=data.jobs, span=data.span, **chosen)  # type: ignore[arg-type]
 
 
-def _named(run: str) -> str | None:
+def _run_id(run: str) -> str | None:
     return None if run == "latest" else run
 
 
-@endpoint("POST", f"{ENVIRONMENT}/runs", "admin", status_code=202, gives=Run)
-def start_run(backend: Served, environment: str, data: RunRequest) -> Any:
+@endpoint("POST", f"{ENVIRONMENT}/runs", "admin", status_code=202, returns=Run)
+def start_run(backend: InjectedBackend, environment: str, data: RunRequest) -> Any:
     """Queue a run of the active deployment."""
     report = backend.engine(environment).submit(_request(data))
     backend.dispatcher.wake()
@@ -39,14 +39,14 @@ def start_run(backend: Served, environment: str, data: RunRequest) -> Any:
 
 
 @endpoint("POST", f"{ENVIRONMENT}/plan", "read")
-def plan_run(backend: Served, environment: str, data: RunRequest) -> list[Json]:
+def plan_run(backend: InjectedBackend, environment: str, data: RunRequest) -> list[Json]:
     """What a run would do, and why."""
     return backend.engine(environment).plan(_request(data))
 
 
-@endpoint("GET", f"{ENVIRONMENT}/runs", "read", gives=Page[Run])
+@endpoint("GET", f"{ENVIRONMENT}/runs", "read", returns=Page[Run])
 def list_runs(
-    backend: Served,
+    backend: InjectedBackend,
     environment: str,
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"] | None = None,
     cursor: Cursor = 0,
@@ -56,34 +56,39 @@ def list_runs(
     return page_by_id(backend.engine(environment).runs(limit, cursor, status), limit)
 
 
-@endpoint("GET", RUN, "read", gives=Run)
-def get_run(backend: Served, environment: str, run: str) -> Any:
+@endpoint("GET", RUN, "read", returns=Run)
+def get_run(backend: InjectedBackend, environment: str, run: str) -> Any:
     """One run, by its id or as `latest`."""
-    return backend.engine(environment).status(_named(run))
+    return backend.engine(environment).status(_run_id(run))
 
 
-@endpoint("GET", f"{RUN}/logs", "read", gives=Page[Json])
+@endpoint("GET", f"{RUN}/logs", "read", returns=Page[Json])
 def get_logs(
-    backend: Served, environment: str, run: str, asset: str | None = None, cursor: Cursor = 0, limit: Limit = 1000
+    backend: InjectedBackend,
+    environment: str,
+    run: str,
+    asset: str | None = None,
+    cursor: Cursor = 0,
+    limit: Limit = 1000,
 ) -> Any:
     """A run's logs and trace."""
-    return page_by_id(backend.engine(environment).logs(_named(run), asset, cursor, limit), limit)
+    return page_by_id(backend.engine(environment).logs(_run_id(run), asset, cursor, limit), limit)
 
 
-@endpoint("GET", f"{RUN}/events", "read", gives=Json)
-def get_events(backend: Served, environment: str, run: str, cursor: Cursor = 0, limit: Limit = 1000) -> Any:
+@endpoint("GET", f"{RUN}/events", "read", returns=Json)
+def get_events(backend: InjectedBackend, environment: str, run: str, cursor: Cursor = 0, limit: Limit = 1000) -> Any:
     """A run's progress. Ask again with `next` until it is `done`."""
-    return backend.engine(environment).events(_named(run), cursor, limit)
+    return backend.engine(environment).events(_run_id(run), cursor, limit)
 
 
-@endpoint("POST", f"{RUN}/cancel", "admin", gives=Run)
-def cancel_run(backend: Served, environment: str, run: str) -> Any:
+@endpoint("POST", f"{RUN}/cancel", "admin", returns=Run)
+def cancel_run(backend: InjectedBackend, environment: str, run: str) -> Any:
     """Stop a run that is queued or running."""
-    return backend.engine(environment).request_cancel(_named(run))
+    return backend.engine(environment).request_cancel(_run_id(run))
 
 
-@endpoint("POST", f"{ENVIRONMENT}/preview", "admin", gives=Json)
-def preview_asset(backend: Served, environment: str, data: PreviewRequest) -> Any:
+@endpoint("POST", f"{ENVIRONMENT}/preview", "admin", returns=Json)
+def preview_asset(backend: InjectedBackend, environment: str, data: PreviewRequest) -> Any:
     """Run one producer and its checks, and store nothing."""
     lines: list[Json] = []
     report = backend.engine(environment).preview(
@@ -92,26 +97,26 @@ def preview_asset(backend: Served, environment: str, data: PreviewRequest) -> An
     return {**report, "logs": lines}
 
 
-@endpoint("POST", f"{ENVIRONMENT}/release", "admin", gives=Version)
-def release_version(backend: Served, environment: str, data: ReleaseRequest) -> Any:
+@endpoint("POST", f"{ENVIRONMENT}/release", "admin", returns=Version)
+def release_version(backend: InjectedBackend, environment: str, data: ReleaseRequest) -> Any:
     """Publish a quarantined materialization."""
     return backend.engine(environment).release(data.key, data.materialization)
 
 
-@endpoint("POST", f"{ENVIRONMENT}/rollback", "admin", gives=Json)
-def roll_back(backend: Served, environment: str, data: RollbackRequest) -> Any:
+@endpoint("POST", f"{ENVIRONMENT}/rollback", "admin", returns=Json)
+def roll_back(backend: InjectedBackend, environment: str, data: RollbackRequest) -> Any:
     """Move an asset back, with its downstream. It answers when the walk has ended."""
     return backend.engine(environment).rollback(data.key, data.to, data.partition, dry_run=data.dry_run)
 
 
-@endpoint("POST", f"{ENVIRONMENT}/gc", "admin", gives=Json)
-def collect_garbage(backend: Served, environment: str, data: GcRequest) -> Any:
+@endpoint("POST", f"{ENVIRONMENT}/gc", "admin", returns=Json)
+def collect_garbage(backend: InjectedBackend, environment: str, data: GcRequest) -> Any:
     """Remove what nothing needs."""
     return backend.engine(environment).gc(dry_run=data.dry_run)
 
 
 @endpoint("POST", f"{ENVIRONMENT}/doctor", "admin")
-def check_connections(backend: Served, environment: str) -> list[Json]:
+def check_connections(backend: InjectedBackend, environment: str) -> list[Json]:
     """Test each connection."""
     return backend.engine(environment).doctor()
 

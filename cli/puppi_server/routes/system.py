@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from puppi import PuppiError
 from puppi_server.backend import Backend
-from puppi_server.endpoints import Cursor, Limit, Served, endpoint, page
+from puppi_server.endpoints import Cursor, InjectedBackend, Limit, endpoint, page
 from puppi_server.shapes import Json, Page, Token, TokenRequest
 
 _GAUGES = {
@@ -22,7 +22,7 @@ _GAUGES = {
 
 
 @endpoint("GET", "/health", None)
-def get_health(backend: Served) -> Response[Json]:
+def get_health(backend: InjectedBackend) -> Response[Json]:
     """200 while the engine can reach its state and takes work, and else 503."""
     try:
         with backend.host.store.reading(wait=False):
@@ -33,15 +33,15 @@ def get_health(backend: Served) -> Response[Json]:
 
 
 @endpoint("GET", "/metrics", "read", media_type="text/plain; version=0.0.4")
-def get_metrics(backend: Served) -> str:
+def get_metrics(backend: InjectedBackend) -> str:
     """Measures for Prometheus."""
     registry = CollectorRegistry()
-    registry.register(_Measures(backend))
+    registry.register(_MetricsCollector(backend))
     ProcessCollector(registry=registry)
     return generate_latest(registry).decode()
 
 
-class _Measures(Collector):
+class _MetricsCollector(Collector):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
@@ -58,20 +58,20 @@ class _Measures(Collector):
             )
 
 
-@endpoint("GET", "/tokens", "admin", gives=Page[Token])
-def list_tokens(backend: Served, cursor: Cursor = 0, limit: Limit = 1000) -> Any:
+@endpoint("GET", "/tokens", "admin", returns=Page[Token])
+def list_tokens(backend: InjectedBackend, cursor: Cursor = 0, limit: Limit = 1000) -> Any:
     """Tokens, by name and scope only."""
     return page(backend.administration.tokens(), cursor, limit)
 
 
-@endpoint("POST", "/tokens", "admin", status_code=201, gives=Token)
-def create_token(backend: Served, data: TokenRequest) -> Any:
+@endpoint("POST", "/tokens", "admin", status_code=201, returns=Token)
+def create_token(backend: InjectedBackend, data: TokenRequest) -> Any:
     """Create a token. This response alone has it, as `token`."""
     return backend.administration.create_token(data.name, data.scope)
 
 
-@endpoint("DELETE", "/tokens/{name:str}", "admin", gives=Token)
-def revoke_token(backend: Served, name: str) -> Any:
+@endpoint("DELETE", "/tokens/{name:str}", "admin", returns=Token)
+def revoke_token(backend: InjectedBackend, name: str) -> Any:
     """Revoke a token, by its name or id."""
     return backend.administration.revoke_token(name)
 

@@ -1,1 +1,1 @@
-"""Turns a project into a manifest, a bundle and a type stub."""
+"""The build, which turns a project into a manifest, a bundle and a type stub."""

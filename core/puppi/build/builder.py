@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 import attrs
 
 from puppi.build import bundle
-from puppi.build.declarations import Declaration, Surroundings
+from puppi.build.declarations import Declaration, ProjectContext
 from puppi.build.graph import check_graph, read_groups
 from puppi.build.problems import Problems
 from puppi.build.project import (
@@ -36,6 +36,8 @@ from puppi.sdk.config import CONFIG_FILE, Config
 
 @attrs.frozen
 class Build:
+    """The result of building a project: its manifest, bundle, type stub and warnings."""
+
     manifest: Manifest
     bundle: bytes
     stub: str
@@ -100,8 +102,8 @@ def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, pr
     with problems.at(where):
         notify = notifications(config, connections)
     groups = read_groups(declared.groups, sources, problems)
-    around = Surroundings(sources, plugins, problems, config.connections, storages, groups)
-    declarations = [Declaration(asset, around) for asset in list(declared.assets)]
+    project = ProjectContext(sources, plugins, problems, config.connections, storages, groups)
+    declarations = [Declaration(asset, project) for asset in list(declared.assets)]
     check_graph(declarations, problems)
     if not declarations:
         problems.warn(entry, "it declares no assets. Add a source, or import the modules that do.")
@@ -118,7 +120,7 @@ def _warn_of_shadows(sources: Sources, entry: str, problems: Problems) -> None:
 
 
 def _client_modules(connections: Mapping[str, ConnectionSpec]) -> dict[str, str]:
-    """The connections whose module has a `Client`. One that cannot be imported here is trusted to."""
+    """Map each connection to its module, if that has a `Client`. One that cannot be imported here is assumed to."""
     found = {}
     for name, spec in connections.items():
         if spec.client_module and spec.client_module != "_puppi_entry":

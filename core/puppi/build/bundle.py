@@ -1,4 +1,4 @@
-"""Which of a project's files go in its bundle."""
+"""The choice of which of a project's files go in its bundle."""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ _SQL_NAME = re.compile(r"[^\n]{0,250}\.sql")
 
 
 def normalize_sql(sql: str) -> str:
-    """SQL without its comments and layout. Space is kept only where dropping it could join two tokens."""
+    """Strip the comments and layout from SQL. Space is kept only where dropping it could join two tokens."""
     pieces: list[str] = []
     last, gap = "", False
     for token in tokenize(sql.strip().removesuffix(";")):
@@ -56,7 +56,7 @@ def code_version(parts: Iterable[Any], sources: Sources, trees: Trees) -> str:
 
 
 class _Walker:
-    """Spells live values, so a constant counts by what it is and not by how it was computed."""
+    """A serializer of live values for hashing, so that a constant counts by its value, however it was computed."""
 
     def __init__(self, sources: Sources, trees: Trees) -> None:
         self._sources, self._trees = sources, trees
@@ -97,7 +97,7 @@ class _Walker:
         return spelled + self._sql_files(text) if _SQL_NAME.fullmatch(text) else spelled
 
     def _sql_files(self, name: str) -> str:
-        """The content of each bundled SQL file that a name may mean. A bare `.sql` may mean any."""
+        """Join the normalized text of each bundled SQL file that a name may mean. A bare `.sql` may mean any."""
         if (exact := self._sources.relative(name)) and self._sources.exists(exact):
             names = [exact]
         else:
@@ -179,7 +179,7 @@ class _Walker:
         return self._all(type(node).__name__ + self._code(tree, names, namespace), [*extras, attached, own])
 
     def _code(self, tree: ast.AST, names: Mapping[str, Any], namespace: dict[str, Any]) -> str:
-        """A tree, and the values of the names that it reads."""
+        """Serialize a syntax tree, and the values of the names that it reads."""
         pieces = [spell(tree)]
         paths, keys = attribute_paths(tree), _only_keys(tree)
         for name in sorted(set(names) & set(paths) - {"__doc__", "__name__", "__builtins__", "__class__"}):
@@ -201,7 +201,7 @@ class _Walker:
         return ",".join(pieces)
 
     def _definition(self, name: str, namespace: dict[str, Any]) -> str:
-        """The statements that make and change an object whose state cannot be read."""
+        """Serialize the statements that make and change an object whose state cannot be read."""
         module = self._trees.module(namespace.get("__file__", ""))
         if (marker := hash((id(namespace), name))) in self._seen:
             return ""
@@ -271,7 +271,7 @@ def _functions_in(member: Any) -> Iterator[FunctionType]:
 
 
 def _only_keys(tree: ast.AST) -> set[str]:
-    """The names that appear only as the argument of `.input()` or `.delta()`."""
+    """Find the names that appear only as the argument of `.input()` or `.delta()`."""
     arguments = {
         id(node.args[0])
         for node in ast.walk(tree)
@@ -286,7 +286,7 @@ def _only_keys(tree: ast.AST) -> set[str]:
 
 
 def _touched(statement: ast.AST) -> set[str]:
-    """The names that a statement binds, or calls a method on for its effect."""
+    """Find the names that a statement binds, or calls a method on for its effect."""
     if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return set()
     if isinstance(statement, ast.ImportFrom):

@@ -1,4 +1,4 @@
-"""Turns one declaration into its manifest entry."""
+"""The conversion of one declaration into its manifest entry."""
 
 from __future__ import annotations
 
@@ -48,8 +48,8 @@ _NOT_IN_CODE_VERSION = (
 
 
 @attrs.frozen
-class Surroundings:
-    """What a declaration is read against. `connections` is None when any name will do, as in a unit test."""
+class ProjectContext:
+    """The project that a declaration is validated against. `connections` is None if any name will do, as in a test."""
 
     sources: Sources
     plugins: Plugins
@@ -89,38 +89,43 @@ def _checks_of(given: Mapping[str, Any]) -> list[Check]:
 
 
 class Declaration:
-    """`spec` is the entry, and `references` says where each of its dependencies is named."""
+    """One declared asset, validated.
 
-    def __init__(self, asset: Asset, around: Surroundings) -> None:
-        self._asset, self._around, self._role = asset, around, Role(asset.role)
+    `spec` is its manifest entry, and `references` locates each dependency's mention.
+    """
+
+    def __init__(self, asset: Asset, project: ProjectContext) -> None:
+        self._asset, self._project, self._role = asset, project, Role(asset.role)
         self._given = {name: value for name, value in asset._fields.items() if value is not None}
-        self._location = around.sources.location(asset._origin)
+        self._location = project.sources.location(asset._origin)
         self._values: dict[str, Any] = {"key": str(asset.key), "role": self._role, "location": self._location}
         self._connections: set[str] = set()
         self.references: dict[str, str] = {}
-        errors = len(around.problems.errors)
+        errors = len(project.problems.errors)
         role_step = {Role.MODEL: self._model, Role.DESTINATION: self._destination}.get(self._role, self._source)
         for step in (self._shared, self._group, role_step, self._producer, self._checks, self._storage, self._columns):
-            with self._noting():
+            with self._collecting_errors():
                 step()
         self.spec = AssetSpec(
             **self._values, deps=tuple(sorted(self.references)), connections=tuple(sorted(self._connections))
         )
-        if len(around.problems.errors) == errors:
-            with self._noting():
-                code = code_of(asset, around.sources)
-                self.spec = attrs.evolve(self.spec, code_version=self._code_version(code), code=self._places(code))
+        if len(project.problems.errors) == errors:
+            with self._collecting_errors():
+                code = code_of(asset, project.sources)
+                self.spec = attrs.evolve(
+                    self.spec, code_version=self._code_version(code), code=self._code_locations(code)
+                )
 
-    def _noting(self, location: str | None = None) -> Any:
-        return self._around.problems.at(location or self._location, repr(self._asset.key))
+    def _collecting_errors(self, location: str | None = None) -> Any:
+        return self._project.problems.at(location or self._location, repr(self._asset.key))
 
     def _set(self, field: str, reader: Callable[[Any], Any], to: str | None = None) -> None:
         if field in self._given:
-            with self._noting():
+            with self._collecting_errors():
                 self._values[to or field] = reader(self._given[field])
 
     def _connection(self, name: Any, field: str) -> str:
-        known = self._around.connections
+        known = self._project.connections
         return read.text(name, field) if known is None else known_connection(name, known, field)
 
     def _depend(self, key: object, location: str | None = None) -> str:
@@ -129,10 +134,10 @@ class Declaration:
 
     def _shared(self) -> None:
         role = self._role
-        with self._noting():
+        with self._collecting_errors():
             read.read_key(self._asset.key)
         for name in self._asset._fields.keys() - FIELDS[role]:
-            with self._noting():
+            with self._collecting_errors():
                 raise PuppiError(f"A {role} has no field `{name}`.{suggest(name, FIELDS[role])}")
         self._set("schema", lambda schema: Schema(read_schema(schema)))
         self._set("schedule", read_schedule)
@@ -151,10 +156,10 @@ class Declaration:
             self._connections.add(self._connection(name, "`connections`"))
 
     def _group(self) -> None:
-        groups = {"default": "project", **self._around.groups}
+        groups = {"default": "project", **self._project.groups}
         group = self._given.get("group", "default")
         name = group.name if isinstance(group, Group) else group
-        if self._around.connections is None:
+        if self._project.connections is None:
             return
         if not isinstance(name, str) or name not in groups:
             raise PuppiError(f"There is no group {name!r}. Declare it with group(name).{suggest(name, groups)}")
@@ -178,7 +183,7 @@ class Declaration:
 
     def _check_against(self, strategy: Strategy) -> None:
         if warning := strategy.check_declaration(self._role, self._given):
-            self._around.problems.warn(self._location, f"{self._asset.key!r}: {warning}")
+            self._project.problems.warn(self._location, f"{self._asset.key!r}: {warning}")
 
     def _destination(self) -> None:
         self._values["producer"] = "delivery"
@@ -213,16 +218,16 @@ class Declaration:
         if not (callable(sql) or isinstance(sql, str | PurePath)) or not callable(self._given.get("run", print)):
             raise PuppiError("`run` must be a function of ctx, and `sql` that, text, or the Path of a .sql file.")
         self._values["producer"] = name = self._given.get("producer", "sql" if "sql" in chosen else "python")
-        producer = self._around.plugins.producer(read.text(name, "producer"))
+        producer = self._project.plugins.producer(read.text(name, "producer"))
         self._values["options"] = options = _plugin_options(producer.validate, self._given.get("options", {}))
         for key in producer.dependencies(options):
             self._depend(key)
-        code = code_of(attrs.evolve(self._asset, fields={**self._given, "checks": []}), self._around.sources)
+        code = code_of(attrs.evolve(self._asset, fields={**self._given, "checks": []}), self._project.sources)
         if code.function:
             _expect_one_argument(code.function, "The producer")
-            for use in scan(code.function, self._around.trees):
+            for use in scan(code.function, self._project.trees):
                 self._use(
-                    use.method, use.name, self._around.sources.location([(use.file, use.line), *self._asset._origin])
+                    use.method, use.name, self._project.sources.location([(use.file, use.line), *self._asset._origin])
                 )
         if code.sql is not None:
             self._template(code.sql, code.sql_file)
@@ -235,12 +240,12 @@ class Declaration:
         try:
             expand(sql, lambda form, key, line: self._use(form, key, f"{file}:{line}" if file else self._location))
         except TemplateError as error:
-            self._around.problems.error(
+            self._project.problems.error(
                 f"{file}:{error.line}" if file else self._location, f"{self._asset.key!r}: {error}"
             )
 
     def _use(self, method: str, name: Any, location: str) -> str:
-        with self._noting(location):
+        with self._collecting_errors(location):
             if method == "connection":
                 self._connections.add(self._connection(name, "ctx.connection"))
             elif (key := self._depend(name, location)) != self._values.get("cursor") and method == "delta":
@@ -253,8 +258,8 @@ class Declaration:
         specs: list[CheckSpec] = []
         allow_extra = read.flag(self._given.get("allow_extra", False), "allow_extra")
         for check in _checks_of(self._given):
-            with self._noting():
-                kind = self._around.plugins.check_kind(read.text(check.kind, "check kind"))
+            with self._collecting_errors():
+                kind = self._project.plugins.check_kind(read.text(check.kind, "check kind"))
                 given = dict(check.options)
                 if kind.name == "schema_contract":
                     if "schema" not in self._given:
@@ -279,9 +284,9 @@ class Declaration:
         role = self._role
         if "storage" in self._given:
             self._values["storage"] = self._connection(self._given["storage"], "`storage`")
-        elif role in self._around.storages:
-            self._values["storage"] = self._around.storages[role]
-        elif self._around.connections is not None and (role is not Role.DESTINATION or self._values.get("checks")):
+        elif role in self._project.storages:
+            self._values["storage"] = self._project.storages[role]
+        elif self._project.connections is not None and (role is not Role.DESTINATION or self._values.get("checks")):
             raise PuppiError(
                 f"It needs storage. Give it `storage`, or set `default_storage` for {role!r} in the config."
             )
@@ -298,12 +303,12 @@ class Declaration:
             if name is not None and name not in names:
                 raise PuppiError(f"`{field}` names the column {name!r}, which its schema lacks.{suggest(name, names)}")
 
-    def _places(self, code: Code) -> tuple[str, ...]:
+    def _code_locations(self, code: Code) -> tuple[str, ...]:
         places = [f"{code.sql_file}:1"] if code.sql_file else []
         for function in filter(None, (code.function, *code.checks)):
             found = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
             if found and is_user_code(found.co_filename):
-                places.append(self._around.sources.location([(found.co_filename, found.co_firstlineno)]))
+                places.append(self._project.sources.location([(found.co_filename, found.co_firstlineno)]))
         return tuple(places)
 
     def _code_version(self, code: Code) -> str:
@@ -313,7 +318,7 @@ class Declaration:
         sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')"))
         try:
             parts = [json.dumps(shaping, sort_keys=True), sql, code.function, code.checks]
-            return code_version(parts, self._around.sources, self._around.trees)
+            return code_version(parts, self._project.sources, self._project.trees)
         except RecursionError:
             raise PuppiError("It reaches a value that is nested too deeply to hash. Load it in the producer.") from None
 

@@ -1,4 +1,4 @@
-"""Validates the simple fields of a declaration. Each reader raises `PuppiError` with the remedy."""
+"""Validators of a declaration's simple fields. Each raises `PuppiError` with the remedy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the names in a function refer to."""
+"""Resolution of the names in a function to the values that they refer to."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def is_user_module(module: object) -> bool:
 
 
 def local_imports(tree: ast.AST, namespace: dict[str, Any]) -> dict[str, Any]:
-    """The project modules and their members that `import` statements inside the tree bind."""
+    """Return the project modules, and their members, that `import` statements inside the tree bind."""
     bound: dict[str, Any] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

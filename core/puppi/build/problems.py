@@ -1,4 +1,4 @@
-"""Collects everything wrong with a project, so that one build reports it all."""
+"""The collection of all that is wrong with a project, so that one build reports it all."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from puppi.errors import PuppiError
 
 @attrs.define
 class Problems:
+    """The errors and warnings of one build, each with its location."""
+
     errors: list[str] = attrs.field(factory=list)
     warnings: list[str] = attrs.field(factory=list)
 

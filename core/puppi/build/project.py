@@ -1,4 +1,4 @@
-"""Reads `puppi.config.py`, and loads the pipeline that it names."""
+"""Loading `puppi.config.py`, and the pipeline that it names."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def load_config(root: Path) -> Config:
 
 
 def load_pipeline(sources: Sources, entry: str) -> registry.Registry:
-    """What the entry declares. Call it while the sources are importable."""
+    """Run the entry file, and return what it declares. Call it while the sources are importable."""
     with registry.collecting() as declared, _as_user_code(sources, entry):
         sources.run(entry)
     return declared

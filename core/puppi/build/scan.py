@@ -22,6 +22,8 @@ _MAX_DEPTH = 30
 
 
 class Use(NamedTuple):
+    """One call of `ctx.input`, `ctx.delta` or `ctx.connection`, with its argument and location."""
+
     method: str
     name: Any
     file: str
@@ -30,14 +32,14 @@ class Use(NamedTuple):
 
 @attrs.frozen
 class _Ctx:
-    """Stands for `ctx`, or for one of its bound methods."""
+    """A stand-in for `ctx`, or for one of its bound methods."""
 
     method: str | None = None
 
 
 @attrs.define(eq=False)
 class _Instance:
-    """Stands for an object of a project class that the producer makes."""
+    """A stand-in for an object of a project class that the producer makes."""
 
     kind: type
     fields: dict[str, Any] = attrs.field(factory=dict)
@@ -45,7 +47,7 @@ class _Instance:
 
 @attrs.frozen(eq=False)
 class _Local:
-    """Stands for a function defined inside the one being scanned."""
+    """A stand-in for a function defined inside the one being scanned."""
 
     node: FunctionNode
     file: str
@@ -62,7 +64,7 @@ def scan(producer: Callable[..., Any], trees: Trees) -> list[Use]:
 
 
 class _Scanner:
-    """Walks a body once, with each name bound to the value that is certain at build time, if one is."""
+    """A walker that visits a body once, with each name bound to the value that is certain at build time, if one is."""
 
     def __init__(self, trees: Trees) -> None:
         self.uses: list[Use] = []
@@ -191,7 +193,7 @@ class _Scanner:
 
 
 def _worth_reading(function: FunctionType) -> bool:
-    """The project's code, and connectors' ready-made producers."""
+    """Return whether a function is the project's code, or a connector's ready-made producer."""
     return is_user_code(function.__code__.co_filename) or str(function.__module__).startswith("puppi_adapter")
 
 

@@ -22,7 +22,7 @@ MAX_FILE_BYTES = 20_000_000
 
 
 class Sources:
-    """Holds each file as first read, so that the bundle is exactly the code that was scanned and hashed."""
+    """A project's files, each held as first read, so that the bundle is exactly what was scanned and hashed."""
 
     def __init__(self, root: Path, bundle: dict[str, bytes] | None = None) -> None:
         self.root = root
@@ -30,7 +30,7 @@ class Sources:
         self._live = bundle is None
 
     def relative(self, path: str | os.PathLike[str]) -> str | None:
-        """The path from the project folder, or None for one outside it."""
+        """Return a path relative to the project folder, or None if it is outside that."""
         full = Path(os.path.normpath(self.root / path))
         return full.relative_to(self.root).as_posix() if full.is_relative_to(self.root) else None
 
@@ -57,7 +57,7 @@ class Sources:
         return self.files[name]
 
     def sql(self, path: str | os.PathLike[str]) -> tuple[str, str]:
-        """A SQL file's name and text."""
+        """Read a SQL file, and return its name and text."""
         if (name := self.relative(path)) is None:
             raise PuppiError(f"{path} is outside the project folder, so it cannot be bundled. Move it inside.")
         content = self.read(name)
@@ -70,7 +70,7 @@ class Sources:
         return name, text.replace("\r\n", "\n").replace("\r", "\n")
 
     def location(self, frames: Sequence[tuple[str, int]]) -> str:
-        """`file:line` of the first frame that is the project's own."""
+        """Return the `file:line` of the first frame that is the project's own."""
         for file, line in frames:
             if is_user_code(file):
                 return f"{self.relative(file) or Path(file).name}:{line}"
@@ -93,7 +93,7 @@ class Sources:
                     del sys.modules[name]
 
     def import_folders(self, entry: str) -> list[str]:
-        """Where the entry's imports are looked up: beside its top package, beside it, then the project folder."""
+        """List the folders that the entry imports from: beside its top package, beside it, then the project folder."""
         top = beside = PurePosixPath(entry).parent
         while top.name and self.exists(f"{top}/__init__.py"):
             top = top.parent
@@ -114,7 +114,7 @@ class Sources:
 
 @functools.cache
 def is_user_code(file: str) -> bool:
-    """Whether a file is neither the standard library's, an installed package's nor Puppi's."""
+    """Return whether a file is neither the standard library's, an installed package's nor Puppi's."""
     path = Path(file)
     if not path.is_absolute() or {"site-packages", "dist-packages"} & set(path.parts):
         return False

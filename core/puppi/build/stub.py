@@ -57,7 +57,7 @@ class Ctx(puppi.Ctx, Generic[_Row], metaclass=_abc.ABCMeta):
 
 
 def write_stub(manifest: Manifest, with_client: Mapping[str, str]) -> str:
-    """`with_client` maps a connection to the module whose `Client` it gives."""
+    """Generate the text of the type stub. `with_client` maps a connection to the module that has its `Client`."""
     modules = sorted(set(with_client.values()))
     lines = [_HEAD, *(f"from {module} import Client as _Client{n}" for n, module in enumerate(modules)), ""]
     lines.append(f"AssetKey: TypeAlias = {_literal(manifest.by_key)}")

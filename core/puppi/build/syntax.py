@@ -1,4 +1,4 @@
-"""Finds the syntax tree of a live function or class, and spells a tree the same on every Python version."""
+"""Finding the syntax tree of a live function or class, and serializing a tree alike on every Python version."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def global_names(code: CodeType) -> set[str]:
 
 
 def spell(node: object) -> str:
-    """A tree as text, with no positions, docstrings, or fields that only some Python versions have."""
+    """Serialize a tree, with no positions, docstrings, or fields that only some Python versions have."""
     if isinstance(node, list):
         return f"[{','.join(spell(item) for item in node if not _is_filler(item))}]"
     if isinstance(node, ast.Constant):
@@ -93,7 +93,7 @@ def _pieces(node: ast.JoinedStr) -> Iterator[str]:
 
 
 def attribute_paths(tree: ast.AST) -> dict[str, set[tuple[str, ...]]]:
-    """For each name that the tree reads, the attribute chains that follow it. A bare use is the empty chain."""
+    """Map each name that the tree reads to the attribute chains that follow it. A bare use is the empty chain."""
     paths: dict[str, set[tuple[str, ...]]] = {}
     todo = [tree]
     while todo:

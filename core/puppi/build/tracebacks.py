@@ -1,4 +1,4 @@
-"""An exception as its author should see it: their own frames, and none of Puppi's."""
+"""Formatting of an exception for a pipeline's author, with their own frames and none of Puppi's."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _MAX_FRAMES = 20
 
 
 def describe(error: BaseException, root: Path) -> str:
-    """The message first, then the user's frames, then its cause likewise."""
+    """Format an exception: its message first, then the user's frames, then its cause likewise."""
     lines: list[str] = []
     for link in causes(error):
         if lines and isinstance(error, PuppiError) and not _frames(link, root):

@@ -1,1 +1,1 @@
-"""What a pipeline imports."""
+"""The functions and classes that a pipeline imports."""

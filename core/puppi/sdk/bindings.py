@@ -25,7 +25,7 @@ _BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "
 
 @attrs.frozen
 class Bindings:
-    """Resolved one connection at a time, since only those that a run needs have to be bound."""
+    """An environment's bindings and secrets, resolved one connection at a time, since a run needs only some bound."""
 
     origin: str
     project: Path
@@ -37,6 +37,7 @@ class Bindings:
 
     @classmethod
     def read(cls, file: Path, project: Path, variables: Mapping[str, str]) -> Bindings:
+        """Read a bindings file, whose `env` references are looked up in `variables`."""
         data = _read_json(file)
         _expect_keys(data, ("environment", "bindings", "secrets"), file.name)
         environment = data.get("environment")
@@ -48,11 +49,14 @@ class Bindings:
 
     @classmethod
     def stored(cls, name: str, folder: Path, bindings: Mapping[str, Any], secrets: Mapping[str, str]) -> Bindings:
-        """A server's. Each binding carries the text of the variables that it names, as it was handed over."""
+        """Make the bindings that a server stores.
+
+        Each carries the text of the variables that it names, from `export`.
+        """
         return cls(f"Environment {name!r}", folder, {}, name, bindings, secrets, served=True)
 
-    def handed_over(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """The bindings and the secrets for a server, with this process's variables filled in."""
+    def export(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return the bindings and the secrets to send to a server, with this process's variables filled in."""
         found = {
             name: self._value(value, "secret", f"{self.origin}: secret {name!r}")
             for name, value in self.secrets.items()
@@ -66,18 +70,20 @@ class Bindings:
                 **binding,
                 "secret_refs": {field: ref for field, ref in refs.items() if ref in secrets or ref not in found},
                 "variables": {
-                    each: self.variables[each] for each in _named(binding.get("config")) if each in self.variables
+                    each: self.variables[each]
+                    for each in _variable_names(binding.get("config"))
+                    if each in self.variables
                 },
             }
         return bindings, secrets
 
     def outline(self) -> dict[str, Any]:
-        """Each binding as people may see it."""
+        """Describe each binding for display, with no secret's value."""
         found = {}
         for name, binding in self.bindings.items():
             with contextlib.suppress(PuppiError):
-                refs = self._shape(name, ConnectionSpec(type=""))
-                config = self._for(name)._config(binding.get("config", {}), ConnectionSpec(type=""), "")
+                refs = self._check_structure(name, ConnectionSpec(type=""))
+                config = self._with_variables_of(name)._config(binding.get("config", {}), ConnectionSpec(type=""), "")
                 # A name that is not a secret's may be the secret itself, pasted in the wrong place.
                 known = {field: ref if ref in self.secrets else None for field, ref in refs.items()}
                 found[name] = {"config": config, "secret_refs": known, **{f: binding.get(f, False) for f in _FLAGS}}
@@ -85,10 +91,11 @@ class Bindings:
 
     def check(self, name: str, spec: ConnectionSpec) -> None:
         """Raise if a binding does not suit its connection. Its secrets need not be there yet."""
-        self._shape(name, spec)
-        self._for(name)._config(self.bindings[name].get("config", {}), spec, self._where(name))
+        self._check_structure(name, spec)
+        self._with_variables_of(name)._config(self.bindings[name].get("config", {}), spec, self._where(name))
 
     def resolve(self, name: str, spec: ConnectionSpec) -> Connection:
+        """Return the connection `name` with its config and secrets filled in. Raise if it is unbound or invalid."""
         where = self._where(name)
         if name not in self.bindings:
             fields = {field: "..." for field, kind in (spec.config_schema or {}).items() if not kind.endswith("null")}
@@ -97,18 +104,18 @@ class Bindings:
             raise PuppiError(
                 f'{where} is not bound. Add {json.dumps({name: {"config": fields}})[1:-1]} under "bindings".'
             )
-        binding, refs = self.bindings[name], self._shape(name, spec)
-        config = self._for(name)._config(binding.get("config", {}), spec, where)
+        binding, refs = self.bindings[name], self._check_structure(name, spec)
+        config = self._with_variables_of(name)._config(binding.get("config", {}), spec, where)
         return Connection(name, spec.type, config, self._secrets(refs, where), binding.get("read_only", False))
 
     def _where(self, name: str) -> str:
         return f"{self.origin}: connection {name!r}"
 
-    def _for(self, name: str) -> Bindings:
+    def _with_variables_of(self, name: str) -> Bindings:
         return attrs.evolve(self, variables=self.bindings[name].get("variables", {})) if self.served else self
 
-    def _shape(self, name: str, spec: ConnectionSpec) -> dict[str, str]:
-        """Check all of a binding but its config, and give its `secret_refs`."""
+    def _check_structure(self, name: str, spec: ConnectionSpec) -> dict[str, str]:
+        """Check all of a binding but its config, and return its `secret_refs`."""
         binding, where = self.bindings[name], self._where(name)
         _expect_keys(binding, ("config", "secret_refs", *_FLAGS, *["variables"] * self.served), where)
         for flag in _FLAGS:
@@ -195,12 +202,12 @@ def _secret_text(name: str, value: Any, origin: str) -> str:
     return str(value)
 
 
-def _named(value: Any) -> Iterator[str]:
-    """The variables that a config names."""
+def _variable_names(value: Any) -> Iterator[str]:
+    """Yield the names of the variables that a config refers to."""
     if isinstance(value, dict) and isinstance(value.get("env"), str):
         yield value["env"]
     for item in value.values() if isinstance(value, dict) else ():
-        yield from _named(item)
+        yield from _variable_names(item)
 
 
 def _parse(text: str, kind: str | None) -> Any:

@@ -10,6 +10,8 @@ import attrs
 
 @attrs.frozen
 class Check:
+    """A check as it is declared by `check`."""
+
     kind: str
     severity: str
     name: str | None
@@ -23,7 +25,7 @@ def check(
     name: str | None = None,
     **options: Any,
 ) -> Check:
-    """A test that a materialization must pass. A failed `block` check quarantines it; a `warn` is only reported."""
+    """Declare a check that each version must pass. A failed `block` check quarantines it; `warn` only reports."""
     if callable(kind_or_function):
         return Check("custom", severity, name, options, kind_or_function)
     return Check(kind_or_function, severity, name, options)

@@ -17,6 +17,8 @@ CONFIG_FILE = "puppi.config.py"
 
 @attrs.frozen
 class Config:
+    """A project's configuration, as it is declared by `define_config`."""
+
     entry: str
     out: str
     default_storage: str | Mapping[str, str] | None
@@ -33,5 +35,5 @@ def define_config(
     connections: Mapping[str, Mapping[str, Any] | ModuleType] | None = None,
     notify: Sequence[Mapping[str, Any]] = (),
 ) -> Config:
-    """The value of `config` in `puppi.config.py`."""
+    """Define a project's configuration. Assign the result to `config` in `puppi.config.py`."""
     return Config(fspath(entry), fspath(out), default_storage, connections or {}, notify, registry.origin())

@@ -51,7 +51,7 @@ def adapter(
 
 
 def read_config_schema(schema: object) -> tuple[dict[str, str], dict[str, Any]]:
-    """Each field's type string, and the defaults. A field that may be left out ends in `|null`."""
+    """Return each config field's type string, and the defaults. A field that may be left out ends in `|null`."""
     if isinstance(schema, Mapping):
         return {str(name): parse_type(kind, f"Config field {name!r}") for name, kind in schema.items()}, {}
     if not (isinstance(schema, type) and attrs.has(schema)):

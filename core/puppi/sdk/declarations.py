@@ -21,6 +21,8 @@ _DECLARED = "__puppi_assets__"
 
 @attrs.frozen
 class Group:
+    """A group of assets, as it is declared by `group`."""
+
     name: str
     visibility: str
     origin: Origin = attrs.field(default=(), eq=False, repr=False)
@@ -28,7 +30,7 @@ class Group:
 
 @attrs.define(eq=False)
 class Asset:
-    """A declaration. It stands in for its key, and decorates the function that produces it."""
+    """A declared asset. It stands in for its key, and decorates the function that produces it."""
 
     key: str
     # The text of a `Role`.
@@ -51,7 +53,7 @@ Key = str | Asset | Callable[..., Any]
 
 
 def declared_by(value: object) -> tuple[Asset, ...]:
-    """The assets that a value stands in for."""
+    """Return the assets that a value stands in for."""
     if isinstance(value, Asset):
         return (value,)
     found = getattr(value, _DECLARED, ()) if callable(value) else ()
@@ -59,7 +61,7 @@ def declared_by(value: object) -> tuple[Asset, ...]:
 
 
 def key_of(value: object) -> str:
-    """The key that text, a declaration or a decorated function stands for."""
+    """Return the key that text, a declared asset or a decorated function stands for."""
     if isinstance(value, str):
         return str.__str__(value)
     assets = declared_by(value)

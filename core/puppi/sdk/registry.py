@@ -1,4 +1,4 @@
-"""Collects what a pipeline declares while it loads."""
+"""The registry that collects what a pipeline declares while it loads."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _current: contextvars.ContextVar[Registry | None] = contextvars.ContextVar("regi
 
 
 def current() -> Registry:
-    """The registry being filled. Outside a load, such as in a user's unit test, declarations go nowhere."""
+    """Return the registry being filled. Outside a load, such as in a user's unit test, declarations go nowhere."""
     return _current.get() or Registry()
 
 

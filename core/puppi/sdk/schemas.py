@@ -1,4 +1,4 @@
-"""Every way to write a schema, read into one list of fields."""
+"""The conversion of every way to write a schema into one list of fields."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def read_schema(schema: Any) -> tuple[Field, ...]:
 
 
 def parse_type(text: object, subject: str) -> str:
-    """A type string in its one spelling: the type, then `|null` if it allows nulls."""
+    """Normalize a type string to its one spelling: the type, then `|null` if it allows nulls."""
     names = [name.strip() for name in text.split("|")] if isinstance(text, str) else [repr(text)]
     for name in names:
         if name not in TYPES:

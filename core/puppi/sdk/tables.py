@@ -1,4 +1,4 @@
-"""What the connectors of databases share."""
+"""Helpers that the connectors of databases share."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from puppi.sql.tokens import tokenize
 
 
 def split_table_name(table: str) -> list[str]:
-    """`name` or `schema.name`, taken as they are written. Double quotes are for a part that holds a dot."""
+    """Split `name` or `schema.name` into parts, as they are written. Double quotes are for a part that holds a dot."""
     tokens = list(tokenize(table))
     dotted = all(token.text == "." if index % 2 else token.name for index, token in enumerate(tokens))
     if dotted and any(token.kind == "quoted" for token in tokens):
@@ -28,7 +28,7 @@ def split_table_name(table: str) -> list[str]:
 
 @attrs.frozen
 class TableRead:
-    """A ready-made source's choice of a table's rows. `fields` are those of the source."""
+    """The rows and columns of a table that a ready-made source reads."""
 
     table: str
     columns: tuple[str, ...]
@@ -39,11 +39,15 @@ class TableRead:
 
     @classmethod
     def of(cls, table: str, columns: Sequence[str], where: str | None, fields: Mapping[str, Any]) -> TableRead:
+        """Make a `TableRead` from a ready-made source's arguments. `fields` are those of the source."""
         names = (columns,) if isinstance(columns, str) else tuple(columns)
         return cls(table, names, where, fields.get("cursor"), "primary_key" in fields)
 
     def expect_key(self, find: Callable[[], Sequence[str]]) -> None:
-        """Without its key, a row that is edited would come again beside its old self."""
+        """Raise if a source with a cursor ignores the table's primary key, which `find` returns.
+
+        Without that key, a row that is edited would come again beside its old version.
+        """
         if self.cursor and not self.keyed and (key := list(find())) not in ([], [self.cursor]):
             raise PuppiError(
                 f"{self.table} has a primary key. Give primary_key={key!r}, so that an edited row replaces its old "
@@ -51,5 +55,6 @@ class TableRead:
             )
 
     def declare(self, key: str, connection: str, run: Callable[..., Any], fields: Mapping[str, Any]) -> Asset:
+        """Declare the source, which appends if it has a cursor and otherwise makes a whole copy."""
         settings: Any = {"mode": "append" if self.cursor else "full_refresh", **fields}
         return source(key, run=run, connection=connection, **settings)

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import attrs
 
-from puppi.build.declarations import Code, Declaration, Surroundings, code_of
+from puppi.build.declarations import Code, Declaration, ProjectContext, code_of
 from puppi.build.problems import Problems
 from puppi.build.sources import Sources
 from puppi.discovery import Plugins
@@ -86,7 +86,7 @@ def _describe(asset: Asset, plugins: Plugins) -> tuple[AssetSpec, Code]:
     folders = [folder for file, _ in asset._origin[:1] for folder in Path(file).resolve().parents]
     sources = Sources(next((folder for folder in folders if (folder / CONFIG_FILE).exists()), Path.cwd()))
     problems = Problems()
-    spec = Declaration(asset, Surroundings(sources, plugins, problems)).spec
+    spec = Declaration(asset, ProjectContext(sources, plugins, problems)).spec
     problems.stop_if_any()
     return spec, code_of(asset, sources)
 

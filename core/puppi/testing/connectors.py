@@ -1,4 +1,4 @@
-"""What a connector for a paged HTTP API must get right, as tests."""
+"""The conformance tests of a connector for a paged HTTP API."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def connector_suite(
     secret_field: str,
     config: Callable[[str], Mapping[str, Any]] = lambda url: {"base_url": url},
 ) -> Any:
-    """A test class for a connector: paging, resuming, retries, and no leaked secret.
+    """Make a test class for a connector: paging, resuming, retries, and no leaked secret.
 
     `pipeline` is code that declares the source `api/records` on the connection `api`. `api(request, count)` answers
     like `FakeServer`'s, as the real API would if it held `count` different records, in pages of at most 100 at
@@ -61,10 +61,10 @@ def connector_suite(
 
 
 class _Trial:
-    """`faults` answer in place of the API, for the list requests with those numbers, from 1."""
+    """One test's project and fake API. `faults` answer in its place, for list requests by their number from 1."""
 
     def __init__(self, subject: _Subject, project: Project, server: FakeServer) -> None:
-        self.subject, self.project, self.said = subject, project, ""
+        self.subject, self.project, self.output = subject, project, ""
         self.pages: list[FakeRequest] = []
         self.faults: dict[int, Callable[[FakeRequest], Any]] = {}
         server.answer = self._answer
@@ -80,11 +80,11 @@ class _Trial:
 
     def run(self) -> bool:
         result = self.project.puppi("run")
-        self.said += str(result)
+        self.output += str(result)
         return result.code == 0
 
     def expect_all(self, when: str) -> None:
-        _expect(self.run(), f"The run failed {when}:\n{self.said}")
+        _expect(self.run(), f"The run failed {when}:\n{self.output}")
         rows = [json.dumps(row, sort_keys=True) for row in self.project.json("show", "api/records")]
         found = f"{len(rows)} rows, {len(set(rows))} of them different"
         _expect(len(rows) == len(set(rows)) == RECORDS, f"The API has {RECORDS} records, and {when} there are {found}.")
@@ -126,7 +126,7 @@ class _Suite:
             trial.project.puppi(*command) for command in (["logs", "1"], ["logs"], ["show", "api/records", "--json"])
         ]
         stored += [file.read_bytes() for file in (trial.project.root / ".puppi").rglob("*") if file.is_file()]
-        everything = b"".join(stored) + "".join([trial.said, *map(str, shown)]).encode()
+        everything = b"".join(stored) + "".join([trial.output, *map(str, shown)]).encode()
         # In base64 it has three spellings, by where it starts.
         forms = [_SECRET.encode(), *(base64.b64encode(_SECRET[start : start + 21].encode()) for start in range(3))]
         _expect(

@@ -20,6 +20,8 @@ from puppi.sdk.config import CONFIG_FILE
 
 @attrs.frozen
 class CommandResult:
+    """The exit code, standard output and standard error of a command."""
+
     code: int
     out: str
     err: str
@@ -29,7 +31,10 @@ class CommandResult:
 
 
 class Project:
-    """It starts with one connection, `warehouse`, which stores every asset in a folder of that name."""
+    """A test project in a folder, driven through the real command line.
+
+    It starts with one connection, `warehouse`, which stores every asset in a folder of that name.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -75,7 +80,7 @@ class Project:
         return CommandResult(done.returncode, done.stdout, done.stderr)
 
     def json(self, *arguments: str, code: int = 0) -> Any:
-        """What a command writes with `--json`. It must exit with `code`."""
+        """Run a command with `--json`, and return its parsed output. It must exit with `code`."""
         result = self.puppi("--json", *arguments)
         if result.code != code:
             errors = [json.loads(text) for text in re.findall(r'"error": (".*")', result.out)]

@@ -16,6 +16,8 @@ import attrs
 
 @attrs.frozen
 class FakeRequest:
+    """A request that a `FakeServer` received."""
+
     method: str
     # The server's own URL, for links.
     base: str
@@ -27,9 +29,10 @@ class FakeRequest:
 
 
 class FakeServer:
-    """`answer(request)` gives a body, or a status, a body and perhaps headers. None drops the connection.
+    """A web server on loopback for tests. Use it in a `with`.
 
-    A body is bytes, or else is sent as JSON. Use it in a `with`.
+    `answer(request)` returns a body, or a status, a body and perhaps headers. None drops the connection. A body is
+    bytes, or else is sent as JSON.
     """
 
     def __init__(self, answer: Callable[[FakeRequest], Any] | None = None) -> None:

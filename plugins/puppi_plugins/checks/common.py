@@ -1,4 +1,4 @@
-"""Options and findings that several kinds share."""
+"""The option validators and result builders that several check kinds share."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def one_column(kind: str, value: Any) -> str:
     return value
 
 
-def lacking(subject: CheckSubject, names: Sequence[str]) -> CheckResult | None:
-    """The verdict when a column is not there. A table with no rows breaks no rule about them."""
+def check_columns_exist(subject: CheckSubject, names: Sequence[str]) -> CheckResult | None:
+    """Return the check's result if a column is missing, or else None. A table with no rows passes even so."""
     found = [column.name for column in subject.columns]
     for name in names:
         if name not in found:
@@ -58,8 +58,8 @@ def as_text(subject: CheckSubject, name: str) -> str:
     return subject.dialect.cast(subject.dialect.quote(name), Column(name, "string"))
 
 
-def offenders(subject: CheckSubject, rows: str, fault: str, params: Sequence[Any] = ()) -> CheckResult:
-    """Fails if the query `rows` finds any, with their count and the first of them."""
+def fail_if_any(subject: CheckSubject, rows: str, fault: str, params: Sequence[Any] = ()) -> CheckResult:
+    """Fail if the query `rows` finds any rows, with their count and the first of them."""
     if not (count := count_of(subject, rows, params)):
         return PASSED
     return failure(f"{fault} in {count:,} row{'s' * (count > 1)}.", sample(subject, rows, params))
@@ -76,8 +76,8 @@ def failure(fault: str, rows: Sequence[Mapping[str, Any]]) -> CheckResult:
     return CheckResult(False, f"{fault} Example: {{{', '.join(shown[:40])}}}", rows)
 
 
-def joined(results: Sequence[CheckResult]) -> CheckResult:
-    """One verdict from several, with the rows of each in turn."""
+def combine_results(results: Sequence[CheckResult]) -> CheckResult:
+    """Combine several results into one, with the rows of each in turn."""
     failed = [result for result in results if not result.passed]
     turns = itertools.zip_longest(*(result.rows for result in failed))
     rows = {ascii(row): row for turn in turns for row in turn if row is not None}
@@ -85,6 +85,6 @@ def joined(results: Sequence[CheckResult]) -> CheckResult:
 
 
 def _brief(value: Any) -> str:
-    # Whole or not at all: a secret that is cut short would no longer be recognised and masked.
+    # A value is never truncated: a secret that is cut short would no longer be recognised and masked.
     text = to_json(value.hex() if isinstance(value, bytes) else value)
     return text if len(text) <= 200 else f"<{len(text):,} characters>"

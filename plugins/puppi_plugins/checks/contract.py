@@ -7,7 +7,7 @@ from typing import Any
 
 from puppi import CheckResult
 from puppi.plugin import ISO_PATTERNS, CheckKind, CheckSubject, Column, Field
-from puppi_plugins.checks.common import as_text, expect_options, failure, joined, sample
+from puppi_plugins.checks.common import as_text, combine_results, expect_options, failure, sample
 
 _NAIVE_HINT = " The value has no time zone: give it one, such as tzinfo=UTC, or declare the column as timestamp."
 # What a value of each declared type looks like as text, to find a row that is not one.
@@ -22,6 +22,8 @@ _SHAPES = {
 
 
 class SchemaContract(CheckKind):
+    """The check that a version's columns, types and nulls match the asset's schema."""
+
     name = "schema_contract"
 
     def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,7 +64,7 @@ class SchemaContract(CheckKind):
                 for name, column in observed.items()
                 if name not in declared
             ]
-        return joined(faults)
+        return combine_results(faults)
 
 
 def _wrong_type(subject: CheckSubject, field: Field, column: Column) -> CheckResult:

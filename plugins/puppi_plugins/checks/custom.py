@@ -13,6 +13,8 @@ from puppi_plugins.checks.common import expect_options
 
 
 class Custom(CheckKind):
+    """The check that calls a user's function."""
+
     name = "custom"
 
     def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:

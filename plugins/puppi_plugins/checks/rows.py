@@ -1,4 +1,4 @@
-"""Rules for each row. They read only the rows that a version adds."""
+"""The checks that apply to each row. They read only the rows that a version adds."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from puppi.plugin import CheckKind, CheckSubject, from_json, key_of, to_json
 from puppi_plugins.checks.common import (
     PASSED,
     as_text,
+    check_columns_exist,
     column_list,
+    combine_results,
     count_of,
     expect_options,
-    joined,
-    lacking,
-    offenders,
+    fail_if_any,
     one_column,
 )
 
@@ -35,27 +35,29 @@ class _OnColumns(CheckKind):
 
 
 class NotNull(_OnColumns):
+    """The check that columns hold no null."""
+
     name = "not_null"
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
-        if verdict := lacking(subject, options["columns"]):
+        if verdict := check_columns_exist(subject, options["columns"]):
             return verdict
         rows, quote = f"select * from {subject.added} a where", subject.dialect.quote
-        if offenders(subject, f"{rows} not ({_all_present(subject, options['columns'], 'a')})", "").passed:
+        if fail_if_any(subject, f"{rows} not ({_all_present(subject, options['columns'], 'a')})", "").passed:
             return PASSED
-        return joined(
-            [offenders(subject, f"{rows} {quote(n)} is null", f"Column {n!r} is null") for n in options["columns"]]
+        return combine_results(
+            [fail_if_any(subject, f"{rows} {quote(n)} is null", f"Column {n!r} is null") for n in options["columns"]]
         )
 
 
 class Unique(_OnColumns):
-    """The columns together. As in SQL, a row with a null in one of them equals no other."""
+    """The check that columns are unique together. As in SQL, a row with a null in one of them equals no other."""
 
     name = "unique"
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
         names, dialect = options["columns"], subject.dialect
-        if verdict := lacking(subject, names):
+        if verdict := check_columns_exist(subject, names):
             return verdict
         where = _all_present(subject, names, "o")
         if subject.added != subject.output:
@@ -66,11 +68,11 @@ class Unique(_OnColumns):
             return PASSED
         rows = f"select r.* from {subject.output} r join ({groups}) g on {dialect.same_key(names, 'r', 'g')}"
         rows += f" order by {dialect.quote_all(names, 'r')}"
-        return offenders(subject, rows, f"({', '.join(names)}) is repeated")
+        return fail_if_any(subject, rows, f"({', '.join(names)}) is repeated")
 
 
 class AcceptedValues(CheckKind):
-    """Nulls pass; `not_null` is for them."""
+    """The check that a column holds only the listed values. Nulls pass; `not_null` is for them."""
 
     name = "accepted_values"
 
@@ -86,7 +88,7 @@ class AcceptedValues(CheckKind):
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
         name, quote = options["column"], subject.dialect.quote
-        if verdict := lacking(subject, [name]):
+        if verdict := check_columns_exist(subject, [name]):
             return verdict
         kind = next(column.type for column in (*subject.added_columns, *subject.columns) if column.name == name)
         values = [typed for value in options["values"] if (typed := _as_type(value, kind)) is not None]
@@ -94,11 +96,11 @@ class AcceptedValues(CheckKind):
         slots = ", ".join(f"${index + 1}" for index in range(len(values)))
         rows = f"select * from {subject.added} where {quote(name)} is not null"
         fault = f"Column {name!r} is not one of {to_json(options['values'][:20])}"
-        return offenders(subject, f"{rows} and {value} not in ({slots})" if values else rows, fault, values)
+        return fail_if_any(subject, f"{rows} and {value} not in ({slots})" if values else rows, fault, values)
 
 
 def _as_type(value: Any, kind: str) -> Any:
-    """The value as a column of `kind` would hold it, or None. Left to SQL, the text "1" would equal the number."""
+    """Convert a value to the column type `kind`, or return None. Left to SQL, the text "1" would equal the number."""
     number = type(value) in (int, float)
     try:
         if kind in ("date", "timestamp", "timestamptz") and isinstance(value, str):
@@ -114,7 +116,7 @@ def _as_type(value: Any, kind: str) -> Any:
 
 
 class References(CheckKind):
-    """A row with a null in one of the columns refers to nothing, and passes."""
+    """The check that columns match a row of another asset. A row with a null in one refers to nothing, and passes."""
 
     name = "references"
 
@@ -131,7 +133,7 @@ class References(CheckKind):
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
         names = options["columns"]
-        if verdict := lacking(subject, names):
+        if verdict := check_columns_exist(subject, names):
             return verdict
         if any(column.type == "null" for column in subject.columns if column.name in names):
             return PASSED
@@ -141,4 +143,4 @@ class References(CheckKind):
             f"select * from {subject.added} a where {_all_present(subject, names, 'a')} "
             f"and not exists (select 1 from {subject.input(options['to'])} t where {match})"
         )
-        return offenders(subject, rows, f"({', '.join(names)}) is not in {options['to']}")
+        return fail_if_any(subject, rows, f"({', '.join(names)}) is not in {options['to']}")

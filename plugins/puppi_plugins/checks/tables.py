@@ -1,4 +1,4 @@
-"""Rules for the table as a whole."""
+"""The checks that apply to a table as a whole."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Any
 
 from puppi import CheckResult, PuppiError
 from puppi.plugin import CheckKind, CheckSubject, seconds
-from puppi_plugins.checks.common import PASSED, expect_options, first_value, lacking, one_column
+from puppi_plugins.checks.common import PASSED, check_columns_exist, expect_options, first_value, one_column
 
 
 class Volume(CheckKind):
+    """The check that a version has enough rows, and has not lost too many since the one before."""
+
     name = "volume"
 
     def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,7 +39,7 @@ class Volume(CheckKind):
 
 
 class Freshness(CheckKind):
-    """A value with no time zone is read as UTC, and a date as its first moment."""
+    """The check that a column's newest value is recent. One with no time zone is in UTC, and a date is its midnight."""
 
     name = "freshness"
     always = True
@@ -48,7 +50,7 @@ class Freshness(CheckKind):
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
         name = options["column"]
-        if verdict := lacking(subject, [name]):
+        if verdict := check_columns_exist(subject, [name]):
             return CheckResult(False, verdict.detail)
         column = next(column for column in subject.columns if column.name == name)
         if column.type not in ("date", "timestamp", "timestamptz", "string", "null"):

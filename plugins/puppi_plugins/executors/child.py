@@ -17,7 +17,7 @@ from typing import IO, Any
 STARTED_MARK = b"\0puppi: started\n"
 
 
-class _Line:
+class _EnginePipes:
     """The pipes to the engine, moved off descriptors 0 and 1 so that a producer cannot disturb them."""
 
     def __init__(self) -> None:
@@ -59,23 +59,23 @@ class _Line:
 
 
 def main() -> None:
-    line = _Line()
+    pipes = _EnginePipes()
     gc.disable()
     from puppi.plugin import Worker
 
     worker = Worker()
-    if line.inbox.empty():
+    if pipes.inbox.empty():
         # There is time to spare, and most attempts need it.
         with contextlib.suppress(ImportError):
             importlib.import_module("duckdb")
     # What is loaded by now stays, so the collector need never look at it.
     gc.freeze()
     gc.enable()
-    while (payload := line.inbox.get()) is not None:
-        line.busy = True
-        result = worker.run(payload, line.send)
-        line.busy = False
-        line.send({"kind": "result", "result": result})
+    while (payload := pipes.inbox.get()) is not None:
+        pipes.busy = True
+        result = worker.run(payload, pipes.send)
+        pipes.busy = False
+        pipes.send({"kind": "result", "result": result})
     sys.stderr.flush()
     # Without waiting for threads that a producer left running.
     os._exit(0)

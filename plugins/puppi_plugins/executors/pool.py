@@ -24,6 +24,8 @@ _MAX_STRAY_LINES = 2000
 
 
 class ProcessPool(Executor):
+    """An executor that runs attempts in worker processes on this machine."""
+
     def __init__(self, project: str) -> None:
         self._project = project
         self._idle: deque[_Process] = deque()
@@ -57,7 +59,7 @@ class ProcessPool(Executor):
 
 
 class _Process:
-    """Speaks JSON lines over standard input and output. Anything else that it writes arrives on standard error."""
+    """One worker process, which speaks JSON lines over standard input and output. Other output is on standard error."""
 
     def __init__(self, project: str) -> None:
         self._python = os.environ.get("PUPPI_EXECUTOR") or sys.executable
@@ -90,14 +92,17 @@ class _Process:
 
     @property
     def usable(self) -> bool:
-        """One that was started early is not, if loading the project has set variables since."""
+        """Whether it can take a job.
+
+        One that was started early cannot, if loading the project has set variables since.
+        """
         return self.alive and (self._unused is None or self._unused == os.environ)
 
     def run(self, job: Job, receive: Callable[[dict[str, Any]], None], cancel: threading.Event) -> dict[str, Any]:
         self._unused = None
         self._tell(job.payload)
         deadline, started, marked, strays = None, False, False, 0
-        last_words: deque[str] = deque(maxlen=5)
+        stderr_tail: deque[str] = deque(maxlen=5)
         while not cancel.is_set():
             if deadline and time.monotonic() > deadline:
                 raise PuppiError(
@@ -107,12 +112,12 @@ class _Process:
                 kind, line = self._inbox.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 if not self.alive and self._drained():
-                    raise self._death(started, last_words) from None
+                    raise self._exit_error(started, stderr_tail) from None
                 continue
             if line == STARTED_MARK:
                 marked = True
             elif kind == "stray":
-                last_words.append(text := line.decode(errors="replace").rstrip())
+                stderr_tail.append(text := line.decode(errors="replace").rstrip())
                 # What loading the pipeline prints was shown by the build already.
                 if marked and text and (strays := strays + 1) <= _MAX_STRAY_LINES:
                     receive({"kind": "log", "level": "info", "message": text})
@@ -133,7 +138,7 @@ class _Process:
             self._child.stdin.close()
 
     def stop(self) -> None:
-        """After `hang_up`."""
+        """Wait briefly for the process to exit after `hang_up`, and then kill it."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(2 if self._unused is None else 0)
         self.kill()
@@ -166,11 +171,11 @@ class _Process:
             pump.join(0.5)
         return self._inbox.empty()
 
-    def _death(self, started: bool, last_words: deque[str]) -> PuppiError:
+    def _exit_error(self, started: bool, stderr_tail: deque[str]) -> PuppiError:
         code = self._child.returncode
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         if not started:
-            said = last_words[-1] if last_words else "nothing"
+            said = stderr_tail[-1] if stderr_tail else "nothing"
             return PuppiError(f"The worker {how} as it started, saying: {said}. Check that {self._python} has Puppi.")
         hint = "It may have run out of memory." if code == -9 else "Look for a crash or an exit in the producer."
         return PuppiError(f"The worker process {how}. {hint}")

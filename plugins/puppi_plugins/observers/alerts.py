@@ -1,4 +1,4 @@
-"""Posts one summary of a run to each connection in `notify`, as a Slack webhook takes it."""
+"""Alerts: one summary of a run is posted to each connection in `notify`, as a Slack webhook takes it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Exports each run as an OpenTelemetry trace, but only when the standard variables name somewhere to send it."""
+"""The export of each run as an OpenTelemetry trace, only when the standard variables name somewhere to send it."""
 
 from __future__ import annotations
 
@@ -78,8 +78,8 @@ class _Exporter:
             self._provider.force_flush(_FLUSH_MILLISECONDS)
 
     def _attempt(self, run: Any, event: Event, lines: list[Event]) -> None:
-        facts = {f"puppi.{name}": event.data[name] for name in ("asset", "partition", "row_count", "reasons")}
-        spans = {None: self._start(event.asset or "", run, event.data["started_at"], facts)}
+        attributes = {f"puppi.{name}": event.data[name] for name in ("asset", "partition", "row_count", "reasons")}
+        spans = {None: self._start(event.asset or "", run, event.data["started_at"], attributes)}
         # A span is reported as it ends, so backwards each comes before all that it holds.
         endings = []
         for line in reversed(lines):

@@ -1,4 +1,4 @@
-"""Decides what a destination sends, from what the target says it last received."""
+"""The producer of destinations, which decides what to send from what the target says it last received."""
 
 from __future__ import annotations
 

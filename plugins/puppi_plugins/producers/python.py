@@ -1,4 +1,4 @@
-"""Runs a function of `ctx`: plain or async, and whether it emits, yields or returns its rows."""
+"""The producer that runs a function of `ctx`: plain or async, and whether it emits, yields or returns its rows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a model's SQL, or makes a view of it."""
+"""The producer that runs a model's SQL, or makes a view of it."""
 
 from __future__ import annotations
 

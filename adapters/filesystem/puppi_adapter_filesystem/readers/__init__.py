@@ -1,1 +1,1 @@
-"""Reads files as people save them. What is ambiguous or broken is an error that names the option to settle it."""
+"""Readers of files as people save them. Ambiguous or broken input is an error that names the option to set."""

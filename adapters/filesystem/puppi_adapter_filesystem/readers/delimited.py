@@ -1,4 +1,4 @@
-"""CSV and its kin, as rows of text."""
+"""A reader of CSV and other delimited files, as rows of text."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ def read_delimited(document: Document, options: ReadOptions) -> Grid:
     encoding = document.encoding(options)
     with document.text(encoding) as text:
         sample = list(itertools.islice(_lines(document, text), _SAMPLE_LINES))
-    told = re.fullmatch(r'"?sep=(.)"?[,;\t]*', sample[0].rstrip("\r\n")) if sample else None
-    sample = sample[bool(told) :]
-    delimiter = options.get("delimiter") or (told[1] if told else _delimiter(sample, document.format))
+    given = re.fullmatch(r'"?sep=(.)"?[,;\t]*', sample[0].rstrip("\r\n")) if sample else None
+    sample = sample[bool(given) :]
+    delimiter = options.get("delimiter") or (given[1] if given else _delimiter(sample, document.format))
     tokens = re.compile(rf'(?:^|{re.escape(delimiter)}) *("(?:[^"]|"")*"|[^{re.escape(delimiter)}\r\n]*)')
     first = next((cells for line in sample if len(cells := tokens.findall(line)) > 1), None)
     header = next((line for line in sample if len(tokens.findall(line)) > 1), "")
@@ -48,13 +48,13 @@ def read_delimited(document: Document, options: ReadOptions) -> Grid:
                         )
                         row = [cell or ("" if quoted[n : n + 1] == ['""'] else None) for n, cell in enumerate(cells)]
                     raw.clear()
-                    if not (told and number == 1):
+                    if not (given and number == 1):
                         yield number, row
             except csv.Error as error:
                 what = (
                     f"A field is over {MAX_FIELD:,} characters" if "limit" in str(error) else "A quote is out of place"
                 )
-                raise document.fault(
+                raise document.error(
                     f"{what}, or never closed. Correct that row, or set `delimiter`.", number + 1
                 ) from None
 
@@ -64,7 +64,7 @@ def read_delimited(document: Document, options: ReadOptions) -> Grid:
 def _lines(document: Document, text: IO[str]) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(4 * MAX_FIELD), ""), 1):
         if "\0" in line:
-            raise document.fault(
+            raise document.error(
                 "It holds a NUL character, so it is not plain text. Check `encoding` and `format`.", number
             )
         # A byte order mark comes again where files were joined, and DOS ends a file with Ctrl-Z.
@@ -72,7 +72,7 @@ def _lines(document: Document, text: IO[str]) -> Iterator[str]:
 
 
 def _delimiter(sample: Iterable[str], kind: str) -> str:
-    """The one under which most rows agree on a width, below a row that could be their header."""
+    """Guess the delimiter: the one under which most rows agree on a width, below a row that could be their header."""
 
     def score(delimiter: str) -> tuple[float, bool, int]:
         try:

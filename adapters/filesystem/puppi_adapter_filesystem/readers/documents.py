@@ -1,4 +1,4 @@
-"""Opens a file, or each file in an archive, as a local one whose format and encoding are known."""
+"""Opening a file, or each file in an archive, as a local document whose format and encoding are known."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _SUFFIXES = {
     "jsonl": "jsonl",
     "ndjson": "jsonl",
 }
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -53,36 +53,40 @@ _log = logging.getLogger("puppi.filesystem")
 
 @attrs.frozen
 class Document:
+    """One unpacked file, as a local stream in a known format."""
+
     name: str
     stream: IO[bytes]
     format: str
 
-    def fault(self, what: str, row: int | None = None) -> PuppiError:
+    def error(self, what: str, row: int | None = None) -> PuppiError:
         return PuppiError(f"{self.name}{f', row {row:,}' if row else ''}: {what}")
 
-    def note(self, what: str) -> None:
+    def warn(self, what: str) -> None:
         _log.warning("%s: %s", self.name, what)
 
     def encoding(self, options: ReadOptions) -> str:
-        """Settled over the whole file, before any row is read."""
+        """Detect or verify the text encoding over the whole file, before any row is read."""
         self.stream.seek(0)
         head = self.stream.read(4096)
-        found = options.get("encoding") or next((name for mark, name in _MARKS if head.startswith(mark)), None)
+        found = options.get("encoding") or next(
+            (name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark)), None
+        )
         if not found and head.count(0) > len(head) / 4:
             found = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
         if (row := self._undecodable(found or "utf-8")) is None:
             return found or "utf-8"
         if found:
-            raise self.fault(f"It is not {found} text. Set `encoding` to the right one.", row)
+            raise self.error(f"It is not {found} text. Set `encoding` to the right one.", row)
         self.stream.seek(0)
         while chunk := self.stream.read(_CHUNK):
             if _UTF8.search(chunk):
-                raise self.fault(
+                raise self.error(
                     "It mixes UTF-8 with another encoding. Save it again as UTF-8, or set `encoding`.", row
                 )
             if _GARBLED.search(chunk.decode("cp1252", "replace").replace("\ufffd", "\x81")):
-                raise self.fault("It is neither UTF-8 nor Windows-1252. Set `encoding`, or save it as UTF-8.", row)
-        self.note("It is not UTF-8, and was read as Windows-1252. If that is wrong, set `encoding`.")
+                raise self.error("It is neither UTF-8 nor Windows-1252. Set `encoding`, or save it as UTF-8.", row)
+        self.warn("It is not UTF-8, and was read as Windows-1252. If that is wrong, set `encoding`.")
         return "cp1252"
 
     @contextlib.contextmanager
@@ -109,22 +113,23 @@ class Document:
         return None
 
 
-def is_stray(name: str) -> bool:
-    """What office programs and archivers leave beside real files."""
+def is_junk_file(name: str) -> bool:
+    """Return whether a file is one that office programs and archivers leave beside real files."""
     return any(part.startswith((".", "~$", "__MACOSX")) for part in name.split("/"))
 
 
 def documents(folder: Folder, name: str, options: ReadOptions) -> Iterator[Document]:
+    """Yield a file as a document, or each file in it if it is an archive."""
     with contextlib.ExitStack() as stack:
         with folder.explaining("read"):
             stream = stack.enter_context(folder.fs.open(folder.path(name), "rb"))
             if not folder.local:
                 shutil.copyfileobj(stream, copy := stack.enter_context(tempfile.TemporaryFile()), 8 * _CHUNK)
                 stream = copy
-        yield from _within(name, getattr(stream, "f", stream), options, 0)
+        yield from _unpack_documents(name, getattr(stream, "f", stream), options, 0)
 
 
-def _within(name: str, stream: IO[bytes], options: ReadOptions, depth: int) -> Iterator[Document]:
+def _unpack_documents(name: str, stream: IO[bytes], options: ReadOptions, depth: int) -> Iterator[Document]:
     limit = max(MAX_UNPACKED_BYTES, MAX_RATIO * stream.seek(0, 2))
     stream.seek(0)
     head = stream.read(4096)
@@ -138,7 +143,7 @@ def _within(name: str, stream: IO[bytes], options: ReadOptions, depth: int) -> I
             raise PuppiError(f"{name}: It is an archive inside an archive inside another. Unpack it.")
         if unpack:
             with _unpacked(name, unpack(stream), limit) as inner:
-                yield from _within(name, inner, options, depth + 1)
+                yield from _unpack_documents(name, inner, options, depth + 1)
             return
         archive = zipfile.ZipFile(stream)
         if sum(member.file_size for member in archive.infolist()) > limit:
@@ -148,9 +153,9 @@ def _within(name: str, stream: IO[bytes], options: ReadOptions, depth: int) -> I
             return
         if "mimetype" in archive.namelist():
             raise PuppiError(f"{name}: It is an OpenDocument file. Save it as xlsx or CSV.")
-        for member in sorted(each for each in archive.namelist() if not each.endswith("/") and not is_stray(each)):
+        for member in sorted(each for each in archive.namelist() if not each.endswith("/") and not is_junk_file(each)):
             with _unpacked(name, archive.open(member), limit) as inner:
-                yield from _within(f"{name}/{member}", inner, options, depth + 1)
+                yield from _unpack_documents(f"{name}/{member}", inner, options, depth + 1)
     except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
         raise PuppiError(f"{name}: The archive is damaged, cut short or locked ({error}). Get a whole copy.") from None
 

@@ -1,4 +1,4 @@
-"""Finds the table in rows of text: its header, and which rows are data."""
+"""Detection of the table in rows of text: its header, and which rows are data."""
 
 from __future__ import annotations
 
@@ -24,25 +24,27 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 class Grid(NamedTuple):
+    """The numbered rows of text in a delimited file or a sheet."""
+
     lines: Iterator[Line]
     # None for a sheet, in which a row simply ends at its last cell.
     delimiter: str | None
 
 
 class Chunk(NamedTuple):
-    """Some rows of a file. `text` names the columns that are still to be given a type."""
+    """A batch of a file's rows, with their row `numbers`. `text` names the columns that have no type yet."""
 
     batch: pa.RecordBatch
     numbers: Sequence[int]
     text: frozenset[str]
 
 
-def loose(name: str) -> str:
-    """A name without what people vary in it."""
-    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", tidy(name)).casefold()) or name
+def match_key(name: str) -> str:
+    """Normalize a column name for matching, so that case, spaces and separators do not count."""
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", clean_name(name)).casefold()) or name
 
 
-def tidy(name: str) -> str:
+def clean_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", re.sub("[\ufeff\u200b]", "", name)).split())
 
 
@@ -50,8 +52,11 @@ def looks_like_data(row: Cells) -> bool:
     return all(_VALUE.fullmatch(cell) for cell in _filled(row))
 
 
-def names_most(row: Cells, fields: Sequence[Field]) -> bool:
-    return 2 * len({loose(cell) for cell in _filled(row)} & {loose(field.name) for field in fields}) > len(fields)
+def matches_schema(row: Cells, fields: Sequence[Field]) -> bool:
+    """Return whether a row names more than half of the schema's fields."""
+    return 2 * len({match_key(cell) for cell in _filled(row)} & {match_key(field.name) for field in fields}) > len(
+        fields
+    )
 
 
 def _filled(row: Cells) -> list[str]:
@@ -59,16 +64,17 @@ def _filled(row: Cells) -> list[str]:
 
 
 def table_of(document: Document, grid: Grid, options: ReadOptions, fields: Sequence[Field]) -> Iterator[Chunk]:
+    """Find a grid's header, and yield the data rows below it as chunks of text."""
     lines: Iterator[Line] = (
         line for line in grid.lines if (line[1] and line[1][0] and line[1][0].strip()) or _filled(line[1])
     )
     if options.get("header") is False:
         if not fields:
-            raise document.fault("With header=False, the columns come from the schema. Give `schema`.")
+            raise document.error("With header=False, the columns come from the schema. Give `schema`.")
         header: Cells = [field.name for field in fields]
     else:
         header, lines = _header(document, lines, options, fields)
-    names = [tidy(cell or "") for cell in header]
+    names = [clean_name(cell or "") for cell in header]
     names = names if options.get("keep_names") else [name.lower().replace(" ", "_") for name in names]
     while not names[-1]:
         names.pop()
@@ -83,15 +89,15 @@ def table_of(document: Document, grid: Grid, options: ReadOptions, fields: Seque
                 fault = f"It has {len(row)} fields, and the header has {width}."
                 if options.get("ragged") != "skip":
                     ways = 'ragged="pad" or ragged="skip"' if short else 'ragged="skip"'
-                    raise document.fault(
+                    raise document.error(
                         f"{fault} Correct it, or set {ways}, `delimiter`, `header` or `footer`.", number
                     )
-                document.note(f"Row {number:,} was skipped. {fault}")
+                document.warn(f"Row {number:,} was skipped. {fault}")
                 continue
             width = max(width, len(row) if _filled(row[width:]) else 0)
             row = row[:width]
         if row[0] == header[0] and _filled(row) == _filled(header) and options.get("header") is not False:
-            document.note(f"Row {number:,} repeats the header, and was skipped.")
+            document.warn(f"Row {number:,} repeats the header, and was skipped.")
             continue
         rows.append(row)
         numbers.append(number)
@@ -118,27 +124,30 @@ def _chunk(names: Sequence[str], rows: Sequence[Cells], numbers: Sequence[int]) 
 def _header(
     document: Document, lines: Iterator[Line], options: ReadOptions, fields: Sequence[Field]
 ) -> tuple[Cells, Iterator[Line]]:
-    if told := options.get("header"):
-        lines = itertools.dropwhile(lambda line: line[0] < told, lines)
+    if given := options.get("header"):
+        lines = itertools.dropwhile(lambda line: line[0] < given, lines)
     if not (top := list(itertools.islice(lines, _LOOK_AHEAD))):
-        raise document.fault("It is empty, with not even a header. Export it again, or remove it.")
-    named = (index for index, (_, row) in enumerate(top) if fields and names_most(row, fields))
-    index = 0 if told else next(named, None)
+        raise document.error("It is empty, with not even a header. Export it again, or remove it.")
+    named = (index for index, (_, row) in enumerate(top) if fields and matches_schema(row, fields))
+    index = 0 if given else next(named, None)
     if index is None:
-        index = _below_titles(top)
+        index = _header_index(top)
         if looks_like_data(top[index][1]):
-            raise document.fault(
+            raise document.error(
                 "This looks like data, and not a header. Set `header` to a row number, or to False.", top[index][0]
             )
     if index:
-        document.note(
+        document.warn(
             f"The header is row {top[index][0]}, and what is above it was skipped. If that is wrong, set `header`."
         )
     return top[index][1], itertools.chain(top[index + 1 :], lines)
 
 
-def _below_titles(top: Sequence[Line]) -> int:
-    """A title is one cell, a label with a value, or a narrower row that a blank one sets apart from a header."""
+def _header_index(top: Sequence[Line]) -> int:
+    """Return the index of the header, which is the first row below any titles.
+
+    A title is one cell, a label with a value, or a narrower row that a blank one sets apart from the header.
+    """
     filled = [_filled(row) for _, row in top]
     for index in range(1, min(len(top), 15)):
         cells, above = filled[index], filled[:index]
@@ -175,7 +184,7 @@ def _without_footer(document: Document, lines: Iterator[Line], options: ReadOpti
         number, cells = held[0][0], _filled(held[0][1])
         # A lone remark, set apart at the end, would pass for a row that is mostly empty.
         if _TOTAL.fullmatch(cells[0]) or (len(cells) == 1 and last[1] > 2 and number > last[0] + 1):
-            raise document.fault(
+            raise document.error(
                 "This looks like a total or a remark. Set footer=1 to drop it, or footer=0 to keep it.", number
             )
         yield from held

@@ -12,6 +12,8 @@ from puppi.plugin import suggest
 
 
 class ReadOptions(TypedDict, total=False):
+    """The options of `FileClient.read` and `files`, which say how a file is laid out and how it writes values."""
+
     format: Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx"]
     encoding: str
     delimiter: str

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, a record at a time."""
+"""A reader of JSON and JSON Lines, a record at a time."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from puppi import PuppiError
 from puppi.plugin import Field, array_of, json_number, suggest, to_json
 from puppi_adapter_filesystem.readers.documents import Document
-from puppi_adapter_filesystem.readers.grids import Chunk, loose
+from puppi_adapter_filesystem.readers.grids import Chunk, match_key
 from puppi_adapter_filesystem.readers.options import ReadOptions
 
 MAX_LINE = 50_000_000
@@ -21,7 +21,7 @@ _WRAPPERS = ("data", "items", "records", "results", "rows", "value", "values")
 _BATCH_ROWS, _BATCH_BYTES = 10_000, 4_000_000
 
 
-class _Object(dict[str, Any]):
+class _UniqueKeyDict(dict[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if key in self:
             raise ValueError(f"the key {key!r} comes twice in one object")
@@ -30,36 +30,36 @@ class _Object(dict[str, Any]):
 
 def _pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        strict = _Object()
+        strict = _UniqueKeyDict()
         for key, value in pairs:
             strict[key] = value
     return found
 
 
 def read_records(document: Document, options: ReadOptions, fields: Sequence[Field]) -> Iterator[Chunk]:
-    """A declared column goes on as text, to be typed as it would be from CSV."""
-    declared = {loose(field.name): field.kind for field in fields}
+    """Yield a JSON document's records in chunks. A declared column stays text, to be typed as it would be from CSV."""
+    declared = {match_key(field.name): field.kind for field in fields}
     rows: list[dict[str, Any]] = []
     numbers: list[int] = []
     weight = 0
 
     def chunk() -> Chunk:
         names = list(dict.fromkeys(name for row in rows for name in row))
-        text = frozenset(name for name in names if loose(name) in declared)
+        text = frozenset(name for name in names if match_key(name) in declared)
         try:
             arrays = [
-                pa.array([_text(row.get(name), declared[loose(name)]) for row in rows], pa.string())
+                pa.array([_text(row.get(name), declared[match_key(name)]) for row in rows], pa.string())
                 if name in text
                 else array_of(name, [row.get(name) for row in rows])
                 for name in names
             ]
         except (PuppiError, ValueError) as error:
-            raise document.fault(f"A record from here on cannot be stored. {error}", numbers[0]) from None
+            raise document.error(f"A record from here on cannot be stored. {error}", numbers[0]) from None
         return Chunk(pa.RecordBatch.from_arrays(arrays, names=names), numbers, text)
 
     for number, record in _records(document, options, fields):
         if not isinstance(record, dict) or not record:
-            raise document.fault(
+            raise document.error(
                 "It is not an object with fields. Correct it, or set `records` to the right path.", number
             )
         rows.append(record)
@@ -86,7 +86,7 @@ def _records(document: Document, options: ReadOptions, fields: Sequence[Field]) 
         numbered = ((number, line) for number, line in enumerate(lines, 1) if line)
         if not (first := next(numbered, None)):
             if document.format == "json":
-                raise document.fault("It is empty. Export it again, or remove it.")
+                raise document.error("It is empty. Export it again, or remove it.")
             return
         second = next(numbered, None)
         if "records" not in options and first[1][0] + first[1][-1] == "{}" and (document.format == "jsonl" or second):
@@ -114,14 +114,14 @@ def _streamed(
             path = _path(document, file, path, fields)
         file.seek(0)
         prefix = f"{path}.item" if path else "item" * is_list
-        for number, record in enumerate(ijson.items(file, prefix, multiple_values=True, map_type=_Object), 1):
+        for number, record in enumerate(ijson.items(file, prefix, multiple_values=True, map_type=_UniqueKeyDict), 1):
             yield number, _numbers(record)
     except (ijson.JSONError, ValueError, RecursionError) as error:
         raise _invalid(document, error, number + 1) from None
 
 
-def _path(document: Document, file: IO[bytes], told: str | None, fields: Sequence[Field]) -> str:
-    """Where the records are in an object. Empty if the object is itself the one record."""
+def _path(document: Document, file: IO[bytes], given: str | None, fields: Sequence[Field]) -> str:
+    """Find the path of the list of records in a JSON object. It is empty if the object is itself the one record."""
     import ijson
 
     file.seek(0)
@@ -132,17 +132,17 @@ def _path(document: Document, file: IO[bytes], told: str | None, fields: Sequenc
             keys.add(value)
         elif event == "start_array" and prefix.count(".") < 20 and len(lists) < 1000:
             lists.add(prefix)
-    if told is not None:
-        if told not in lists:
-            raise document.fault(f"It has no list at {told!r}. Correct `records`.{suggest(told, lists)}")
-        return told
+    if given is not None:
+        if given not in lists:
+            raise document.error(f"It has no list at {given!r}. Correct `records`.{suggest(given, lists)}")
+        return given
     found = [
         key for key in lists & keys if key.lower() in _WRAPPERS or len(keys) == 1 or (fields and len(lists & keys) == 1)
     ]
-    if len(found) != 1 or {loose(key) for key in keys} >= {loose(field.name) for field in fields} != set():
+    if len(found) != 1 or {match_key(key) for key in keys} >= {match_key(field.name) for field in fields} != set():
         return ""
     if len(keys) > 1:
-        document.note(
+        document.warn(
             f"Its records were read from {found[0]!r}, and its other keys were left. If that is wrong, set `records`."
         )
     return str(found[0])
@@ -162,4 +162,4 @@ def _invalid(document: Document, error: Exception, row: int) -> PuppiError:
         if isinstance(error, RecursionError)
         else str(getattr(error, "msg", error)).partition("\n")[0]
     )
-    return document.fault(f"It is not valid JSON: {reason.rstrip('.')}. Correct it, or set `format`.", row)
+    return document.error(f"It is not valid JSON: {reason.rstrip('.')}. Correct it, or set `format`.", row)

@@ -1,4 +1,4 @@
-"""How people spell values. Each function turns trimmed text into one type, or gives None if some text is not that."""
+"""Parsers of values as people write them. Each converts trimmed text to one type, or returns None if some fails."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def booleans(texts: Any, *, declared: bool) -> Any:
 
 
 def digits(texts: Any, mark: str, *, declared: bool) -> Any:
-    """Numbers that use `mark` for their point, as plain text. Undeclared, one such as 007 or +49 is a code."""
+    """Rewrite numbers whose decimal mark is `mark` as plain digits. Unless `declared`, 007 or +49 is not a number."""
     point, group = re.escape(mark), f"[{',' if mark == '.' else '.'} '\u2019\u00a0\u202f]"
     sign, whole = ("[-+\u2212]?", r"\d+") if declared else ("[-\u2212]?", r"0|[1-9]\d*")
     if all_match(texts, rf"-?(?:{whole})"):
@@ -76,7 +76,7 @@ def digits(texts: Any, mark: str, *, declared: bool) -> Any:
 
 
 def numbers(plain: Any, kind: str | None) -> Any:
-    """From `digits`, exactly. With no `kind`, the narrowest that holds them."""
+    """Convert the output of `digits` exactly to the type `kind`, or by default to the narrowest that holds it."""
     if kind in (None, "integer"):
         with contextlib.suppress(pa.ArrowInvalid):
             return (pc.replace_substring_regex(plain, r"\.0+$", "") if kind else plain).cast(pa.int64())
@@ -106,7 +106,7 @@ def _float_holds(value: Decimal) -> bool:
 
 
 def moments(texts: Any, order: str, kind: str | None, zone: dt.tzinfo | None) -> Any:
-    """`order` is dmy, mdy, excel or a strptime format."""
+    """Parse dates or timestamps. `order` is dmy, mdy, excel or a strptime format."""
     for each, arrow in (
         ("date", pa.date32()),
         ("timestamp", pa.timestamp("us")),

@@ -1,4 +1,4 @@
-"""An xlsx sheet, as rows of text."""
+"""A reader of an xlsx sheet, as rows of text."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 from puppi import PuppiError
 from puppi.plugin import Field, suggest
 from puppi_adapter_filesystem.readers.documents import Document
-from puppi_adapter_filesystem.readers.grids import Grid, Line, names_most
+from puppi_adapter_filesystem.readers.grids import Grid, Line, matches_schema
 from puppi_adapter_filesystem.readers.options import ReadOptions
 
 _UNCALCULATED = re.compile(
@@ -37,19 +37,19 @@ def read_workbook(document: Document, options: ReadOptions, fields: Sequence[Fie
         tops = {sheet.title: list(itertools.islice(_lines(document, sheet), 50)) for sheet in visible}
         found = [title for title, top in tops.items() if any(any(row) for _, row in top)] or list(sheets)[:1]
         if len(found) > 1 and fields:
-            found = [title for title in found if any(names_most(row, fields) for _, row in tops[title])] or found
+            found = [title for title in found if any(matches_schema(row, fields) for _, row in tops[title])] or found
         # Beside one table, a sheet of one column is notes.
         if (
             len(found) > 1
             and len(tables := [t for t in found if any(sum(map(bool, row)) > 1 for _, row in tops[t])]) == 1
         ):
-            document.note(f"Only the sheet {tables[0]!r} was read. If that is wrong, set `sheet`.")
+            document.warn(f"Only the sheet {tables[0]!r} was read. If that is wrong, set `sheet`.")
             found = tables
         if len(found) != 1:
-            raise document.fault(f"It has several sheets. Set `sheet`.{suggest('', found)}")
+            raise document.error(f"It has several sheets. Set `sheet`.{suggest('', found)}")
         name = found[0]
     if name not in sheets:
-        raise document.fault(f"It has no sheet {name!r}.{suggest(name, sheets)}")
+        raise document.error(f"It has no sheet {name!r}.{suggest(name, sheets)}")
     _expect_calculated(document, sheets[name]._worksheet_path)  # type: ignore[attr-defined]
     return Grid(_lines(document, sheets[name]), None)
 
@@ -80,16 +80,16 @@ def _text(cell: Any) -> str | None:
 
 
 def _expect_calculated(document: Document, path: str) -> None:
-    """A formula that no spreadsheet program has worked out would read as empty."""
+    """Raise if a sheet has a formula with no saved result, which would read as empty."""
     with zipfile.ZipFile(document.stream).open(path) as xml:
         tail = b""
         while chunk := xml.read(1 << 20):
             if found := _UNCALCULATED.search(tail + chunk):
-                raise document.fault(
+                raise document.error(
                     f"The formula in {found[1].decode()} has no saved result. Open it, and save it again."
                 )
             tail = chunk[-10_000:]
 
 
 def _damaged(document: Document, error: Exception) -> PuppiError:
-    return document.fault(f"It is not a whole xlsx workbook ({type(error).__name__}). Save it again.")
+    return document.error(f"It is not a whole xlsx workbook ({type(error).__name__}). Save it again.")

@@ -8,62 +8,62 @@ from litestar.exceptions import NotFoundException
 
 from puppi.engine.api.administration import SESSION_SECONDS
 from puppi_server.console.responses import HEADERS, redirect, static_files
-from puppi_server.console.visits import Page, Visit, page
+from puppi_server.console.visits import Page, PageContext, page
 
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
 @page("/")
-def home(visit: Visit) -> Page:
-    names, local = visit.administration.names(), visit.backend.host.local
+def home(context: PageContext) -> Page:
+    names, local = context.administration.names(), context.backend.host.local
     if local and local[0] in names:
         return redirect(f"/env/{local[0]}")
     if len(names) == 1:
         return redirect(f"/env/{names[0]}")
-    return visit.render("environments", environments=visit.administration.environments())
+    return context.render("environments", environments=context.administration.environments())
 
 
 @page("/sign-in", None)
-def sign_in_form(visit: Visit) -> Page:
-    if (code := visit.get("code")) and visit.backend.redeem(code):
-        return _admit(visit, None)
-    if visit.session:
-        return redirect(_onward(visit))
+def sign_in_form(context: PageContext) -> Page:
+    if (code := context.get("code")) and context.backend.redeem_sign_in_code(code):
+        return _start_session(context, None)
+    if context.session:
+        return redirect(_next_path(context))
     fault = "That link has been used. Give a token, or restart `puppi dev` for a new link."
-    return visit.render("sign_in", fault=code and fault)
+    return context.render("sign_in", fault=code and fault)
 
 
 @page("/sign-in", None, "POST")
-def sign_in(visit: Visit) -> Page:
-    token = (visit.get("token") or "").strip()
-    scope = visit.administration.scope_of(token) if token else None
+def sign_in(context: PageContext) -> Page:
+    token = (context.get("token") or "").strip()
+    scope = context.administration.scope_of(token) if token else None
     if scope is None:
-        return visit.render("sign_in", 401, fault="That token is wrong, or has been revoked.")
+        return context.render("sign_in", 401, fault="That token is wrong, or has been revoked.")
     if scope == "public":
         fault = "A token with the scope public only reads rows through the API. The console needs read or admin."
-        return visit.render("sign_in", 403, fault=fault)
-    return _admit(visit, token)
+        return context.render("sign_in", 403, fault=fault)
+    return _start_session(context, token)
 
 
-def _admit(visit: Visit, token: str | None) -> Page:
-    response, request = redirect(_onward(visit)), visit.request
+def _start_session(context: PageContext, token: str | None) -> Page:
+    response, request = redirect(_next_path(context)), context.request
     # Behind a proxy, only the browser's own word shows that it came over TLS.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-    secret = visit.administration.open_session(token)
-    response.set_cookie(visit.cookie, secret, max_age=SESSION_SECONDS, httponly=True, samesite="lax", secure=secure)
+    secret = context.administration.open_session(token)
+    response.set_cookie(context.cookie, secret, max_age=SESSION_SECONDS, httponly=True, samesite="lax", secure=secure)
     return response
 
 
-def _onward(visit: Visit) -> str:
-    """Only ever a page of this console."""
-    return path if re.fullmatch(r"/env/[\w/.~%?=&+-]+", path := visit.get("next") or "", re.ASCII) else "/"
+def _next_path(context: PageContext) -> str:
+    """Return the path to go to after signing in, which is only ever a page of this console."""
+    return path if re.fullmatch(r"/env/[\w/.~%?=&+-]+", path := context.get("next") or "", re.ASCII) else "/"
 
 
 @page("/sign-out", method="POST")
-def sign_out(visit: Visit) -> Page:
-    visit.administration.close_session(visit.secret)
+def sign_out(context: PageContext) -> Page:
+    context.administration.close_session(context.secret)
     response = redirect("/sign-in")
-    response.delete_cookie(visit.cookie)
+    response.delete_cookie(context.cookie)
     return response
 
 

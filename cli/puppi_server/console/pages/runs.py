@@ -3,34 +3,37 @@
 import datetime as dt
 from collections import Counter
 
+from puppi.state.statuses import AttemptStatus, RunStatus
 from puppi_server.console.responses import seconds_between
-from puppi_server.console.visits import ENVIRONMENT, Json, Page, Visit, page
+from puppi_server.console.visits import ENVIRONMENT, Json, Page, PageContext, page
 
 _RUNS, _ATTEMPTS, _LINES, _SPANS, _FAULTS = 50, 200, 500, 20, 10
 _LEVELS = ("debug", "info", "warn", "error")
 
 
 @page(f"{ENVIRONMENT}/runs", live=True)
-def run_list(visit: Visit) -> Page:
-    asset = (visit.get("asset") or "").strip() or None
-    found = visit.activity.runs(_RUNS + 1, visit.number("before"), visit.get("status"), visit.get("cause"), asset)
-    return visit.render("runs", runs=found[:_RUNS], older=found[_RUNS - 1]["id"] if len(found) > _RUNS else None)
+def run_list(context: PageContext) -> Page:
+    asset = (context.get("asset") or "").strip() or None
+    found = context.activity.runs(
+        _RUNS + 1, context.number("before"), context.get("status"), context.get("cause"), asset
+    )
+    return context.render("runs", runs=found[:_RUNS], older=found[_RUNS - 1]["id"] if len(found) > _RUNS else None)
 
 
 @page(f"{ENVIRONMENT}/runs/{{run:str}}", live=True)
-def run(visit: Visit) -> Page:
-    found = visit.activity.run(visit.request.path_params["run"])
-    active = found["status"] in ("queued", "running")
+def run(context: PageContext) -> Page:
+    found = context.activity.run(context.request.path_params["run"])
+    active = found["status"] in (RunStatus.QUEUED, RunStatus.RUNNING)
     if active:
         # Its bars grow and its log lengthens, so every poll is answered.
-        visit.pulse = "active"
-    status, asset, start = visit.get("status"), visit.get("asset"), visit.number("start") or 0
+        context.change_token = "active"
+    status, asset, start = context.get("status"), context.get("asset"), context.number("start") or 0
     tries = [each for each in found["tries"] if status in (None, each["status"]) and asset in (None, each["asset"])]
-    level = visit.get("level")
+    level = context.get("level")
     levels = _LEVELS[_LEVELS.index(level) if level in _LEVELS else 0 :]
-    lines = visit.activity.tail(found["id"], asset, levels, visit.number("before"), _LINES + 1)
-    faults = [each for each in found["attempts"] if each["status"] in ("failed", "quarantined")]
-    return visit.render(
+    lines = context.activity.tail(found["id"], asset, levels, context.number("before"), _LINES + 1)
+    faults = [each for each in found["attempts"] if each["status"] in (AttemptStatus.FAILED, AttemptStatus.QUARANTINED)]
+    return context.render(
         "run",
         run=found,
         active=active,
@@ -39,15 +42,15 @@ def run(visit: Visit) -> Page:
         faults=faults[:_FAULTS],
         more_faults=len(faults[_FAULTS:]),
         seconds=(seconds := seconds_between(found["started_at"], found["finished_at"])),
-        bars=_bars(visit, found, tries[start : start + _ATTEMPTS], max(seconds, 0.001)),
+        bars=_bars(context, found, tries[start : start + _ATTEMPTS], max(seconds, 0.001)),
         later=start + _ATTEMPTS if start + _ATTEMPTS < len(tries) else None,
         lines=lines[-_LINES:],
         earlier=lines[1]["id"] if len(lines) > _LINES else None,
     )
 
 
-def _bars(visit: Visit, run: Json, tries: list[Json], total: float) -> list[Json]:
-    """Each try and its spans, with `left` and `width` as percentages of the run."""
+def _bars(context: PageContext, run: Json, tries: list[Json], total: float) -> list[Json]:
+    """Build the timeline's bars: each attempt and its spans, with `left` and `width` as percentages of the run."""
 
     def placed(start: str, seconds: float) -> Json:
         left = min(100 * seconds_between(run["started_at"], start) / total, 99.5)
@@ -58,7 +61,7 @@ def _bars(visit: Visit, run: Json, tries: list[Json], total: float) -> list[Json
         }
 
     spans: dict[str, list[Json]] = {}
-    for line in visit.activity.spans(run["id"], [each["id"] for each in tries]):
+    for line in context.activity.spans(run["id"], [each["id"] for each in tries]):
         trace = line["trace"]
         # A span is logged as it ends.
         start = dt.datetime.fromisoformat(line["time"]) - dt.timedelta(seconds=trace["seconds"])

@@ -2,24 +2,24 @@
 
 from puppi.errors import NotFound
 from puppi_server.console.pages.assets import preview
-from puppi_server.console.visits import ENVIRONMENT, Page, Visit, page
+from puppi_server.console.visits import ENVIRONMENT, Page, PageContext, page
 
 _SAMPLES = 25
 
 
 @page(f"{ENVIRONMENT}/versions/{{number:str}}/{{key:path}}")
-def version(visit: Visit) -> Page:
-    number, history = visit.request.path_params["number"], visit.engine.history(visit.key)
+def version(context: PageContext) -> Page:
+    number, history = context.request.path_params["number"], context.engine.history(context.key)
     if (found := next((each for each in history if each["id"] == number), None)) is None:
-        raise NotFound(f"{visit.key} has no version {number!r}. Retention may have removed it.")
+        raise NotFound(f"{context.key} has no version {number!r}. Retention may have removed it.")
     latest = next((each for each in history if each["latest"] and each["partition"] == found["partition"]), None)
-    return visit.render("version", version=found, latest=latest, preview=preview(visit, number, None))
+    return context.render("version", version=found, latest=latest, preview=preview(context, number, None))
 
 
 @page(f"{ENVIRONMENT}/diff/{{key:path}}")
-def diff(visit: Visit) -> Page:
-    ids = [each for each in (visit.get("a"), visit.get("b")) if each]
-    return visit.render("diff", diff=visit.engine.diff(visit.key, ids, visit.get("partition"), _SAMPLES))
+def diff(context: PageContext) -> Page:
+    ids = [each for each in (context.get("a"), context.get("b")) if each]
+    return context.render("diff", diff=context.engine.diff(context.key, ids, context.get("partition"), _SAMPLES))
 
 
 ROUTES = (version, diff)

@@ -29,7 +29,7 @@
     look(x - (x - view.x) * ratio, y - (y - view.y) * ratio, scale);
   }
 
-  function visit(node) {
+  function showNode(node) {
     graph.querySelector(".here")?.classList.remove("here");
     node.classList.add("here");
     centre(node.dataset.x, node.dataset.y, Math.max(view.scale, 0.9));
@@ -74,7 +74,7 @@
   // On the parent, since Chromium makes an SVG element with a focus listener a tab stop.
   graph.parentNode.addEventListener("focusin", (event) => {
     light(event);
-    if (event.target.matches(".node a:focus-visible")) visit(event.target.closest(".node"));
+    if (event.target.matches(".node a:focus-visible")) showNode(event.target.closest(".node"));
   });
   graph.addEventListener("keydown", (event) => {
     const step = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] }[event.key];
@@ -94,7 +94,7 @@
     }
     if (found?.length) document.getElementById("found").textContent += ". Enter goes to each";
   });
-  search.addEventListener("keydown", ({ key }) => key === "Enter" && found?.length && visit(found[turn++ % found.length]));
+  search.addEventListener("keydown", ({ key }) => key === "Enter" && found?.length && showNode(found[turn++ % found.length]));
   document.addEventListener("click", ({ target }) => target.closest("[data-only]") && search.focus());
 
   fit();

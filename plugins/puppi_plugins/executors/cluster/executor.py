@@ -1,4 +1,4 @@
-"""The engine's side."""
+"""The engine's side of the Dask executor."""
 
 from __future__ import annotations
 
@@ -15,7 +15,14 @@ import distributed
 
 from puppi import PuppiError, TransientError
 from puppi.plugin import Cancelled, Executor, Job
-from puppi_plugins.executors.cluster.lines import BEAT_SECONDS, SILENCE_SECONDS, Inbox, Message, Outbox, reaching
+from puppi_plugins.executors.cluster.queues import (
+    HEARTBEAT_SECONDS,
+    SILENCE_SECONDS,
+    Inbox,
+    Message,
+    Outbox,
+    translating_errors,
+)
 from puppi_plugins.executors.cluster.station import attend
 
 _POLL_SECONDS = 0.05
@@ -24,6 +31,8 @@ _NO_WORKER_SECONDS = 300
 
 
 class DaskExecutor(Executor):
+    """An executor that runs each attempt on a worker of a Dask cluster."""
+
     remote = True
 
     def __init__(self, scheduler: str | None) -> None:
@@ -40,10 +49,10 @@ class DaskExecutor(Executor):
         client, name = self._connected(), f"puppi-{uuid.uuid4().hex}"
         with contextlib.ExitStack() as stack:
             inbox = stack.enter_context(contextlib.closing(Inbox(client, name)))
-            with reaching():
+            with translating_errors():
                 task = client.submit(attend, name, job.digest, key=name)
             stack.callback(task.release)
-            hello = self._greeting(client, inbox, task, receive, cancel)
+            hello = self._wait_for_hello(client, inbox, task, receive, cancel)
             outbox = stack.enter_context(contextlib.closing(Outbox(client, hello["from"])))
             fields = {"asset": job.asset, "payload": job.payload, "timeout": job.timeout, "digest": job.digest}
             bundle = None if hello["has_bundle"] else base64.b64encode(job.bundle).decode()
@@ -70,10 +79,10 @@ class DaskExecutor(Executor):
                     ) from None
             return self._client
 
-    def _greeting(
+    def _wait_for_hello(
         self, client: Any, inbox: Inbox, task: Any, receive: Callable[[Message], None], cancel: threading.Event
     ) -> Message:
-        checked = staffed = time.monotonic()
+        checked = had_workers = time.monotonic()
         warned = False
         while not cancel.is_set():
             if message := inbox.take(_POLL_SECONDS):
@@ -87,35 +96,35 @@ class DaskExecutor(Executor):
                 )
             if task.done():
                 raise TransientError("Dask dropped its task before that began. Check the scheduler's log.")
-            if (now := time.monotonic()) - checked > BEAT_SECONDS:
-                checked, staffed = now, now if _threads(client) else staffed
-                if staffed < now and not warned:
+            if (now := time.monotonic()) - checked > HEARTBEAT_SECONDS:
+                checked, had_workers = now, now if _threads(client) else had_workers
+                if had_workers < now and not warned:
                     warned = True
                     receive({"kind": "log", "level": "warn", "message": "Waiting, since the cluster has no worker."})
-                if now - staffed > _NO_WORKER_SECONDS:
+                if now - had_workers > _NO_WORKER_SECONDS:
                     raise PuppiError(f"No worker joined {self._address} in {_NO_WORKER_SECONDS}s. Start `dask worker`.")
         raise Cancelled("The run was cancelled.")
 
 
 def _threads(client: Any) -> int:
-    with reaching():
+    with translating_errors():
         return sum(client.nthreads().values())
 
 
 def _follow(
     client: Any, worker: str, inbox: Inbox, outbox: Outbox, receive: Callable[[Message], None], cancel: threading.Event
 ) -> dict[str, Any]:
-    heard = spoke = time.monotonic()
+    last_received = last_sent = time.monotonic()
     while not cancel.is_set():
         message, now = inbox.take(_POLL_SECONDS), time.monotonic()
-        if now - spoke > BEAT_SECONDS:
-            spoke = now
+        if now - last_sent > HEARTBEAT_SECONDS:
+            last_sent = now
             outbox.send({"kind": "beat"})
         if message is None:
-            if now - heard > SILENCE_SECONDS:
+            if now - last_received > SILENCE_SECONDS:
                 break
             continue
-        heard, kind = now, message["kind"]
+        last_received, kind = now, message["kind"]
         if kind == "result":
             return dict(message["result"])
         if kind == "fault":

@@ -1,4 +1,4 @@
-"""A Dask worker's side: the task, and the bundles and child processes that it keeps between tasks."""
+"""The worker's side of the Dask executor: the task, and the bundles and child processes kept between tasks."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ import distributed
 
 from puppi import PuppiError, TransientError
 from puppi.plugin import Cancelled, Job, Site
-from puppi_plugins.executors.cluster.lines import BEAT_SECONDS, SILENCE_SECONDS, Inbox, Message, Outbox
+from puppi_plugins.executors.cluster.queues import HEARTBEAT_SECONDS, SILENCE_SECONDS, Inbox, Message, Outbox
 from puppi_plugins.executors.pool import ProcessPool
 
 _FLUSH_SECONDS, _IDLE_SECONDS, _BUNDLES_KEPT = 0.2, 30, 8
 
 
-class _Station:
-    """A run has child processes of its own, as it does locally. They are stopped once they have long been idle."""
+class _WorkerState:
+    """The bundles and process pools that one Dask worker keeps between tasks.
+
+    A run has child processes of its own, as it does locally. They are stopped once they have long been idle.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.site, self._lock = Site(folder), threading.Lock()
@@ -34,7 +37,7 @@ class _Station:
         threading.Thread(target=self._reap, daemon=True).start()
 
     @contextlib.contextmanager
-    def keeping(self, digest: str) -> Iterator[None]:
+    def pin_bundle(self, digest: str) -> Iterator[None]:
         with self._lock:
             self._bundles[digest] = self._bundles.pop(digest, 0) + 1
         try:
@@ -71,40 +74,40 @@ class _Station:
                 pool.close()
 
 
-_stations: dict[str, _Station] = {}
-_founding = threading.Lock()
+_states: dict[str, _WorkerState] = {}
+_states_lock = threading.Lock()
 
 
 def attend(name: str, digest: str) -> None:
-    """The task. It greets the engine on the queue `name`, and carries out the attempt if it is given one."""
+    """Run as the Dask task: greet the engine on the queue `name`, and carry out the attempt if it sends one."""
     worker, client, own = distributed.get_worker(), distributed.get_client(), f"{name}-{uuid.uuid4().hex[:8]}"
-    with _founding:
-        if (station := _stations.get(folder := worker.local_directory)) is None:
-            station = _stations[folder] = _Station(Path(folder, "puppi"))
+    with _states_lock:
+        if (state := _states.get(folder := worker.local_directory)) is None:
+            state = _states[folder] = _WorkerState(Path(folder, "puppi"))
     with (
-        station.keeping(digest),
+        state.pin_bundle(digest),
         contextlib.closing(Inbox(client, own)) as inbox,
         contextlib.closing(Outbox(client, name, hangs_up=False)) as outbox,
     ):
-        outbox.send({"kind": "hello", "from": own, "worker": worker.address, "has_bundle": station.site.has(digest)})
+        outbox.send({"kind": "hello", "from": own, "worker": worker.address, "has_bundle": state.site.has(digest)})
         if (order := inbox.take(SILENCE_SECONDS)) and order["kind"] == "job":
             relay = _Relay(inbox, outbox)
             with contextlib.suppress(Cancelled):
-                relay.send(_carry_out(station, order, relay), now=True)
+                relay.send(_run_job(state, order, relay), now=True)
 
 
-def _carry_out(station: _Station, order: Message, relay: _Relay) -> Message:
+def _run_job(state: _WorkerState, order: Message, relay: _Relay) -> Message:
     job = Job(**order["job"])
     try:
         if order["bundle"]:
-            station.site.add(job.digest, base64.b64decode(order["bundle"]))
+            state.site.add(job.digest, base64.b64decode(order["bundle"]))
         with (
-            station.pool(order["session"], job.digest) as pool,
-            tempfile.TemporaryDirectory(dir=station.site.folder, ignore_cleanup_errors=True) as scratch,
+            state.pool(order["session"], job.digest) as pool,
+            tempfile.TemporaryDirectory(dir=state.site.folder, ignore_cleanup_errors=True) as scratch,
         ):
             return {
                 "kind": "result",
-                "result": pool.run(station.site.moved_here(job, scratch), relay.pass_on, relay.stop),
+                "result": pool.run(state.site.moved_here(job, scratch), relay.forward, relay.stop),
             }
     except Cancelled:
         raise
@@ -113,16 +116,16 @@ def _carry_out(station: _Station, order: Message, relay: _Relay) -> Message:
 
 
 class _Relay:
-    """Sends an attempt's messages on in batches. It sets `stop` once the engine hangs up or falls silent."""
+    """A relay of an attempt's messages, in batches. It sets `stop` once the engine hangs up or falls silent."""
 
     def __init__(self, inbox: Inbox, outbox: Outbox) -> None:
         self._inbox, self._outbox, self._lock = inbox, outbox, threading.Lock()
         self._waiting: list[Message] = []
-        self._spoke = time.monotonic()
+        self._last_sent = time.monotonic()
         self.stop, self._stored = threading.Event(), threading.Semaphore(0)
-        threading.Thread(target=self._keep_in_touch, daemon=True).start()
+        threading.Thread(target=self._exchange_heartbeats, daemon=True).start()
 
-    def pass_on(self, message: dict[str, Any]) -> None:
+    def forward(self, message: dict[str, Any]) -> None:
         self.send(message, now=bool(message.get("durable")))
         while message.get("durable") and not self._stored.acquire(timeout=_FLUSH_SECONDS):
             if self.stop.is_set():
@@ -131,18 +134,18 @@ class _Relay:
     def send(self, *messages: Message, now: bool) -> None:
         with self._lock:
             self._waiting += messages
-            if self._waiting and time.monotonic() - self._spoke >= (0 if now else _FLUSH_SECONDS):
-                waiting, self._waiting, self._spoke = self._waiting, [], time.monotonic()
+            if self._waiting and time.monotonic() - self._last_sent >= (0 if now else _FLUSH_SECONDS):
+                waiting, self._waiting, self._last_sent = self._waiting, [], time.monotonic()
                 self._outbox.send(*waiting)
 
-    def _keep_in_touch(self) -> None:
-        heard = time.monotonic()
+    def _exchange_heartbeats(self) -> None:
+        last_received = time.monotonic()
         with contextlib.suppress(TransientError):
-            while (message := self._inbox.take(_FLUSH_SECONDS)) or time.monotonic() - heard < SILENCE_SECONDS:
-                heard, kind = time.monotonic() if message else heard, message and message["kind"]
+            while (message := self._inbox.take(_FLUSH_SECONDS)) or time.monotonic() - last_received < SILENCE_SECONDS:
+                last_received, kind = time.monotonic() if message else last_received, message and message["kind"]
                 if kind == "gone":
                     break
                 if kind == "stored":
                     self._stored.release()
-                self.send(*[{"kind": "beat"}] * (time.monotonic() - self._spoke > BEAT_SECONDS), now=False)
+                self.send(*[{"kind": "beat"}] * (time.monotonic() - self._last_sent > HEARTBEAT_SECONDS), now=False)
         self.stop.set()

@@ -15,13 +15,13 @@ import distributed
 from puppi import TransientError
 
 Message = dict[str, Any]
-# Each side speaks at least this often, and takes a longer silence for the other's death.
-BEAT_SECONDS, SILENCE_SECONDS = 2, 30
+# Each side sends a heartbeat at least this often, and takes a longer silence for the other's death.
+HEARTBEAT_SECONDS, SILENCE_SECONDS = 2, 30
 _HANG_UP = ""
 
 
 @contextlib.contextmanager
-def reaching() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, CancelledError, AttributeError, KeyError) as error:
@@ -30,15 +30,15 @@ def reaching() -> Iterator[None]:
 
 
 class Outbox:
-    """With `hangs_up`, closing it ends the wait of whoever reads it."""
+    """The sending end of a queue on the scheduler. With `hangs_up`, closing it ends the wait of whoever reads it."""
 
     def __init__(self, client: Any, name: str, *, hangs_up: bool = True) -> None:
         self._hangs_up = hangs_up
-        with reaching():
+        with translating_errors():
             self._queue: Any = distributed.Queue(name, client=client)  # type: ignore[no-untyped-call]
 
     def send(self, *messages: Message) -> None:
-        with reaching():
+        with translating_errors():
             self._queue.put(json.dumps(messages))
 
     def close(self) -> None:
@@ -49,7 +49,10 @@ class Outbox:
 
 
 class Inbox(Outbox):
-    """A thread waits on the scheduler with no time limit, since that logs each wait that runs out as a fault."""
+    """The receiving end of a queue on the scheduler.
+
+    A thread waits on it with no time limit, since the scheduler logs each wait that runs out as an error.
+    """
 
     def __init__(self, client: Any, name: str) -> None:
         super().__init__(client, name)
