@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from puppi.state.statuses import AttemptStatus
 from puppi_cli.output import count
 from puppi_cli.progress import in_words
-from puppi_server.console.visits import Json, PageContext
+from puppi_server.console.context import Json, PageContext
 
 # From the most pressing.
 CONDITIONS = ("failed", "quarantined", "running", "stale", "current")

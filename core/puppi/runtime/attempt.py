@@ -43,7 +43,7 @@ from puppi.spi.sessions import Storages
 from puppi.spi.storage import dialect_of
 from puppi.spi.target import Delivery, Target, address_of
 
-_WRITERS: dict[type[WritePlan], type[Writer[Any]]] = {
+WRITERS: dict[type[WritePlan], type[Writer[Any]]] = {
     CopyPlan: CopyWriter,
     SplitPlan: SplitWriter,
     ViewPlan: ViewWriter,
@@ -71,7 +71,7 @@ class Attempt:
         self._code, self._plugins, self._reporter, self._clients = code, plugins, reporter, clients
         self._session = Session(task, storages, assignment.environment.scratch)
         self._queries = Queries(self._session)
-        self._writer = _WRITERS[type(task.plan)](self._session, task.plan)
+        self._writer = WRITERS[type(task.plan)](self._session, task.plan)
         self._emitter: Emitter | None = None
         self._checkpoints: Checkpoints | None = None
         # The producer's `ctx.state`, once it has ended.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ import attrs
 import pytest
 
 from puppi.testing.projects import Project
+from puppi.testing.suites import project_for
 from puppi.testing.web import FakeRequest, FakeServer
 
 RECORDS = 350
@@ -51,11 +51,8 @@ def connector_suite(
     class Suite(_Suite):
         @pytest.fixture
         def trial(self, request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[_Trial]:
-            project = None
-            with contextlib.suppress(pytest.FixtureLookupError):
-                project = request.getfixturevalue("puppi_project")
             with FakeServer() as server:
-                yield _Trial(subject, project or Project(tmp_path / "project"), server)
+                yield _Trial(subject, project_for(request, tmp_path), server)
 
     return Suite
 

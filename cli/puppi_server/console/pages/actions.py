@@ -9,8 +9,8 @@ from puppi import PuppiError
 from puppi.engine.api.local import LocalEngine
 from puppi.engine.planning.requests import Request
 from puppi.plugin import Event
+from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
 from puppi_server.console.responses import redirect
-from puppi_server.console.visits import ENVIRONMENT, Json, Page, PageContext, page
 
 
 def _request(context: PageContext) -> Request:

@@ -9,9 +9,9 @@ from puppi.project.manifest import Partitioning
 from puppi.project.partitions import periods
 from puppi.state.statuses import AttemptStatus
 from puppi_server.console.conditions import assets_of, condition_of
+from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
 from puppi_server.console.listings import excerpts
 from puppi_server.console.responses import seconds_between
-from puppi_server.console.visits import ENVIRONMENT, Json, Page, PageContext, page
 
 PREVIEW_ROWS = 100
 _VERSIONS, _CHARTED = 100, 60

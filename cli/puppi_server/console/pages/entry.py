@@ -7,8 +7,8 @@ from litestar import Response, get
 from litestar.exceptions import NotFoundException
 
 from puppi.engine.api.administration import SESSION_SECONDS
+from puppi_server.console.context import Page, PageContext, page
 from puppi_server.console.responses import HEADERS, redirect, static_files
-from puppi_server.console.visits import Page, PageContext, page
 
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 

@@ -5,7 +5,7 @@ from collections import Counter
 from puppi.errors import NotFound
 from puppi_server.console import layout
 from puppi_server.console.conditions import CONDITIONS, assets_of
-from puppi_server.console.visits import ENVIRONMENT, Json, Page, PageContext, page
+from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
 
 
 def _group(asset: Json) -> str:

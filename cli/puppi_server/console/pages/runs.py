@@ -4,8 +4,8 @@ import datetime as dt
 from collections import Counter
 
 from puppi.state.statuses import AttemptStatus, RunStatus
+from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
 from puppi_server.console.responses import seconds_between
-from puppi_server.console.visits import ENVIRONMENT, Json, Page, PageContext, page
 
 _RUNS, _ATTEMPTS, _LINES, _SPANS, _FAULTS = 50, 200, 500, 20, 10
 _LEVELS = ("debug", "info", "warn", "error")

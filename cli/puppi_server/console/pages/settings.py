@@ -1,8 +1,8 @@
 """An environment's schedules, bindings and deployments."""
 
 from puppi.errors import NotFound
+from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
 from puppi_server.console.listings import differences
-from puppi_server.console.visits import ENVIRONMENT, Json, Page, PageContext, page
 
 _DEPLOYMENTS = 7
 

@@ -1,8 +1,8 @@
 """One version with its checks and rows, and the difference between two."""
 
 from puppi.errors import NotFound
+from puppi_server.console.context import ENVIRONMENT, Page, PageContext, page
 from puppi_server.console.pages.assets import preview
-from puppi_server.console.visits import ENVIRONMENT, Page, PageContext, page
 
 _SAMPLES = 25
 

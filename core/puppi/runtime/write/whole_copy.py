@@ -60,12 +60,17 @@ def write_partitions(session: Session, sql: str, columns: Sequence[Column], coun
     """Store the rows of `count` partitions. Those with the same columns share a dataset, so that one scan reads all."""
     allocation = session.task.allocation
     commits = (allocation.commit, allocation.commit + count - 1)
-    layout = hashlib.sha256(ascii(layout_of(columns)).encode()).hexdigest()[:12]
-    dataset = Dataset(f"{allocation.data_prefix}p{layout}", commits, temporary=session.task.purpose is Purpose.PREVIEW)
+    name = partitions_dataset(allocation.data_prefix, columns)
+    dataset = Dataset(name, commits, temporary=session.task.purpose is Purpose.PREVIEW)
     if not dataset.temporary and any(session.has_commit(dataset.name, commit) for commit in set(commits)):
         # The state was restored from a backup, and is giving out commit numbers again.
         dataset = session.dataset(commits=commits)
     return session.copy(dataset, sql, (*columns, COMMIT))[0]
+
+
+def partitions_dataset(prefix: str, columns: Sequence[Column]) -> str:
+    """Name the dataset that an asset's partitions with these columns share."""
+    return f"{prefix}p{hashlib.sha256(ascii(layout_of(columns)).encode()).hexdigest()[:12]}"
 
 
 def _digest_if_readable(storage: Storage, table: Table) -> str | None:
