@@ -1,15 +1,11 @@
 import contextlib
 import os
 import re
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from puppi.testing import FakeServer
-from support import engines, forking, servers
+from support import engines, servers
 from support.projects import Pipeline
 
 for name in [name for name in os.environ if name.startswith(("PUPPI_", "PG", "AWS_", "OTEL_"))]:
@@ -24,63 +20,17 @@ os.environ["PYTEST_ADDOPTS"] = " ".join(
     f"-p no:{name}" for name in ("singer_testing", "faker", "schemathesis", "anyio")
 )
 
-# Only with --thorough, to keep the usual run within ten minutes. Each repeats on one more server a test that does run.
-REPEATS = """
-    test_a_rollback_killed_at_every_boundary[postgres]
-    test_a_worker_that_outlives_its_engine_does_no_harm[postgres-source]
-    test_runs_killed_at_random[postgres]
-    test_a_failing_server_gives_one_clear_error[seaweedfs-out]
-    test_each_way_to_deliver[sqlite]
-    test_a_backfill_resumes_and_then_does_no_work[postgres]
-    test_one_key_is_quarantined_alone[postgres]
-    test_one_period_rolls_back_with_its_downstream[files]
-    test_what_a_running_attempt_reads_is_kept[postgres]
-    test_what_has_no_matching_version_is_rebuilt_or_stays_stale[postgres]
-    test_diff_counts_duplicates_without_a_key[postgres]
-    test_a_drop_folder[postgres]
-    test_gc_killed_at_every_boundary[files]
-    test_a_worker_that_outlives_its_engine_does_no_harm[files-delivery]
-    test_four_runs_and_a_gc_at_once_equal_one_run[postgres]
-    test_the_engine_agrees_with_a_naive_model[postgres]
-    test_a_failing_server_gives_one_clear_error[seaweedfs-warehouse]
-    test_an_existing_table_is_never_given_a_changed_value[sqlite]
-    test_a_table_and_a_query_as_sources[mariadb]
-    test_runs_keep_the_history_bounded[files]
-    test_diff[postgres]
-"""
-
-
-def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="Every kill, far more histories, and the slower repeats.")
+# The tests of one group run in one process, so that the slow server that they share starts once.
+GROUPS = ("seaweedfs", "test_api", "test_console", "test_browser", "test_dask")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("thorough"):
-        items[:] = [
-            item for item in items if not item.get_closest_marker("thorough") and item.name not in REPEATS.split()
-        ]
+def pytest_collection_modifyitems(items):
     # The longest go first, so that no process is left with one at the end.
-    items.sort(key=lambda item: not re.search("every_boundary|naive_model|real_ticks", item.name))
-    # SeaweedFS is slow to start, so only one of the parallel processes does.
+    items.sort(key=lambda item: not re.search("real_ticks|killed_at|schemathesis", item.name))
     for item in items:
-        if "seaweedfs" in item.nodeid.lower():
-            item.add_marker(pytest.mark.xdist_group("seaweedfs"))
-        # So is a module whose tests share a server or a browser.
-        elif item.path.stem in ("test_api", "test_console", "test_browser", "test_dask"):
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
-
-
-@pytest.fixture(scope="session")
-def forks():
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "support.forking", f"{folder}/forks"]
-        with subprocess.Popen(
-            command, cwd=Path(__file__).parent / "tests", stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        ) as server:
-            assert server.stdout.readline() == b"ready\n"
-            os.environ[forking.ADDRESS] = command[-1]
-            yield
+        if group := next((group for group in GROUPS if group in item.nodeid.lower()), None):
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")
@@ -108,11 +58,6 @@ def browser():
 
 
 @pytest.fixture
-def thorough(request):
-    return request.config.getoption("thorough")
-
-
-@pytest.fixture
 def db(postgres):
     return postgres.sibling()
 
@@ -124,8 +69,9 @@ def proxy():
 
 
 @pytest.fixture
-def project(forks, tmp_path):
+def project(request, tmp_path):
     found = Pipeline(tmp_path / "project")
+    found.processes = bool(request.node.get_closest_marker("processes"))
     found.variables["XDG_STATE_HOME"] = str(tmp_path / "state")
     return found
 

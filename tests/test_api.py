@@ -14,7 +14,7 @@ SCOPES = ["public", "read", "admin"]
 
 
 @pytest.fixture(scope="module")
-def server(forks, tmp_path_factory):
+def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("api")
     project = Pipeline(folder / "project")
     project.declare("""
@@ -81,13 +81,13 @@ def test_limits_and_metrics(server):
     assert 'puppi_asset_verified_timestamp_seconds{asset="s/open",environment="dev"}' in text
 
 
-@pytest.mark.parametrize("state", [pytest.param("sqlite", marks=pytest.mark.thorough), "postgres"])
+@pytest.mark.long
+@pytest.mark.parametrize("state", ["sqlite", "postgres"])
 def test_schemathesis_finds_no_500(project, serve, request, state):
     project.declare('source("a", run=lambda ctx: [{"n": 1}])')
     server = serve(*["--state", request.getfixturevalue("db").url] if state == "postgres" else ()).host(project)
     project.run()
     project.write("schemathesis.toml", '[parameters]\n"path.environment" = "dev"')
-    examples = "150" if request.config.getoption("thorough") else "4"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/api/v1/openapi.json", "--seed", "1"]
     command += [
         "-H",
@@ -97,7 +97,7 @@ def test_schemathesis_finds_no_500(project, serve, request, state):
         "--phases",
         "fuzzing",
         "-n",
-        examples,
+        "150",
     ]
     # Not with a token that it could revoke.
     command += ["--exclude-operation-id", "revoke_token", "--generation-database", "none"]

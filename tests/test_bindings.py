@@ -80,6 +80,7 @@ def test_a_bad_bindings_file_is_named(project, text, words):
     assert words in project.fails("run")
 
 
+@pytest.mark.processes
 def test_secrets_reach_no_output_and_no_file(project):
     project.declare(
         PIPELINE,

@@ -28,11 +28,11 @@ BULKY = """
     [
         "files files",
         "postgres postgres",
-        pytest.param("moto moto", marks=pytest.mark.thorough),
+        pytest.param("moto moto", marks=pytest.mark.long),
         "seaweedfs seaweedfs",
         "files postgres",
-        pytest.param("postgres moto", marks=pytest.mark.thorough),
-        pytest.param("moto files", marks=pytest.mark.thorough),
+        pytest.param("postgres moto", marks=pytest.mark.long),
+        pytest.param("moto files", marks=pytest.mark.long),
     ],
 )
 def test_one_pipeline_gives_the_same_rows_anywhere(project, connect, kinds):
@@ -98,6 +98,7 @@ def test_a_failing_server_gives_one_clear_error(project, connect, proxy, request
     assert set(project.run().values()) == {"materialized"}
 
 
+@pytest.mark.processes
 def test_a_full_disk_under_files(project, connect):
     connect("out", "files")
     project.declare("""

@@ -32,7 +32,7 @@ PIPELINE = f"""
 
 
 @pytest.fixture(scope="module")
-def server(forks, postgres, tmp_path_factory):
+def server(postgres, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     project, home = Pipeline(folder / "project"), Pipeline(folder / "server")
     project.connect("api", "http", {"base_url": "http://127.0.0.1:1"}, {"api_key": "the-s3cret"})

@@ -1,15 +1,19 @@
 """Whenever a command dies, readers see whole versions, and the next run loses and doubles nothing."""
 
 import itertools
+import os
 import random
 import signal
 import time
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
+import support
 from support.servers import is_gone, wait_for
 
+FAULTS = Path(support.__file__).with_name("faults")
 GRAPH = """
     def held(name):
         if Path(f"hold-{name}").exists():
@@ -37,8 +41,9 @@ APPEND = 'destination("bi/append", from_="s/e", connection="out", write="append"
 class World:
     """In round `t` the source gains the row `t`, and its row 0 changes."""
 
-    def __init__(self, project, db, thorough):
-        self.project, self._db, self._thorough, self.round = project, db, thorough, 0
+    def __init__(self, project, db):
+        self.project, self._db, self.round = project, db, 0
+        self._counter = project.root / "boundaries"
 
     def advance(self):
         self.round += 1
@@ -73,13 +78,20 @@ class World:
     def appended(self):
         assert self.target("append") == sorted((id, t) for t in range(1, self.round + 1) for id in (0, t))
 
-    def kills(self, *command, stride):
-        """Before each, the caller readies a round. It ends when the command gets through."""
-        counter = self.project.root / "boundaries"
-        for number in itertools.count(1, 1 if self._thorough else stride):
+    def start(self, *command, dies_at=10**9):
+        """Start a command that counts its durable changes, and is killed just before the one numbered `dies_at`."""
+        self._counter.write_bytes(b"")
+        path = os.pathsep.join(filter(None, [str(FAULTS), os.environ.get("PYTHONPATH")]))
+        return self.project.start(*command, PYTHONPATH=path, PUPPI_TEST_FAULT=f"{dies_at}:{self._counter}")
+
+    def changes(self):
+        return self._counter.stat().st_size
+
+    def kills(self, *command):
+        """Kill a command at each boundary in turn, until it gets through. Before each, the caller readies a round."""
+        for number in itertools.count(1):
             yield number
-            counter.unlink(missing_ok=True)
-            result = self.project.start(*command, PUPPI_TEST_FAULT=f"{number}:{counter}").result()
+            result = self.start(*command, dies_at=number).result()
             if result.code != -signal.SIGKILL:
                 assert result.code == 0, str(result)
                 return
@@ -87,9 +99,9 @@ class World:
 
 
 @pytest.fixture
-def world(stored, connect, request, thorough):
+def world(stored, connect, request):
     connect("out", stored.kind)
-    return World(stored, request.getfixturevalue("db") if stored.kind == "postgres" else None, thorough)
+    return World(stored, request.getfixturevalue("db") if stored.kind == "postgres" else None)
 
 
 def started(world, *code):
@@ -98,18 +110,20 @@ def started(world, *code):
     world.recovers()
 
 
+@pytest.mark.long
 def test_a_run_killed_at_every_boundary(world):
     started(world, GRAPH, APPEND)
-    for _ in world.kills("run", "--jobs", "1", stride=2 if world.project.kind == "postgres" else 4):
+    for _ in world.kills("run", "--jobs", "1"):
         world.recovers()
         world.appended()
         world.advance()
     assert world.round > 7
 
 
+@pytest.mark.long
 def test_a_rollback_killed_at_every_boundary(world):
     started(world, GRAPH)
-    for _ in world.kills("rollback", "s/e", stride=4):
+    for _ in world.kills("rollback", "s/e"):
         world.project.load([], "--jobs", "1")
         assert len(set(world.seen())) == 1
         world.advance()
@@ -117,9 +131,10 @@ def test_a_rollback_killed_at_every_boundary(world):
     assert max(world.seen()) < 5 < world.round
 
 
+@pytest.mark.long
 def test_gc_killed_at_every_boundary(world):
     started(world, GRAPH.replace('"versions": 2', '"versions": KEPT').replace("def held", "KEPT = 9\n    def held"))
-    for _ in world.kills("gc", stride=2):
+    for _ in world.kills("gc"):
         world.project.json("gc")
         world.project.edit("KEPT = 1", "KEPT = 9") if world.round > 1 else None
         world.advance()
@@ -128,16 +143,24 @@ def test_gc_killed_at_every_boundary(world):
     assert (world.round > 2, world.seen()) == (True, [world.round] * 3)
 
 
-def test_runs_killed_at_random(world, thorough):
-    started(world, GRAPH, APPEND)
-    world.advance()
-    began = time.monotonic()
-    world.project.run()
-    length, chance = time.monotonic() - began, random.Random(4)
-    for _ in range(100 if thorough else 2):
+@pytest.mark.parametrize(
+    ("seed", "kills"), [(0, 2), *(pytest.param(seed, 25, marks=pytest.mark.long) for seed in range(1, 5))]
+)
+def test_runs_killed_at_random(world, seed, kills):
+    def under_way():
+        # A kill while Python still loads modules would prove nothing.
         world.advance()
-        command = world.project.start("run")
-        time.sleep(chance.uniform(0.1, 1) * length)
+        command = world.start("run")
+        wait_for(world.changes)
+        return command
+
+    started(world, GRAPH, APPEND)
+    command, began = under_way(), time.monotonic()
+    assert command.result().code == 0
+    length, chance = time.monotonic() - began, random.Random(seed)
+    for _ in range(kills):
+        command = under_way()
+        time.sleep(chance.random() * length)
         command.kill()
         command.result()
         world.seen()

@@ -25,7 +25,7 @@ def rows(*values):
 EACH_TARGET = ["files to files", "postgres to postgres"]
 ACROSS = ["files to postgres", "files to seaweedfs"]
 briefly = pytest.mark.parametrize(
-    "delivered", [*EACH_TARGET, *(pytest.param(each, marks=pytest.mark.thorough) for each in ACROSS)], indirect=True
+    "delivered", [*EACH_TARGET, *(pytest.param(each, marks=pytest.mark.long) for each in ACROSS)], indirect=True
 )
 fully = pytest.mark.parametrize("delivered", EACH_TARGET + ACROSS, indirect=True)
 

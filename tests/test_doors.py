@@ -26,7 +26,7 @@ PIPELINE = """
 ONE, TWO = [{"id": 1, "v": b"\x01"}], [{"id": 1, "v": b"\x01"}, {"id": 2, "v": b"\n"}]
 
 
-@pytest.fixture(params=["local", pytest.param("server on sqlite", marks=pytest.mark.thorough), "server on postgres"])
+@pytest.fixture(params=["local", pytest.param("server on sqlite", marks=pytest.mark.long), "server on postgres"])
 def door(project, serve, request):
     project.declare(f"FEEDS = {str(project.root / 'feeds')!r}", PIPELINE)
     if request.param != "local":

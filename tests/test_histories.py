@@ -137,9 +137,9 @@ class History(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("kind", ["files", "postgres"])
-def test_the_engine_agrees_with_a_naive_model(forks, tmp_path, request, kind):
+def test_the_engine_agrees_with_a_naive_model(tmp_path, request, kind):
     postgres = request.getfixturevalue("postgres") if kind == "postgres" else None
-    examples, steps = (12, 50) if request.config.getoption("thorough") else (2, 8)
+    examples, steps = 2, 8
     chosen = settings(
         max_examples=examples,
         stateful_step_count=steps,

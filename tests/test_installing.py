@@ -28,7 +28,7 @@ def pip_install(what, *where):
     call(sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation", *where, what)
 
 
-@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_puppi_starts_and_runs_a_project(tmp_path, way):
     clone, prefix = tmp_path / "clone", tmp_path / "installed"
     for name in ("core", "plugins", "adapters", "cli"):
@@ -182,7 +182,7 @@ def test_the_shop_example_runs(project, db, web):
     assert "2 passed" in call(sys.executable, "-m", "pytest", cwd=project.root)
 
 
-def test_a_new_connector_installs_and_passes_the_suite(project, tmp_path, request):
+def test_a_new_connector_installs_and_passes_the_suite(project, tmp_path):
     package = Path(project.json("connector", "new", "acme-crm")["package"])
     assert "is taken" in project.fails("connector", "new", "postgres")
     pip_install(package, "--target", tmp_path / "site")
@@ -190,5 +190,4 @@ def test_a_new_connector_installs_and_passes_the_suite(project, tmp_path, reques
     assert "| `api_key` | secret |" in call(*puppi, "connectors", "acme-crm", env=env)
     call(*puppi, "init", tmp_path / "demo", "--adapter", "acme-crm", env=env)
     assert "3 materialized" in call(*puppi, "-C", tmp_path / "demo", "run", env=env)
-    chosen = [] if request.config.getoption("thorough") else ["-k", "resuming"]
-    assert " passed" in call(sys.executable, "-m", "pytest", *chosen, cwd=package, env=env)
+    assert " passed" in call(sys.executable, "-m", "pytest", cwd=package, env=env)

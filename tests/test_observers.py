@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from support.projects import mentions
@@ -50,6 +51,7 @@ def test_a_killed_run_raises_an_alert(project, web, serve):
     assert "was killed" in json.loads(wait_for(lambda: hook.requests)[0].body)["text"]
 
 
+@pytest.mark.processes
 def test_traces_are_exported_only_when_asked_for(project, web):
     project.declare("""
         @source("s/a")

@@ -180,8 +180,8 @@ def test_times_with_no_zone_need_one(read):
     assert read(*arguments, timezone="Europe/Paris")[0]["at"] == dt.datetime(2026, 7, 13, 12, 30, tzinfo=dt.UTC)
 
 
-def test_a_type_that_changes_at_the_last_of_many_rows(tmp_path, thorough):
-    before = 999_999 if thorough else 299_999
+def test_a_type_that_changes_at_the_last_of_many_rows(tmp_path):
+    before = 999_999
     (tmp_path / "a.csv").write_text("a,b\n" + "1,1\n" * before + "1.5,x\n")
     table = Client({"root": str(tmp_path)}, {}).read("*.csv").arrow()
     assert (table.slice(0, 1).to_pylist(), table.slice(before).to_pylist()) == (

@@ -19,8 +19,8 @@ def holds(found, saved):
     return found == saved
 
 
-def expect_whole(project, said, delivered, thorough):
-    for command, saved in said if thorough else [*said[:3], *said[3::2]]:
+def expect_whole(project, said, delivered):
+    for command, saved in said:
         found = project.json(*command)
         if command[0] == "show":
             assert in_order(found) == in_order(saved), command
@@ -51,15 +51,15 @@ def test_this_release_is_saved():
     assert (releases.FOLDER / f"{importlib.metadata.version('puppi')}.zip").exists()
 
 
-def test_a_local_project_opens(forks, saved, tmp_path, thorough):
+def test_a_local_project_opens(saved, tmp_path):
     import duckdb
 
     project = Pipeline(tmp_path / "local")
     files = f"{project.root}/warehouse/dev_bi/log.parquet"
-    expect_whole(project, saved["local"], lambda: duckdb.connect().sql(f"select n from '{files}'").fetchall(), thorough)
+    expect_whole(project, saved["local"], lambda: duckdb.connect().sql(f"select n from '{files}'").fetchall())
 
 
-def test_a_server_on_postgres_opens(project, saved, tmp_path, db, thorough):
+def test_a_server_on_postgres_opens(project, saved, tmp_path, db):
     db.sql((tmp_path / "served.sql").read_text())
     with releases.server_on(db, tmp_path / "server") as server:
         server.take(project)
@@ -68,4 +68,4 @@ def test_a_server_on_postgres_opens(project, saved, tmp_path, db, thorough):
             "env", "bind", "warehouse", "--config", json.dumps(db.config), "--secret-ref", "password=warehouse_password"
         )
         assert server.api.get("/environments", headers={"Authorization": f"Bearer {saved['token']}"}).is_success
-        expect_whole(project, saved["served"], lambda: db.sql("select n from dev_bi.log"), thorough)
+        expect_whole(project, saved["served"], lambda: db.sql("select n from dev_bi.log"))

@@ -23,6 +23,7 @@ WAITING = """
 """
 
 
+@pytest.mark.processes
 def test_each_fault_stays_with_its_asset(project):
     project.declare("""
         def helper():
@@ -103,6 +104,7 @@ def test_a_stopped_run_leaves_nothing_to_clear(project, how):
     assert set(project.load(False).values()) == {"materialized"}
 
 
+@pytest.mark.processes
 def test_logs_and_the_trace_land_on_the_attempt(project):
     project.declare("""
         import logging
@@ -165,6 +167,7 @@ def test_a_terminal_gets_live_progress(project):
     assert child.exitstatus == 0
 
 
+@pytest.mark.processes
 def test_the_executor_can_be_another_python(project):
     project.declare('source("s/a", run=lambda ctx: [{"by": os.environ.get("BY")}])')
     python = project.write("python", f'#!/bin/sh\nBY=other exec "{sys.executable}" "$@"\n')

@@ -120,6 +120,7 @@ def test_an_attempt_sees_no_trace_of_the_one_before(project):
     assert project.tuples("m/b") == project.tuples("m/c") == [(0, "UTC", 1)]
 
 
+@pytest.mark.processes
 def test_a_worker_that_started_early_has_what_the_config_sets(project):
     project.edit("config =", 'import os\nos.environ["LATE"] = "set"\nconfig =', "puppi.config.py")
     project.declare('source("s/a", run=lambda ctx: [{"late": os.environ.get("LATE")}])')

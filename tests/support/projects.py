@@ -1,12 +1,10 @@
 """A project whose sources read what a test feeds them, so that data changes and code does not."""
 
-import os
 import pickle
-import tempfile
 import textwrap
 
-from puppi.testing import CommandResult, Project
-from support.forking import Forked
+from puppi.testing import Project
+from support import commands
 
 PRELUDE = """\
 import datetime as dt, os, pickle, time
@@ -27,38 +25,17 @@ def in_order(rows):
     return sorted(rows, key=lambda row: ascii(sorted(row.items()) if isinstance(row, dict) else row))
 
 
-class Command(Forked):
-    def __init__(self, project, arguments, variables):
-        self._files = [tempfile.TemporaryFile() for _ in range(3)]  # noqa: SIM115 - closed by result()
-        self._files[0].write(variables.pop("stdin", "").encode())
-        self._files[0].seek(0)
-        env = os.environ | project.variables | variables
-        super().__init__("puppi_cli", ["-C", str(project.root), *arguments], cwd="/", env=env, files=self._files)
-
-    def said(self):
-        """Its output so far."""
-        return "".join(os.pread(file.fileno(), 10**7, 0).decode() for file in self._files[1:])
-
-    def result(self):
-        try:
-            code = self.wait(180)
-        finally:
-            self.kill()
-        texts = []
-        for file in self._files:
-            with file:
-                file.seek(0)
-                texts.append(file.read().decode())
-        assert code != 70, texts[2]
-        return CommandResult(code, *texts[1:])
-
-
 class Pipeline(Project):
-    def start(self, *arguments, **variables):
-        return Command(self, arguments, variables)
+    # Whether `puppi`, and all that is built on it, starts a process as `start` does.
+    processes = False
+
+    def start(self, *arguments, stdin="", **variables):
+        return commands.Command(["-C", str(self.root), *arguments], self.variables | variables, stdin)
 
     def puppi(self, *arguments):
-        return self.start(*arguments).result()
+        if self.processes:
+            return self.start(*arguments).result()
+        return commands.call(["-C", str(self.root), *arguments], self.variables)
 
     def declare(self, *code):
         self.write("src/pipeline.py", PRELUDE + "\n".join(map(textwrap.dedent, code)))

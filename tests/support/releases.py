@@ -11,12 +11,11 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
-from support import engines, forking, servers
+from support import engines, servers
 from support.projects import Pipeline
 
 FOLDER = Path(__file__).parents[1] / "releases"
@@ -110,8 +109,4 @@ def _save(folder, db):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as place, servers.postgres() as admin:
-        os.environ[forking.ADDRESS] = f"{place}/forks"
-        starter = [sys.executable, "-m", "support.forking", f"{place}/forks"]
-        with subprocess.Popen(starter, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as forks:
-            forks.stdout.readline()
-            _save(Path(place), admin.sibling())
+        _save(Path(place), admin.sibling())
