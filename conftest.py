@@ -11,6 +11,8 @@ from support.projects import Pipeline
 for name in [name for name in os.environ if name.startswith(("PUPPI_", "PG", "AWS_", "OTEL_"))]:
     del os.environ[name]
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
+# With this set, each new process would compile all its modules again, which triples a short command.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ |= {"OPENBLAS_NUM_THREADS": "1"}
 os.environ |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 
@@ -29,6 +31,9 @@ def pytest_collection_modifyitems(items):
     # The longest go first, so that no process is left with one at the end.
     items.sort(key=lambda item: not re.search("real_ticks|killed_at|schemathesis", item.name))
     for item in items:
+        # SeaweedFS is slow to start, and moto stands for S3 in the everyday tests.
+        if "seaweedfs" in item.nodeid.lower():
+            item.add_marker(pytest.mark.long)
         if group := next((group for group in GROUPS if group in item.nodeid.lower()), None):
             item.add_marker(pytest.mark.xdist_group(group))
 

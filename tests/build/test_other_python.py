@@ -1,0 +1,80 @@
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from support.servers import missing
+
+CHECKOUT = Path(__file__).parents[2]
+LIBRARIES = sysconfig.get_path("purelib")
+
+
+def call(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def another_python():
+    version = "3.11" if sys.version_info[:2] == (3, 13) else "3.13"
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for python in filter(None, [shutil.which(f"python{version}"), *pyenv.glob(f"versions/{version}.*/bin/python")]):
+        if subprocess.run([python, "-V"], capture_output=True, check=False).returncode == 0:
+            return python
+    return missing(f"There is no python{version} on PATH to compare with.")
+
+
+def test_code_version_is_the_same_on_another_python(project):
+    project.declare("""
+        import attrs, dataclasses, enum, functools, re, typing
+
+        class Kind(enum.Enum):
+            A = "a"
+
+        @dataclasses.dataclass(frozen=True)
+        class Rule:
+            pattern: re.Pattern = re.compile("a+")
+            kinds: frozenset = frozenset({Kind.A, 1})
+
+        @attrs.define
+        class Row:
+            id: int
+            tags: list[str] | None = None
+
+        class Page(typing.NamedTuple):
+            n: int
+
+        RULE, PLACE = Rule(), Path("data/x.csv")
+
+        @functools.cache
+        def helper(n, *, width=3):
+            match n:
+                case 0 | 1:
+                    return f"{n:>{width}} {'x'!r} {n=}"
+            return [m for m in range(n) if (half := m // 2)]
+
+        @source("s/a", schema=Row, checks=[check(lambda ctx: all(row["id"] for row in ctx.rows))])
+        async def a(ctx):
+            try:
+                yield Row(helper(1), [RULE.pattern, PLACE, Page(1), dt.UTC, Decimal("1.0")])
+            except* ValueError:
+                pass
+    """)
+    project.json("build")
+    ours = (project.root / "dist/manifest.json").read_text()
+    shutil.rmtree(project.root / "dist")
+    # The build needs only pure-Python libraries, so the other Python can borrow them.
+    path = os.pathsep.join(entry for entry in sys.path if entry == LIBRARIES or entry.startswith(str(CHECKOUT)))
+    call(
+        another_python(),
+        "-B",
+        "-m",
+        "puppi_cli",
+        "-C",
+        project.root,
+        "build",
+        env=os.environ | {"PYTHONPATH": f"{LIBRARIES}{os.pathsep}{path}"},
+    )
+    assert (project.root / "dist/manifest.json").read_text() == ours

@@ -1,0 +1,28 @@
+from support.projects import in_order
+
+
+def test_diff(stored):
+    stored.declare('source("s/a", primary_key="id", run=lambda ctx: fed(), checks=[check("not_null", columns=["v"])])')
+    stored.load([{"id": 1, "v": 1, "old": 0}, {"id": 2, "v": 2, "old": 0}, {"id": 3, "v": 3, "old": 0}])
+    stored.load([{"id": 1, "v": 1.0, "new": 0}, {"id": 2, "v": None, "new": 0}, {"id": 4, "v": 4.5, "new": 0}], code=1)
+    found = stored.json("diff", "s/a")
+    assert found["columns"] == {
+        "added": ["new"],
+        "removed": ["old"],
+        "changed": [{"name": "v", "from": "integer", "to": "float"}],
+    }
+    assert (found["added"], found["removed"], found["changed"]) == (1, 1, 1)
+    assert found["samples"] == {
+        "added": [{"id": 4, "v": 4.5}],
+        "removed": [{"id": 3, "v": 3.0}],
+        "changed": [{"from": {"id": 2, "v": 2.0}, "to": {"id": 2, "v": None}}],
+    }
+    assert "1 row added, 1 removed, 1 changed" in stored.puppi("diff", "s/a", found["to"], found["from"]).out
+
+
+def test_diff_counts_duplicates_without_a_key(stored):
+    stored.declare('source("s/a", run=lambda ctx: [{"v": v} for v in fed()])')
+    stored.load([1, 1, 1, None, 2])
+    stored.load([1, None, None, 2])
+    samples = stored.json("diff", "s/a")["samples"]
+    assert (samples["added"], in_order(samples["removed"])) == ([{"v": None}], [{"v": 1}] * 2)

@@ -1,0 +1,124 @@
+import pytest
+
+from support.projects import mentions
+
+GRAPH = """
+    @source("s/e", mode="append", cursor="t", primary_key="id")
+    def events(ctx):
+        return [row for row in fed() if row["t"] >= (ctx.cursor_from or 0)]
+
+    source("s/rate", run=lambda ctx: [{"r": fed("rate")}])
+    model("m/inc", mode="incremental", cursor="s/e", primary_key="id", sql='select id, t from {{ delta("s/e") }}')
+    model("m/view", mode="view", sql='select id from {{ input("m/inc") }}')
+    model("m/sum", sql='select sum(id * r) as n from {{ input("m/view") }} v, {{ input("s/rate") }} r',
+          checks=[check(lambda ctx: fed("ok"))])
+    model("m/same", sql='select min(id) as n from {{ input("s/e") }}')
+    for write in ("replace", "merge", "append"):
+        destination(f"bi/{write}", from_="m/inc", connection="out", write=write)
+"""
+GOOD, BAD = [{"id": 1, "t": 1}], [{"id": 1, "t": 1}, {"id": 7, "t": 9}]
+
+
+def actions(report):
+    return {step["asset"]: step["action"] for step in report["steps"]}
+
+
+@pytest.fixture
+def loaded(stored, connect):
+    connect("out", "postgres")
+    stored.declare(GRAPH)
+    stored.feed(rate=1, ok=True)
+    stored.load(GOOD)
+    stored.load(BAD)
+    return stored
+
+
+def test_the_walk_repoints_and_delivers_again(loaded, db):
+    dry = loaded.json("rollback", "s/e", "--dry-run")
+    assert len(loaded.rows("s/e")) == 2
+    report = loaded.json("rollback", "s/e")
+    assert (
+        actions(report)
+        == actions(dry)
+        == {
+            **dict.fromkeys(("s/e", "m/inc", "m/sum", "m/same"), "repointed"),
+            **dict.fromkeys(("m/view", "bi/replace", "bi/merge"), "rebuilt"),
+            "bi/append": "kept",
+        }
+    )
+    notes = {step["asset"]: step["note"] for step in report["steps"]}
+    assert "stay in the target" in notes["bi/merge"] and "stay in the target" in notes["bi/append"]
+    assert "will undo this rollback" in report["warnings"][0]
+    assert loaded.json("query", "select id, n from m.view, m.sum") == [{"id": 1, "n": 1}]
+    assert db.sql("select id from dev_bi.replace") == [(1,)]
+    if loaded.kind == "postgres":
+        assert db.sql("select e.id, v.id, n from dev_s.e e, dev_m.view v, dev_m.sum") == [(1, 1, 1)]
+    assert loaded.stale() == {"bi/append": ["rollback_unfinished"]}
+
+    # The watermark went back too, so a row from before the bad one is read.
+    assert loaded.load([*GOOD, {"id": 2, "t": 5}], code=1)["bi/append"] == "failed"
+    assert loaded.tuples("m/inc") == [(1, 1), (2, 5)]
+
+
+def test_what_has_no_matching_version_is_rebuilt_or_stays_stale(loaded):
+    loaded.feed(rate=10)
+    loaded.run()
+    loaded.feed(ok=False)
+    assert actions(loaded.json("rollback", "s/e", code=1))["m/sum"] == "rebuilt"
+    assert (loaded.stale()["m/sum"], loaded.tuples("m/sum")) == (["rollback_unfinished"], [(80,)])
+    loaded.feed(ok=True)
+    loaded.run("m/sum")
+    assert loaded.tuples("m/sum") == [(10,)]
+
+
+def test_rolling_back_another_input_rebuilds_an_incremental_model(project):
+    project.declare("""
+        source("s/e", mode="append", cursor="t", run=lambda ctx: fed())
+        source("s/rate", run=lambda ctx: [{"r": fed("rate")}])
+        model("m/i", mode="incremental", cursor="s/e",
+              sql='select t * r as n from {{ delta("s/e") }}, {{ input("s/rate") }}')
+    """)
+    for t, rate in ((1, 1), (2, 1000)):
+        project.feed(rate=rate)
+        project.load([{"t": t}])
+    project.json("rollback", "s/rate")
+    assert project.tuples("m/i") == [(1,), (2,)]
+
+
+def test_to_and_the_refusals(project):
+    project.declare("""
+        source("s/a", run=lambda ctx: [{"n": fed()}], checks=[check("not_null", columns=["n"])])
+        model("m/v", mode="view", sql='select * from {{ input("s/a") }}')
+    """)
+    assert "nothing published" in project.fails("rollback", "s/a")
+    project.load(1)
+    assert "first version" in project.fails("rollback", "s/a")
+    for value in (2, 3, None):
+        project.load(value, code=int(value is None))
+    quarantined, third, _, first = (found["id"] for found in project.json("history", "s/a"))
+    assert "is a view" in project.fails("rollback", "m/v")
+    assert "is quarantined" in project.fails("rollback", "s/a", "--to", quarantined)
+    assert "no materialization" in project.fails("rollback", "s/a", "--to", "9999")
+    files = sorted(project.root.glob("warehouse/**/*"))
+    project.json("rollback", "s/a", "--to", first)
+    assert (project.tuples("m/v"), sorted(project.root.glob("warehouse/**/*"))) == ([(1,)], files)
+    assert "not older" in project.fails("rollback", "s/a", "--to", third)
+
+
+def test_a_stable_name_keeps_grants_and_dependents(project, connect, db):
+    connect("warehouse", "postgres")
+    project.declare('source("core/order", run=lambda ctx: fed())')
+    project.load([{"id": 1, "b": 1}])
+    db.sql('grant select on dev_core."order" to public; create view mine as select id from dev_core."order"')
+    project.load([{"new": "x", "id": 2, "b": 1}])
+    assert db.sql("select * from mine") == [(2,)]
+
+    project.feed([{"id": "retyped"}])
+    for command in (["run"], ["rollback", "core/order"]):
+        assert mentions(project.fails(*command), "view mine depends on it", "latest has not moved")
+    assert (db.sql("select * from mine"), project.rows("core/order")[0]["id"]) == ([(2,)], 2)
+
+    db.sql("drop view mine")
+    project.run()
+    found = db.sql("""select id, has_table_privilege('public', 'dev_core."order"', 'select') from dev_core."order" """)
+    assert found == [("retyped", True)]

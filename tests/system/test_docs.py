@@ -1,0 +1,78 @@
+"""Follows each page in a new project.
+
+A Python or SQL block whose first line names a file is written there. Other Python is added to the pipeline. JSON
+follows a line that names its file. Each `puppi` or `pytest` command must succeed, unless its comment says it exits 1.
+"""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+BLOCK = re.compile(r"(?:`([\w./]+\.json)`:\n\n)?^```(python|sql|json|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+WITH_CODE = [page for page in PAGES if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+def test_examples(project, request, page):
+    text = page.read_text()
+    if "PGHOST" in text:
+        db = request.getfixturevalue("db")
+        project.variables = {f"PG{name.upper()}": str(value) for name, value in (db.config | db.secrets).items()}
+    pipeline, commands = project.write("src/pipeline.py", ""), 0
+    for json_name, language, code in BLOCK.findall(text):
+        if name := json_name or "".join(re.findall(r"\A(?:#|--) (\S+\.(?:py|sql))\n", code)):
+            project.write(name, code)
+        elif language == "python":
+            pipeline.write_text(f"{pipeline.read_text()}\n{code}")
+        for line in code.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(line, comments=True)
+            if program == "puppi" and arguments[0] != "init":
+                result = project.puppi(*arguments)
+                assert result.code == ("exits 1" in line), f"{line}\n{result}"
+            elif program == "pytest":
+                subprocess.run([sys.executable, "-m", "pytest", "-q", *arguments], cwd=project.root, check=True)
+            commands += 1
+    assert commands
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+    assert {(page.parent / link).resolve() for page, link in links if page == PAGES[0]} >= set(PAGES[1:])
+
+
+def test_each_connectors_fields_are_as_its_schema_says(project):
+    pages = [*PAGES, *CHECKOUT.glob("adapters/*/README.md")]
+    tables = dict(
+        found
+        for page in pages
+        for found in re.findall(r"<!-- puppi connectors (\w+) -->\n((?:\|.*\n)+)", page.read_text())
+    )
+    assert tables == {
+        each["type"]: project.puppi("connectors", each["type"]).out for each in project.json("connectors")
+    }
+
+
+@pytest.mark.parametrize("page", sorted(CHECKOUT.glob("adapters/*/README.md")), ids=lambda page: page.parent.name)
+def test_a_catalog_example_builds(project, page):
+    project.connect(page.parent.name, page.parent.name)
+    project.write("src/pipeline.py", "".join(code for *_, code in BLOCK.findall(page.read_text())))
+    report = project.json("build")
+    assert (bool(report["assets"]), report["warnings"]) == (True, [])
+
+
+def test_every_command_and_option_is_documented():
+    from puppi_cli.main import cli
+
+    page = (CHECKOUT / "docs/commands.md").read_text()
+    names = {f"`{name}" for name in cli.commands}
+    names |= {
+        option.opts[0] for command in cli.commands.values() for option in command.params if option.opts[0][0] == "-"
+    }
+    assert {name for name in names if name not in page} == set()

@@ -1,0 +1,301 @@
+"""The real engine and a naive model go through the same seeded history, and must agree after each step.
+
+No history changes an asset's mode or partitioning, since the engine then loses the asset's history.
+"""
+
+import random
+from collections import Counter
+
+import pyarrow.parquet as pq
+import pytest
+
+from support import naive, naive_partitions
+from support.naive_partitions import ALIGNED, DAYS, KEYS
+
+VALUES = [1, 2, 3, 4, 5, 6, -1]
+
+
+class History:
+    """A state machine. `weights` gives the methods that are its steps, with how likely each is."""
+
+    def __init__(self, project, db, seed):
+        self.project, self.db, self.chance, self.naive = project, db, random.Random(seed), self.MODEL.Naive()
+
+    def play(self, steps):
+        self.write()
+        self.begin()
+        self.expect_agreement()
+        while steps:
+            (step,) = self.chance.choices(list(self.weights()), self.weights().values())
+            # A step gives False if it has nothing to act on.
+            if step() is not False:
+                self.expect_agreement()
+                steps -= 1
+
+    def maybe(self, likelihood=0.5):
+        return self.chance.random() < likelihood
+
+    def write(self):
+        # What is printed is the history so far, which pytest shows on a failure.
+        print("code", self.naive.code, "feeds", self.naive.feeds)
+        self.project.declare(self.MODEL.PIPELINE.format(factors=self.naive.code))
+        self.project.feed(**self.naive.feeds)
+
+    def command(self, *arguments, succeeds=True):
+        print("puppi", *arguments)
+        return self.project.json(*arguments, code=int(not succeeds))
+
+    def expect_rows(self, columns, expected):
+        sql = " union all ".join(f"select '{key}' as k, {columns} from {key.replace('/', '.')}" for key in expected)
+        rows = [tuple(row.values()) for row in self.project.json("query", sql)]
+        assert Counter(rows) == Counter((key, *row) for key in expected for row in expected[key])
+
+    def target(self, key):
+        if self.db:
+            return self.db.sql(f"select * from dev_d.{key[2:]}")
+        table = pq.read_table(self.project.root / f"out/dev_d/{key[2:]}.parquet")
+        return [tuple(row.values()) for row in table.to_pylist()]
+
+
+class Modes(History):
+    """A graph with every mode, and every kind of destination."""
+
+    MODEL, STORED, FEEDS = naive, tuple(key for key in naive.DEPS if key[0] != "d"), ("whole", "log", "keyed")
+
+    def weights(self):
+        changes = {self.change_data: 4, self.edit_code_and_checks: 2}
+        return changes | {self.run_all: 2, self.run_some: 3, self.release: 2, self.rollback: 3, self.gc: 1}
+
+    def begin(self):
+        self.clock = 1
+        if self.maybe():
+            self.run(naive.DEPS)
+        for id in (1, 2):
+            self.put(self.FEEDS, id, id, 1)
+            self.run(naive.DEPS)
+
+    def put(self, names, id, v, later):
+        self.clock += later
+        feeds = self.naive.feeds
+        for name in names:
+            # The last change's bad rows are put right, and an even value takes a row out of the whole copy.
+            rows = [row for row in feeds[name] if row[2] >= 0]
+            row, first = (id, self.clock, v), name == "whole" and v % 2 == 0
+            feeds[name] = [*rows, row] if name == "log" else naive.upserted(rows[first:], [row])
+        self.write()
+
+    def run(self, keys, *arguments, **how):
+        expected = self.naive.run(keys, **how)
+        report = self.command(
+            "run", *arguments, succeeds=not {"failed", "blocked", "quarantined"} & set(expected.values())
+        )
+        for attempt in report["attempts"]:
+            status = expected.pop(attempt["asset"])
+            assert attempt["status"] in (("materialized", "unchanged") if status == "delivered" else (status,)), attempt
+        assert not expected
+
+    def id_of(self, key, version):
+        return self.project.json("history", key)[::-1][self.naive.history[key].index(version)]["id"]
+
+    def change_data(self):
+        names = self.chance.sample(self.FEEDS, self.chance.randint(1, 3))
+        self.put(names, self.chance.randint(1, 3), self.chance.choice(VALUES), self.chance.randint(0, 1))
+        if self.maybe():
+            self.run(naive.DEPS)
+
+    def edit_code_and_checks(self):
+        self.naive.code[self.chance.choice(list(self.naive.code))] = self.chance.randint(1, 2)
+        self.naive.feeds["allowed"] = self.maybe(0.6)
+        self.write()
+
+    def run_all(self):
+        force = self.maybe(0.4)
+        self.run(naive.DEPS, *["--force"] * force, force=force)
+
+    def run_some(self):
+        key, onward, refresh = self.chance.choice(list(naive.DEPS)), self.maybe(), self.maybe()
+        keys = self.naive.downstream(key) if onward else [key]
+        self.run(keys, key + "+" * onward, *["--full-refresh"] * refresh, refresh=refresh)
+
+    def release(self):
+        if waiting := [(key, found) for key in self.STORED for found in self.naive.history[key] if not found.order]:
+            key, version = self.chance.choice(waiting)
+            self.command("release", key, self.id_of(key, version), succeeds=self.naive.release(key, version))
+        return bool(waiting)
+
+    def rollback(self):
+        model = self.naive
+        keys = [key for key in self.STORED if key in model.latest and key != "m/view"]
+        if older := [(k, v) for k in keys for v in model.history[k] if v.order and v.order < model.latest[k].order]:
+            key, version = self.chance.choice(older)
+            to = [] if version is model.latest[key].parent else ["--to", self.id_of(key, version)]
+            actions, reached = model.rollback(key, version)
+            steps = self.command("rollback", key, *to, succeeds=reached)["steps"]
+            assert {step["asset"]: step["action"] for step in steps} == actions
+        return bool(older)
+
+    def gc(self):
+        self.naive.gc(self.STORED)
+        self.command("gc")
+
+    def expect_agreement(self):
+        for key, asset in self.project.assets().items():
+            # The model does not trace a rollback through rebuilt models. Their readers are stale either way.
+            traced = "input_newer" not in asset["reasons"] or naive.DEPS[key][0][0] != "m"
+            vague = set() if traced else {"rollback_unfinished"}
+            assert set(asset["reasons"]) - vague == self.naive.reasons(key) - vague, key
+        self.expect_rows("id, t, v", {key: found.rows for key, found in self.naive.latest.items()})
+        for key, expected in self.naive.targets.items():
+            assert sorted(self.target(key)) == expected, key
+
+
+class Partitions(History):
+    """A graph with partitions by day and by key, their aligned downstreams, and readers of them all.
+
+    The daily source runs only for days that are named, since a plain run of it would depend on today's date.
+    """
+
+    MODEL, STORED = naive_partitions, tuple(key for key in naive_partitions.DEPS if key[0] != "d")
+
+    def weights(self):
+        changes = {self.change_days: 4, self.change_keys: 3, self.change_knob: 1, self.edit_code: 1}
+        runs = {self.run_days: 2, self.run_keys: 1, self.run_some: 2}
+        return changes | runs | {self.release: 2, self.rollback: 5, self.gc: 1}
+
+    def begin(self):
+        self.run(["s/knob"])
+        self.run(["s/day+"], DAYS[:1], backfill=True)
+        self.run(["s/key+"])
+
+    def run(self, selection, labels=None, *, backfill=False, force=False):
+        keys = {key for each in selection for key in (self.naive.downstream(each[:-1]) if "+" in each else [each])}
+        flags = [word for label in labels or () for word in ("--partition", label)]
+        flags = ["--from", labels[0], "--to", labels[-1]] if backfill else flags
+        expected = self.naive.run(keys, labels, backfill=backfill, force=force)
+        succeeds = not naive_partitions.BROKEN & set(expected.values())
+        report = self.command("run", *selection, *flags, *["--force"] * force, succeeds=succeeds)
+        assert {(each["asset"], each["partition"]): each["status"] for each in report["attempts"]} == expected
+
+    def ids(self, key):
+        """Return the id of each version, once the engine's history is seen to be the model's."""
+        # Partitions are built in parallel, so only the order within each is known.
+        found = sorted(self.project.json("history", key), key=lambda each: (str(each["partition"]), int(each["id"])))
+        versions = sorted(self.naive.history(key), key=lambda version: str(version.label))
+        assert [(each["partition"], each["status"] == "published", each["latest"]) for each in found] == [
+            (version.label, bool(version.order), version in self.naive.latest[key].values()) for version in versions
+        ], key
+        return {version: each["id"] for version, each in zip(versions, found, strict=True)}
+
+    def change(self, name, values):
+        """Give one or two partitions new rows, or none, and put the last change's bad rows right."""
+        chosen = self.chance.sample(values, self.chance.randint(1, 2))
+        rows = [(p, v) for p, v in self.naive.feeds[name] if p not in chosen and v >= 0]
+        rows += [(p, v) for p in chosen for v in self.chance.choices(VALUES, k=self.chance.choice([0, 1, 1, 2]))]
+        self.naive.feeds[name] = rows
+        self.write()
+        return chosen
+
+    def change_days(self):
+        days = self.change("s_day", DAYS)
+        if self.maybe(0.8):
+            self.run(["s/day+" if self.maybe(0.8) else "s/day"], days)
+
+    def change_keys(self):
+        self.change("s_key", [None if key == "<null>" else key for key in KEYS])
+        if self.maybe(0.8):
+            self.run(["s/key+" if self.maybe(0.8) else "s/key"])
+
+    def change_knob(self):
+        self.naive.feeds["s_knob"] = [("knob", self.chance.randint(0, 2))]
+        self.write()
+        self.run(["s/knob+" if self.maybe() else "s/knob"])
+
+    def edit_code(self):
+        key = self.chance.choice(list(self.naive.code))
+        self.naive.code[key] = 3 - self.naive.code[key]
+        self.write()
+
+    def run_days(self):
+        first, last = sorted(self.chance.choices(range(len(DAYS)), k=2))
+        selection = self.chance.choice(["s/day+", "s/day+", "s/day", "m/day+", "m/day"])
+        self.run([selection], DAYS[first : last + 1], backfill=self.maybe(0.7), force=self.maybe(0.2))
+
+    def run_keys(self):
+        keys = self.chance.sample(KEYS, self.chance.randint(1, 2))
+        self.run([self.chance.choice(["s/key+", "m/key+", "m/key"])], keys, force=self.maybe(0.2))
+
+    def run_some(self):
+        keys = [key for key in naive_partitions.DEPS if key != "s/day"]
+        self.run(keys if self.maybe() else [self.chance.choice(keys) + "+" * self.maybe()], force=self.maybe(0.2))
+
+    def release(self):
+        if waiting := [(key, found) for key in self.STORED for found in self.naive.history(key) if not found.order]:
+            key, version = self.chance.choice(waiting)
+            self.command("release", key, self.ids(key)[version])
+            self.naive.release(key, version)
+        return bool(waiting)
+
+    def rollback(self):
+        # Sources come up more often, since their walks are the longest.
+        key = self.chance.choice([*self.STORED, "s/day", "s/day", "s/key", "s/key"])
+        latest, how = self.naive.latest[key], self.chance.choice(["last run", "partition", "version"])
+        if how == "last run":
+            flags, moves = [], {version.label: version.parent for version in self.naive.last_changed(key)}
+            if moves == dict.fromkeys(latest) or any(to and to.expired for to in moves.values()):
+                assert "error" in self.command("rollback", key, succeeds=False)
+                return True
+        else:
+            # Only to an earlier version, since `rollback --partition` refuses a partition's first load.
+            published = [version for version in self.naive.history(key) if version.order and version.label in latest]
+            older = [version for version in published if version.order < latest[version.label].order]
+            if how == "partition":
+                older = [to for to in older if to.label and to is latest[to.label].parent]
+            if not older:
+                return False
+            to = self.chance.choice(older)
+            flags = ["--partition", to.label] if how == "partition" else ["--to", self.ids(key)[to]]
+            moves = {to.label: to}
+        actions, reached = self.naive.rollback(key, moves)
+        steps = self.command("rollback", key, *flags, succeeds=reached)["steps"]
+        assert {step["asset"]: step["action"] for step in steps} == actions
+        return True
+
+    def gc(self):
+        self.naive.gc(self.STORED)
+        self.command("gc")
+        for key in self.STORED:
+            version, id = self.chance.choice(list(self.ids(key).items()))
+            assert Counter(self.project.tuples(key, "--at", id)) == Counter(version.rows), (key, id)
+
+    def expect_agreement(self):
+        model = self.naive
+
+        def merged(reasons):
+            return {"input_moved" if each in ("input_newer", "rollback_unfinished") else each for each in reasons}
+
+        for key, asset in self.project.assets().items():
+            verdicts = {label: model.reasons(key, label) for label in model.labels(key)}
+            expected = set().union(*verdicts.values()) or ({"input_moved"} if model.orphans(key) else set())
+            assert merged(asset["reasons"]) == expected, key
+            if asset["partitions"]:
+                found, labels = asset["partitions"], sorted(model.latest[key])
+                assert (found["count"], found["first"], found["last"]) == (len(labels), labels[0], labels[-1]), key
+            if key in ALIGNED:
+                assert asset["partitions"]["stale"] == sum(map(bool, verdicts.values())), key
+            # This holds the model itself to the promise: what is current would not change if it were built again.
+            current = [label for label in verdicts if key[0] != "s" and not model.reasons(key, label, named=True)]
+            assert all(model.is_as_if_rebuilt(key, label) for label in current), key
+        self.expect_rows("p, v", {key: model.rows(key) for key in self.STORED})
+        assert Counter(self.target("d/keys")) == Counter(model.rows("d/keys"))
+
+
+SHORT = [(seed, 15) for seed in range(2)]
+LONG = [pytest.param(seed, 50, marks=pytest.mark.long) for seed in range(100, 112)]
+
+
+@pytest.mark.parametrize(("seed", "steps"), SHORT + LONG)
+@pytest.mark.parametrize("graph", [Modes, Partitions], ids=["modes", "partitions"])
+def test_the_engine_agrees_with_a_naive_model(stored, connect, request, graph, seed, steps):
+    connect("out", stored.kind)
+    db = request.getfixturevalue("db") if stored.kind == "postgres" else None
+    graph(stored, db, f"{stored.kind} {seed}").play(steps)
