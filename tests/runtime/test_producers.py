@@ -1,4 +1,4 @@
-"""Producers and schemas, through `run_asset`."""
+"""Producers, through `run_asset`."""
 
 import attrs
 import pandas as pd

@@ -1,4 +1,4 @@
-"""Deployments, environments, secrets, tokens, and a server's life."""
+"""A server's tokens, its shutdown, its shared state, and `puppi dev`."""
 
 import contextlib
 import os
