@@ -1,6 +1,7 @@
 import contextlib
 import os
 import re
+import types
 
 import pytest
 
@@ -36,6 +37,18 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.long)
         if group := next((group for group in GROUPS if group in item.nodeid.lower()), None):
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_deselected(items):
+    # xdist leaves these out of the summary, so each of its processes hands them back.
+    for item in items:
+        getattr(item.config, "workeroutput", {}).setdefault("deselected", []).append(item.nodeid)
+
+
+def pytest_testnodedown(node):
+    if deselected := getattr(node, "workeroutput", {}).get("deselected"):
+        summary = node.config.pluginmanager.get_plugin("terminalreporter").stats
+        summary["deselected"] = [types.SimpleNamespace(nodeid=name) for name in deselected]
 
 
 @pytest.fixture(scope="session")

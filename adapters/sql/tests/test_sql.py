@@ -75,7 +75,8 @@ def test_each_way_to_deliver(project, sql):
         "f": 0.1,
         "ok": True,
     }
-    project.load([{"k": k, "t": 1, "late": None, **rich} for k in ("a", "A", "a 😀")])
+    # One at a time, since the first deliveries to a database race to create its table of receipts.
+    project.load([{"k": k, "t": 1, "late": None, **rich} for k in ("a", "A", "a 😀")], "--jobs", "1")
     project.load([{"k": "a", "t": 2, "late": 5, "new": "x"}])
     project.run("--force")
     current = [("A", 1, None, None), ("a", 2, 5, "x"), ("a 😀", 1, None, None)]
