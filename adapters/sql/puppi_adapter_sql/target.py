@@ -142,11 +142,20 @@ class TableTarget(Target):
         lost = record["filled"] and record["content"].get("write") != WriteMode.APPEND and not self._has_rows(db)
         return None if lost else Receipt(record["attempt"], record["content"])
 
+    def _create_receipts(self, db: sa.Connection) -> None:
+        """Create the table of receipts, unless it exists or another destination's first delivery gets there first."""
+        try:
+            self._receipts.create(db, checkfirst=True)
+        except sa.exc.DBAPIError:
+            db.rollback()
+            if not sa.inspect(db).has_table(self._receipts.name, self._schema):
+                raise
+
     def _prepare(self, db: sa.Connection, batch: Batch, record: dict[str, Any] | None) -> dict[str, Any]:
         """Create tables and columns in a transaction of their own, since some databases commit when one changes."""
         dialect, table = _dialect(db), self._reflected(db)
         if record is None:
-            self._receipts.create(db, checkfirst=True)
+            self._create_receipts(db)
             owner = {"owner": self._environment.id, "environment": self._environment.name, "asset": self._address.asset}
             record = {"format": FORMAT, **owner, "attempt": 0, "content": None, "created": table is None, "columns": []}
             db.execute(self._receipts.delete().where(self._is_own_receipt))

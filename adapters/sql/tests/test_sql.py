@@ -75,8 +75,7 @@ def test_each_way_to_deliver(project, sql):
         "f": 0.1,
         "ok": True,
     }
-    # One at a time, since the first deliveries to a database race to create its table of receipts.
-    project.load([{"k": k, "t": 1, "late": None, **rich} for k in ("a", "A", "a 😀")], "--jobs", "1")
+    project.load([{"k": k, "t": 1, "late": None, **rich} for k in ("a", "A", "a 😀")])
     project.load([{"k": "a", "t": 2, "late": 5, "new": "x"}])
     project.run("--force")
     current = [("A", 1, None, None), ("a", 2, 5, "x"), ("a 😀", 1, None, None)]
@@ -115,3 +114,22 @@ def test_an_existing_table_is_never_given_a_changed_value(project, sql):
     project.load([{"id": 1, "d": 2}], "+bi/t")
     assert sql("select * from t") == [(1, 2)]
     assert "another environment" in project.fails("run", "+bi/t", "--local", "--env", "prod")
+
+
+# SQLite lets one writer in at a time, so it has no such race.
+@pytest.mark.parametrize("sql", ["mariadb"], indirect=True)
+@pytest.mark.processes
+def test_first_deliveries_that_race_to_create_the_table_of_receipts(project, sql):
+    project.declare("""
+        import sqlalchemy as sa
+
+        def rival(table, connection, **_):
+            if table.name == "_puppi_receipts":
+                with connection.engine.begin() as other:
+                    other.execute(sa.schema.CreateTable(table))
+
+        source("s/a", run=lambda ctx: [{"n": 1}])
+        destination("d/a", from_="s/a", connection="db", write="replace", table="a", retries=0,
+                    checks=[check(lambda ctx: sa.event.listen(sa.Table, "before_create", rival) or True)])
+    """)
+    assert project.run()["d/a"] == "materialized"
