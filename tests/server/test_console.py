@@ -156,7 +156,7 @@ def test_bad_input_gets_a_page_that_says_so(server):
                     response = client.get(path, params=params)
                     assert response.status_code < 500 and "<i>" not in response.text, (path, value)
         assert "Did you mean" in client.get("/env/dev/assets/s/splat").text
-        assert {client.get(path).status_code for path in ("/none", "/env/none", "/static/..%2Fvisits.py")} == {404}
+        assert {client.get(path).status_code for path in ("/none", "/env/none", "/static/..%2Fcontext.py")} == {404}
 
 
 def test_a_poll_is_answered_only_once_something_changed(server):

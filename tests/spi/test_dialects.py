@@ -54,6 +54,7 @@ class TestAWarehouse(OnInstalledStorage):
         return Connection("warehouse", "warehouse", {"host": servers.HOST, "port": port})
 
 
+@pytest.mark.long
 class TestAStorageFromBeforeDialects(OnInstalledStorage):
     @pytest.fixture
     def puppi_connection(self, installed, tmp_path):

@@ -32,6 +32,7 @@ from puppi.sdk.assets import FIELDS
 from puppi.sdk.checks import Check
 from puppi.sdk.declarations import Asset, Group, key_of
 from puppi.sdk.schemas import read_schema
+from puppi.sql.tokens import tokenize
 
 _NOT_IN_CODE_VERSION = (
     "key",
@@ -235,7 +236,7 @@ class Declaration:
     def _template(self, sql: str, file: str | None) -> None:
         if not file and sql.endswith(".sql") and len(sql.split()) == 1:
             raise PuppiError(f"`sql` is the text {sql!r}. For a file, write sql=Path({sql!r}).")
-        if normalize_sql(sql) == "[]":
+        if all(token.blank for token in tokenize(sql.strip().removesuffix(";"))):
             raise PuppiError(f"{file or '`sql`'} is empty. Write a select in it.")
         try:
             expand(sql, lambda form, key, line: self._use(form, key, f"{file}:{line}" if file else self._location))

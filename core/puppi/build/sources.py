@@ -28,6 +28,8 @@ class Sources:
         self.root = root
         self.files = dict(bundle or {})
         self._live = bundle is None
+        # By a code file's path: its name in messages, or None if it is not the project's own.
+        self._shown: dict[str, str | None] = {}
 
     def relative(self, path: str | os.PathLike[str]) -> str | None:
         """Return a path relative to the project folder, or None if it is outside that."""
@@ -72,8 +74,10 @@ class Sources:
     def location(self, frames: Sequence[tuple[str, int]]) -> str:
         """Return the `file:line` of the first frame that is the project's own."""
         for file, line in frames:
-            if is_user_code(file):
-                return f"{self.relative(file) or Path(file).name}:{line}"
+            if file not in self._shown:
+                self._shown[file] = (self.relative(file) or Path(file).name) if is_user_code(file) else None
+            if name := self._shown[file]:
+                return f"{name}:{line}"
         return "the pipeline"
 
     @contextlib.contextmanager

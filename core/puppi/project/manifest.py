@@ -22,6 +22,7 @@ MANIFEST_VERSION = 1
 DEFAULT_SCHEMA = "main"
 
 
+@functools.lru_cache(4096)
 def stable_name(key: str) -> StableName:
     """Return the SQL name under which readers find an asset's latest."""
     prefix, slash, rest = key.partition("/")

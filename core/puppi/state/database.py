@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import sqlalchemy as sa
 
 from puppi.errors import PuppiError, TransientError
@@ -86,6 +85,8 @@ class Database:
 
     def _migrate(self) -> None:
         if not self.shared:
+            import filelock
+
             with filelock.FileLock(f"{self._name}.lock"), self._engine.connect() as connection:
                 connection.exec_driver_sql("pragma journal_mode = wal")
         with self.writing() as connection:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import sqlalchemy as sa
+
 from puppi.data.records import dump
 from puppi.data.versions import Consumed, same_inputs
 from puppi.project.enums import Role
@@ -14,6 +16,7 @@ from puppi.state.schema import environments, latests, materializations
 from puppi.state.statements import Statements, chunks
 
 _MAX_INPUT_SETS = 30
+_IDS = sa.select(latests.c.asset, latests.c.partition, latests.c.materialization)
 _NEXT_SEQUENCE = environments.update().values(sequence=environments.c.sequence + 1).returning(environments.c.sequence)
 
 
@@ -23,8 +26,8 @@ class Latests(Statements):
         found = {}
         for chunk in chunks(places):
             keys, slots = ([*dict.fromkeys(values)] for values in zip(*chunk, strict=True))
-            for row in self._find(latests, self._here(asset=keys, partition=slots)):
-                found[row.asset, row.partition] = row.materialization
+            for key, partition, number in self._where(_IDS, latests, self._here(asset=keys, partition=slots)):
+                found[key, partition] = number
         return {place: found[place] for place in places if place in found}
 
     def add(self, key: str, partition: str, content: Content, consumed: Consumed, run: int, parent: int | None) -> int:

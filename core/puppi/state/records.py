@@ -141,7 +141,7 @@ class AssetState:
     latests: dict[str | None, Latest] = attrs.field(factory=dict)
     metadata: AssetMetadata = AssetMetadata()
 
-    @property
+    @functools.cached_property
     def scheme(self) -> str | None:
         """The scheme of its latests, or None when nothing is published."""
         for latest in self.latests.values():

@@ -1,4 +1,4 @@
-"""The engine in this process. A server's routes call it too."""
+"""The engine in this process. A server's routes call it too. What a plain run does not need is imported late."""
 
 from __future__ import annotations
 
@@ -11,14 +11,10 @@ from contextlib import AbstractContextManager
 
 from puppi.data.json_text import Json
 from puppi.data.records import dump
-from puppi.engine.api.activity import declaration
 from puppi.engine.api.plan import asset_report, plan_report
 from puppi.engine.api.protocol import Engine, RowStream
-from puppi.engine.api.queries import query_rows, show_rows
 from puppi.engine.api.reports import log_report, materialization_report
-from puppi.engine.api.rollback import execute_rollback, preview_rollback
 from puppi.engine.execution.probes import preview_asset, probe_connections
-from puppi.engine.execution.release import ReleaseTurn
 from puppi.engine.execution.reports import iso_time, run_report
 from puppi.engine.execution.run import Run
 from puppi.engine.execution.workers import Workers
@@ -27,7 +23,6 @@ from puppi.engine.hosting.host import Host
 from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.planning.staleness import Planner
 from puppi.engine.versions.lookup import find_run, known_key
-from puppi.engine.versions.release import release
 from puppi.engine.versions.retention import GarbageCollector
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError
@@ -122,6 +117,8 @@ class LocalEngine(Engine):
         ]
 
     def declaration(self, key: str) -> Json:
+        from puppi.engine.api.activity import declaration
+
         return declaration(self.deployment, key)
 
     def is_public(self, key: str) -> bool:
@@ -153,9 +150,13 @@ class LocalEngine(Engine):
     def show(
         self, key: str, at: str | None, partition: str | None, limit: int | None
     ) -> AbstractContextManager[RowStream]:
+        from puppi.engine.api.queries import show_rows
+
         return show_rows(self._workspace, self._manifest, key, at, partition, limit)
 
     def query(self, sql: str) -> AbstractContextManager[RowStream]:
+        from puppi.engine.api.queries import query_rows
+
         return query_rows(self._workspace, self._manifest, sql)
 
     def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
@@ -198,6 +199,9 @@ class LocalEngine(Engine):
         return self.status(str(found["id"]))
 
     def release(self, key: str, materialization: str) -> Json:
+        from puppi.engine.execution.release import ReleaseTurn
+        from puppi.engine.versions.release import release
+
         asset = self._manifest.asset(key)
         found = release(self._workspace, self._manifest, asset, materialization)
         if asset.role is Role.DESTINATION:
@@ -208,6 +212,8 @@ class LocalEngine(Engine):
         return {"asset": key, **materialization_report(latest.materialization, latest=True)}
 
     def rollback(self, key: str, to: str | None = None, partition: str | None = None, *, dry_run: bool = False) -> Json:
+        from puppi.engine.api.rollback import execute_rollback, preview_rollback
+
         if dry_run:
             return preview_rollback(self._workspace, self._manifest, key, to, partition)
         return execute_rollback(self._workers, key, to, partition, self.cancel, self._start_run)

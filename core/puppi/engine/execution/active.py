@@ -14,7 +14,7 @@ from puppi.project.manifest import Manifest
 from puppi.spi.executor import Executor
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class ActiveRun:
     workers: Workers
     request: Request

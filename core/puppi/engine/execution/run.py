@@ -26,7 +26,7 @@ from puppi.spi.executor import Executor
 from puppi.state.statuses import UNSUCCESSFUL, AttemptStatus, RunStatus
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False)
 class Run:
     """A run that the state has recorded as `number`, and that this process owns."""
 

@@ -19,7 +19,7 @@ from puppi.spi.executor import Executor, Job
 from puppi.spi.site import Site
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class Workers:
     """What it takes to send one deployment's tasks to workers, in one environment."""
 

@@ -10,12 +10,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import filelock
-
 from puppi.errors import PuppiError
 from puppi.state.store import Store, Transaction
 
 BEAT_SECONDS, LEASE_SECONDS = 2, 10
+# Calling flock itself spares filelock's import and bookkeeping. `benchmarks/shortcuts.py` measures the gain.
+USE_FLOCK = sys.platform != "win32"
 
 
 class Locks(ABC):
@@ -73,12 +73,13 @@ class FileLocks(Locks):
     def _take(self, name: str) -> Callable[[], None] | None:
         """Take a lock if it is free, and return the function that releases it."""
         path = f"{self._folder}/{name}.lock"
-        if sys.platform == "win32":
+        if not USE_FLOCK:
+            import filelock
+
             lock = filelock.FileLock(path, thread_local=False)
             with contextlib.suppress(filelock.Timeout):
                 return lock.acquire(blocking=False).lock.release
             return None
-        # Directly, since filelock's bookkeeping is a seventh of the engine's work on a small attempt.
         import fcntl
 
         with contextlib.ExitStack() as stack, contextlib.suppress(BlockingIOError):

@@ -21,7 +21,7 @@ Changes = Mapping[str | None, Version | None]
 _log = logging.getLogger("puppi")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class NameSwitch:
     """A change of a stable name. Entering `context` may refuse it, and a clean exit makes it."""
 
@@ -35,7 +35,7 @@ class NameSwitch:
         return not isinstance(self.context, contextlib.nullcontext)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class StableNameOf:
     """The stable name of one asset. A destination has none."""
 
@@ -45,10 +45,12 @@ class StableNameOf:
 
     def switch(self, latests: Mapping[str | None, Latest], changes: Changes) -> NameSwitch:
         """Prepare to point the name at what these latests will be after the changes."""
+        if self.role is Role.DESTINATION:
+            return NameSwitch()
         ordered = sorted(latests.items(), key=lambda item: item[1].materialization.sequence or 0)
         versions = {label: latest.materialization.version for label, latest in ordered}
         newest = next(filter(None, [*changes.values(), *reversed(versions.values())]), None)
-        if self.role is Role.DESTINATION or newest is None:
+        if newest is None:
             return NameSwitch()
         after = {**versions, **changes}
         tables = [found.table for found in after.values() if found and found.table and found.storage == newest.storage]

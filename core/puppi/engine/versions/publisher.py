@@ -25,7 +25,7 @@ _log = logging.getLogger("puppi")
 Also = Callable[[Transaction], None]
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class Candidate:
     """A version that is offered as the latest of an asset, or of its partition `label`."""
 
@@ -44,7 +44,7 @@ class Candidate:
     built_alone: bool = False
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class Confirmation:
     """The finding that a producer gave the rows of its latest again, from the inputs `consumed`."""
 

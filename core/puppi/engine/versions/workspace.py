@@ -39,7 +39,7 @@ class AssetLock:
     held: bool = True
 
 
-@attrs.define(kw_only=True, slots=False)
+@attrs.define(kw_only=True, slots=False, eq=False)
 class Workspace:
     """One environment, for the length of one command or one run, which so has the same bindings throughout."""
 

@@ -15,7 +15,7 @@ from puppi.project.enums import Mode, Reason, Role
 from puppi.project.manifest import AssetSpec, Manifest
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class Baseline:
     """A latest that an attempt starts from, and the declaration that it was built under."""
 
@@ -31,7 +31,7 @@ class Baseline:
     missing: bool = False
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class Situation:
     """All that a strategy may go by when it plans one attempt."""
 

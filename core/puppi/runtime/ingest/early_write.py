@@ -19,6 +19,7 @@ from puppi.runtime.session import Session
 # A producer this slow gains nothing, and may be waiting on something that an open write holds up.
 _PATIENCE_SECONDS = 3
 # Python's usual 5 ms would be the wait for each call that the writer makes, beside a busy producer.
+# `benchmarks/shortcuts.py` measures the gain.
 _SWITCH_SECONDS = 0.0005
 
 

@@ -43,7 +43,7 @@ class Steps(Protocol):
         """Open a destination's target. The caller closes it."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Written:
     """What a writer made: an output for the asset or for each partition, and the rows that a preview shows."""
 
