@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -20,6 +19,8 @@ class NotFound(PuppiError):
 
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Return a sentence, with a leading space, that names the nearest choice or lists them all."""
+    import difflib
+
     options = sorted(choices)
     if close := difflib.get_close_matches(str(word), options, n=1):
         return f" Did you mean {close[0]!r}?"

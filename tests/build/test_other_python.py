@@ -2,19 +2,10 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
+from support.checkout import CHECKOUT, LIBRARIES, call
 from support.servers import missing
-
-CHECKOUT = Path(__file__).parents[2]
-LIBRARIES = sysconfig.get_path("purelib")
-
-
-def call(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def another_python():

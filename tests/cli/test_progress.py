@@ -3,17 +3,7 @@ import sys
 
 import pexpect
 
-WAITING = """
-    @source("s/slow")
-    def slow(ctx):
-        Path("pid.new").write_text(str(os.getpid()))
-        Path("pid.new").rename("pid")
-        while fed():
-            time.sleep(0.05)
-        return [{"n": 1}]
-
-    model("m/after", sql='select * from {{ input("s/slow") }}')
-"""
+from support.pipelines import WAITING
 
 
 def test_a_terminal_gets_live_progress(project):

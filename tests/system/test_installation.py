@@ -3,24 +3,14 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 
 from puppi.testing import Project
+from support.checkout import CHECKOUT, LIBRARIES, call
 from support.projects import mentions
-
-CHECKOUT = Path(__file__).parents[2]
-LIBRARIES = sysconfig.get_path("purelib")
-
-
-def call(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def pip_install(what, *where):

@@ -129,7 +129,7 @@ def _sample(rows: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], ...]:
 
 
 def _short(value: Any) -> Any:
-    # Whole or not at all: a secret that is cut short would no longer be recognised and masked.
+    # A long value is left out and never cut, since half a secret would not be recognised and masked.
     return value if (length := len(to_json(value))) <= _MAX_VALUE else f"<{length:,} characters>"
 
 

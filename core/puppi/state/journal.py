@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +12,7 @@ from puppi.state.schema import attempts, deployments, environments, feed, logs, 
 from puppi.state.statements import Record, Statements
 from puppi.state.statuses import ACTIVE, AttemptStatus, RunStatus
 
+_ADD_ATTEMPTS = attempts.insert().returning(attempts.c.id, sort_by_parameter_order=True)
 _STATUS = sa.select(runs.c.status, runs.c.cancel_requested)
 
 
@@ -67,6 +68,10 @@ class Journal(Statements):
 
     def add_attempt(self, run: int, asset: str, partition: str, **values: Any) -> int:
         return self._insert(attempts, run=run, asset=asset, partition=partition, **values)
+
+    def add_attempts(self, run: int, rows: Sequence[Mapping[str, Any]]) -> list[int]:
+        """Record attempts that have the same fields, and return their ids in the same order."""
+        return list(self._connection.scalars(_ADD_ATTEMPTS, [{**row, "run": run} for row in rows])) if rows else []
 
     def finish_attempt(self, number: int, **values: Any) -> None:
         self._set(attempts, {"id": number}, **values)

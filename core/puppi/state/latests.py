@@ -26,8 +26,8 @@ class Latests(Statements):
         found = {}
         for chunk in chunks(places):
             keys, slots = ([*dict.fromkeys(values)] for values in zip(*chunk, strict=True))
-            for key, partition, number in self._where(_IDS, latests, self._here(asset=keys, partition=slots)):
-                found[key, partition] = number
+            for row in self._where(_IDS, latests, self._here(asset=keys, partition=slots)):
+                found[row.asset, row.partition] = row.materialization
         return {place: found[place] for place in places if place in found}
 
     def add(self, key: str, partition: str, content: Content, consumed: Consumed, run: int, parent: int | None) -> int:

@@ -4,20 +4,9 @@ import sys
 
 import pytest
 
+from support.pipelines import WAITING
 from support.projects import mentions
 from support.servers import is_gone, wait_for
-
-WAITING = """
-    @source("s/slow")
-    def slow(ctx):
-        Path("pid.new").write_text(str(os.getpid()))
-        Path("pid.new").rename("pid")
-        while fed():
-            time.sleep(0.05)
-        return [{"n": 1}]
-
-    model("m/after", sql='select * from {{ input("s/slow") }}')
-"""
 
 
 @pytest.mark.processes

@@ -1,23 +1,6 @@
 import datetime as dt
 
-LOG = 'ctx.log(f"from {ctx.cursor_from!r}")'
-
-
-def appending(fields=""):
-    return f"""
-        @source("s/e", mode="append", cursor="t", {fields})
-        def events(ctx):
-            {LOG}
-            return fed()
-    """
-
-
-def events(*rows):
-    return [dict(zip(("id", "t", "v"), row, strict=False)) for row in rows]
-
-
-def resumed_from(project):
-    return next(line["message"][5:] for line in project.json("logs") if line["message"].startswith("from "))
+from support.pipelines import appending, events, resumed_from
 
 
 def test_a_tie_at_the_watermark_lands_once(stored):
@@ -79,3 +62,9 @@ def test_a_null_cursor_is_an_error(project):
     project.declare(appending())
     project.feed(events((1, 1), (2, None)))
     assert "'t' is null in row 2" in project.fails("run")
+
+
+def test_rows_whose_cursor_is_empty_text_land_once(stored):
+    stored.declare(appending())
+    stored.load(events((1, "")))
+    assert (stored.run(), stored.tuples("s/e")) == ({"s/e": "unchanged"}, [(1, "")])

@@ -2,26 +2,8 @@ import json
 
 import pytest
 
+from support.pipelines import appending, events, resumed_from
 from support.projects import mentions
-
-LOG = 'ctx.log(f"from {ctx.cursor_from!r}")'
-
-
-def appending(fields=""):
-    return f"""
-        @source("s/e", mode="append", cursor="t", {fields})
-        def events(ctx):
-            {LOG}
-            return fed()
-    """
-
-
-def events(*rows):
-    return [dict(zip(("id", "t", "v"), row, strict=False)) for row in rows]
-
-
-def resumed_from(project):
-    return next(line["message"][5:] for line in project.json("logs") if line["message"].startswith("from "))
 
 
 def test_columns_drift_across_deltas(stored):

@@ -127,16 +127,16 @@ class Recorder:
 
     def store_results(self, state: Transaction, results: Sequence[AttemptResult]) -> list[dict[str, Any]]:
         """Store results in the caller's transaction. Once that commits, announce the reports that this returns."""
-        reports = []
+        rows, redact = [], self._workspace.redactor.data
         for result in results:
-            values = {**dump(result), "finished_at": time.time()}
-            values |= {name: self._workspace.redactor.data(values[name]) for name in ("error", "checks", "note")}
-            if (number := values.pop("number")) is None:
-                number = state.journal.add_attempt(self.run, **values)
-            else:
-                state.journal.finish_attempt(number, **values)
-            reports.append(attempt_report({**values, "id": number}))
-        return reports
+            row = {**dump(result), "finished_at": time.time()}
+            del row["number"]
+            rows.append(row | {name: redact(row[name]) for name in ("error", "checks", "note")})
+            if result.number is not None:
+                state.journal.finish_attempt(result.number, **rows[-1])
+        pairs = list(zip(results, rows, strict=True))
+        added = iter(state.journal.add_attempts(self.run, [row for result, row in pairs if result.number is None]))
+        return [attempt_report({**row, "id": result.number or next(added)}) for result, row in pairs]
 
     def announce_results(self, reports: Sequence[dict[str, Any]], *, final: bool = True) -> None:
         for report in reports:
