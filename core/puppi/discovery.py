@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
 import importlib_metadata
@@ -112,8 +113,6 @@ class Plugins:
         token = _announcing.set((event.kind, redact))
         try:
             self._hook.puppi_event(event=event, context=context)
-        except Exception as error:
-            _log.warning("A plugin's wrapper failed on a %s event: %s", event.kind, redact(repr(error)))
         finally:
             _announcing.reset(token)
 
@@ -144,26 +143,24 @@ class Plugins:
             if (options := self._manager.parse_hookimpl_opts(plugin, attribute)) is None:
                 continue
             function, hook = getattr(plugin, attribute), options.get("specname") or attribute
-            if hook in (*_LISTING_HOOKS, "puppi_event") and not (options.get("wrapper") or options.get("hookwrapper")):
-                function = self._guarded(function, name, hook)
+            is_wrapper = options.get("wrapper") or options.get("hookwrapper")
+            if hook == "puppi_event":
+                function = (_guarded_wrapper if is_wrapper else _guarded_observer)(function, name)
+            elif hook in _LISTING_HOOKS and not is_wrapper:
+                function = self._guarded_listing(function, name)
                 # An adapter loads after the other plugins, and would otherwise override their description of its type.
                 if hook == "puppi_connectors" and group == "puppi.adapters" and not options.get("tryfirst"):
                     hookspecs.hookimpl(function, specname=hook, trylast=True)
             hooks[attribute] = function
         return type("Plugin", (), {attribute: staticmethod(function) for attribute, function in hooks.items()})
 
-    def _guarded(self, function: Callable[..., Any], plugin: str, hook: str) -> Callable[..., Any]:
+    def _guarded_listing(self, function: Callable[..., Any], plugin: str) -> Callable[..., Any]:
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> list[Any] | None:
             try:
-                result = function(*arguments, **keywords)
-                return list(result or ()) if hook in _LISTING_HOOKS else None
+                return list(function(*arguments, **keywords) or ())
             except Exception as error:
-                if hook in _LISTING_HOOKS:
-                    self.broken[plugin] = f"{type(error).__name__}: {error}"
-                else:
-                    kind, redact = _announcing.get()
-                    _log.warning("Plugin %s failed on a %s event: %s", plugin, kind, redact(repr(error)))
+                self.broken[plugin] = f"{type(error).__name__}: {error}"
                 return None
 
         return call
@@ -196,3 +193,39 @@ class Plugins:
 
     def _broken_note(self) -> str:
         return "".join(f" Plugin {name} is broken: {fault}." for name, fault in self.broken.items())
+
+
+@contextlib.contextmanager
+def _logging_faults(plugin: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        kind, redact = _announcing.get()
+        _log.warning("Plugin %s failed on a %s event: %s", plugin, kind, redact(repr(error)))
+
+
+def _guarded_observer(function: Callable[..., Any], plugin: str) -> Callable[..., None]:
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> None:
+        with _logging_faults(plugin):
+            function(*arguments, **keywords)
+
+    return call
+
+
+def _guarded_wrapper(function: Callable[..., Any], plugin: str) -> Callable[..., Generator[None, Any, Any]]:
+    """Guard a wrapper of `puppi_event`, so that the observers inside it are called whichever of its halves fails."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Generator[None, Any, Any]:
+        paused = None
+        with _logging_faults(plugin):
+            next(started := function(*arguments, **keywords))
+            paused = started
+        result = yield
+        if paused:
+            with _logging_faults(plugin), contextlib.suppress(StopIteration):
+                paused.send(result)
+        return result
+
+    return call

@@ -90,6 +90,11 @@ def test_observers_keep_their_order_and_outlast_each_others_faults(plugin, caplo
         @hookimpl(specname="puppi_event", tryfirst=True)
         def first(context): seen.append("first")
 
+        @hookimpl(specname="puppi_event", hookwrapper=True, tryfirst=True)
+        def outermost():
+            raise OSError("before its yield")
+            yield
+
         @hookimpl(specname="puppi_event", wrapper=True)
         def around():
             seen.append("before")
@@ -99,7 +104,9 @@ def test_observers_keep_their_order_and_outlast_each_others_faults(plugin, caplo
     """)
     announce(Plugins())
     assert module.seen == ["before", "first", "last log", "after"]
+    assert all(message.startswith("Plugin 'extra'") for message in caplog.messages)
     assert [message.partition(" failed ")[2] for message in caplog.messages] == [
+        "on a log event: OSError('before its yield')",
         "on a log event: ValueError('the ***')",
         "on a log event: KeyError('***')",
     ]

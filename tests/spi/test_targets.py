@@ -3,7 +3,9 @@
 import contextlib
 import datetime as dt
 import json
+import shutil
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -50,6 +52,18 @@ def read_sqlite(connection, address, columns):
     ]
 
 
+def executing(adapter, statement):
+    def execute(connection, address, environment):
+        with contextlib.closing(adapter.Client(connection.config, connection.secrets)) as client:
+            client.execute(statement.format(table=address.table, environment=environment.name))
+
+    return execute
+
+
+def root_of(connection):
+    return Path(connection.config["root"])
+
+
 def temporary(request):
     return request.getfixturevalue("tmp_path")
 
@@ -59,13 +73,25 @@ TestFiles = target_suite(
     lambda request: {"root": str(temporary(request))},
     path="a b/{name}.parquet",
     read=file_reader(puppi_adapter_filesystem),
+    drop=lambda connection, address, _: (root_of(connection) / address.path).unlink(),
+    forget=lambda connection, *_: shutil.rmtree(root_of(connection) / ".puppi-targets"),
 )
+
+
+def delete_objects(connection, start):
+    bucket = servers.S3(int(connection.config["endpoint_url"].rpartition(":")[2])).api
+    for found in bucket.list_objects(Bucket="lake", Prefix=f"{connection.config['prefix']}/{start}")["Contents"]:
+        bucket.delete_object(Bucket="lake", Key=found["Key"])
+
+
 TestMoto = target_suite(
     "s3",
     lambda request: request.getfixturevalue("moto").new_config(),
     servers.KEYS,
     path="{name}.parquet",
     read=file_reader(puppi_adapter_s3),
+    drop=lambda connection, address, _: delete_objects(connection, address.path),
+    forget=lambda connection, *_: delete_objects(connection, ".puppi-targets/"),
 )
 TestPostgres = target_suite(
     "postgres",
@@ -73,6 +99,8 @@ TestPostgres = target_suite(
     {"password": servers.PASSWORD},
     table="{name}",
     read=table_reader(puppi_adapter_postgres),
+    drop=executing(puppi_adapter_postgres, "drop table {table}"),
+    forget=executing(puppi_adapter_postgres, "drop table {environment}_suite._puppi_deliveries"),
 )
 TestSqlite = target_suite(
     "sql",
@@ -80,6 +108,8 @@ TestSqlite = target_suite(
     lambda request: {"url": f"sqlite:///{temporary(request)}/out.db"},
     table="{name}",
     read=read_sqlite,
+    drop=executing(puppi_adapter_sql, "drop table {table}"),
+    forget=executing(puppi_adapter_sql, "drop table _puppi_receipts"),
 )
 
 

@@ -55,8 +55,10 @@ def python_names():
 def _exported(name, value):
     if not (inspect.isclass(value) or inspect.isfunction(value)):
         return {name: {}}
-    # A producer that uses the name has this in its own code_version.
-    found = {name: {"code_version": code_version([value], Sources(Path("/nowhere")), Trees())}}
+    found = {name: {}}
+    # A producer that uses the name has this in its own code_version. None calls a declaration or a test helper.
+    if name.startswith("puppi.plugin.") or (inspect.isclass(value) and not name.startswith("puppi.testing.")):
+        found[name]["code_version"] = code_version([value], Sources(Path("/nowhere")), Trees())
     if typing.is_typeddict(value):
         return found | _keys(name, value)
     if inspect.isfunction(value):

@@ -24,6 +24,9 @@ class Storage(ABC):
 
     Versions, deltas, checks and rollback are built on top, in SQL that `dialect` spells. One thread at a time uses a
     storage, and it drains each reader before the next call. Creating one must be cheap: connect on first use.
+
+    Mark the environment's place with its `id` on the first write. Refuse to write or drop where the mark is another's,
+    and call `connection.expect_writable()` before either.
     """
 
     dialect: Dialect = DEFAULT_DIALECT

@@ -21,7 +21,7 @@ _SQL_TYPES = {
 
 
 class Dialect:
-    """How a storage's engine spells what standard SQL leaves open. The defaults suit DuckDB and Postgres.
+    """How a storage's engine spells what standard SQL leaves open. The defaults are valid in DuckDB and Postgres.
 
     Subclass it, implement `fingerprint` and `checksum`, and override whatever else your engine spells differently.
     Arguments called `expression`, `query` or `pattern` are SQL text.
@@ -52,7 +52,7 @@ class Dialect:
         return f"cast({expression} as {self.sql_type(to)})"
 
     def null(self, column: Column) -> str:
-        """Spell a null of a column's type."""
+        """Spell a null of a column's type. For the type `null`, `Storage.query` must then report that type again."""
         return self.cast("null", column)
 
     def in_byte_order(self, expression: str) -> str:

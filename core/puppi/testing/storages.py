@@ -107,7 +107,9 @@ class _Suite:
         x, y = ("x", "y"), ("y", "x")
         expect_equal(hashed(x, y, y), hashed(y, x, y), "the hash of the same rows in another order")
         different = [(x, x, y), (x, y, y), (x, x), (y, y), [("xy", "")], [("", "xy")], [(None, "xy")], [x], []]
-        expect_equal(len({hashed(*rows) for rows in different}), len(different), "the number of different hashes")
+        hashes = [hashed(*rows) for rows in different]
+        alike = [rows for rows, found in zip(different, hashes, strict=True) if hashes.count(found) > 1]
+        expect_equal(alike, [], "the different tables that share a hash")
 
     def test_names_are_plain_data(self, storage: Storage) -> None:
         table = store(storage, [Column(name, "integer") for name in NAMES], [range(len(NAMES))])

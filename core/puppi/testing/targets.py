@@ -24,6 +24,7 @@ from puppi.testing.samples import NAMES
 from puppi.testing.suites import Values, connection_for, every_type, expect_equal, new_name, sample_rows, spelled, store
 
 Read = Callable[[Connection, Address, Sequence[Column]], Iterable[Mapping[str, Any]]]
+Tamper = Callable[[Connection, Address, Environment], object]
 _ID, _KIND, _NOTE = Column("id", "integer"), Column("kind", "string"), Column("note", "string")
 
 
@@ -35,12 +36,16 @@ def target_suite(
     read: Read,
     table: str | None = None,
     path: str | None = None,
+    drop: Tamper | None = None,
+    forget: Tamper | None = None,
 ) -> Any:
     """Make a test class for the installed target of a connection type.
 
     Give the destination's `table` or `path`, with `{name}` in it for a name that is new in each test.
     `read(connection, address, columns)` returns the rows that the target holds, as dicts of Python values with JSON
     decoded. `columns` are those that it needs, with their types, for a target that stores some types as others.
+    `drop` removes the table or file behind the plugin's back, and `forget` removes only its receipts. Each takes what
+    `puppi_target` does, and its test is skipped if it is not given. `forget` gets an address that names no target.
     `config` and `secrets` may be functions of pytest's `request`, to reach fixtures.
     """
     if "{name}" not in (table or path or "") or (table and path):
@@ -59,7 +64,7 @@ def target_suite(
                 Environment(name, name, str(tmp_path)),
             )
             with contextlib.closing(plugins.scratch_storage()) as source:
-                yield _Subject(plugins, connection, address, environment, source, read)
+                yield _Subject(plugins, connection, address, environment, source, read, drop, forget)
 
     return Suite
 
@@ -74,6 +79,8 @@ class _Subject:
     environment: Environment
     source: Storage
     read: Read
+    drop: Tamper | None
+    forget: Tamper | None
 
     def open(self) -> contextlib.closing[Target]:
         return contextlib.closing(self.plugins.target(self.connection, self.address, self.environment))
@@ -112,6 +119,21 @@ class _Subject:
         expect_equal(self.receipt(), receipt, f"the receipt {when}")
 
 
+@contextlib.contextmanager
+def _refused(what: str, kind: type[PuppiError] = PuppiError, naming: str = "") -> Iterator[None]:
+    try:
+        yield
+    except PuppiError as error:
+        if isinstance(error, kind) and naming in str(error):
+            return
+        found = f"it raised {error!r}"
+    else:
+        found = "it raised nothing"
+    raise AssertionError(
+        f"The target must refuse {what} with a {kind.__name__}{naming and f' that says {naming!r}'}, and {found}."
+    )
+
+
 class _Suite:
     def test_replace_swaps_the_rows(self, subject: _Subject) -> None:
         expect_equal(subject.receipt(), None, "the receipt before any delivery")
@@ -145,7 +167,7 @@ class _Suite:
 
     def test_a_value_of_another_type_fails_by_name(self, subject: _Subject) -> None:
         receipt = subject.send(WriteMode.APPEND, [_ID], [1])
-        with pytest.raises(PuppiError, match="id"):
+        with _refused("text for a column of integers", naming="id"):
             subject.send(WriteMode.APPEND, [Column("id", "string")], ["one"])
         subject.expect("after a refused type", receipt, [_ID], [1])
 
@@ -186,7 +208,7 @@ class _Suite:
         def failing() -> pa.RecordBatchReader:
             return pa.RecordBatchReader.from_batches(arrow_schema([_ID]), batches())
 
-        with pytest.raises(PuppiError):
+        with _refused("a batch whose rows cannot be read"):
             subject.deliver(attrs.evolve(batch, rows=failing, sql="select no_such_column"))
         subject.expect("after a failed delivery", receipt, [_ID], [1])
 
@@ -196,18 +218,39 @@ class _Suite:
             late.receipt()
             second = subject.send(WriteMode.APPEND, [_ID], [2])
             for expected in (first, None):
-                with pytest.raises(TransientError):
+                with _refused("a delivery whose `expected` is not the last receipt", TransientError):
                     late.deliver(subject.batch(WriteMode.APPEND, [_ID], [[2]]), Receipt(9, {}), expected)
         subject.expect("after a lost race", second, [_ID], [1], [2])
 
-    def test_only_the_owner_delivers(self, subject: _Subject) -> None:
+    def test_another_environment_is_refused(self, subject: _Subject) -> None:
         receipt = subject.send(WriteMode.REPLACE, [_ID], [1])
         stranger = attrs.evolve(subject, environment=attrs.evolve(subject.environment, id="another"))
-        with pytest.raises(PuppiError, match="another environment"):
+        with _refused("another environment in `receipt`, through `check_owner`,", naming="another environment"):
             stranger.receipt()
-        with pytest.raises(PuppiError), stranger.open() as target:
+        with _refused("another environment in `deliver`"), stranger.open() as target:
             target.deliver(subject.batch(WriteMode.REPLACE, [_ID], [[2]]), Receipt(9, {}), receipt)
-        reader = attrs.evolve(subject, connection=attrs.evolve(subject.connection, read_only=True))
-        with pytest.raises(PuppiError, match="read_only"):
-            reader.send(WriteMode.REPLACE, [_ID], [2])
         subject.expect("after the refusals", receipt, [_ID], [1])
+
+    def test_a_read_only_connection_is_refused(self, subject: _Subject) -> None:
+        receipt = subject.send(WriteMode.REPLACE, [_ID], [1])
+        reader = attrs.evolve(subject, connection=attrs.evolve(subject.connection, read_only=True))
+        with _refused("a read-only connection, through `expect_writable`,", naming="read_only"):
+            reader.send(WriteMode.REPLACE, [_ID], [2])
+        subject.expect("after the refusal", receipt, [_ID], [1])
+
+    def test_a_target_that_was_dropped_has_no_receipt(self, subject: _Subject) -> None:
+        if subject.drop is None:
+            pytest.skip("Give target_suite `drop`, to test this.")
+        subject.send(WriteMode.APPEND, [_ID], [1])
+        subject.drop(subject.connection, subject.address, subject.environment)
+        expect_equal(subject.receipt(), None, "the receipt once the target is gone")
+        subject.expect("when delivered again", subject.send(WriteMode.APPEND, [_ID], [2]), [_ID], [2])
+
+    def test_a_target_that_puppi_did_not_create_is_refused_unless_it_is_named(self, subject: _Subject) -> None:
+        if subject.forget is None:
+            pytest.skip("Give target_suite `forget`, to test this.")
+        unnamed = attrs.evolve(subject, address=attrs.evolve(subject.address, table=None, path=None))
+        unnamed.send(WriteMode.REPLACE, [_ID], [1])
+        subject.forget(unnamed.connection, unnamed.address, unnamed.environment)
+        with _refused("a target that has no receipt, through `check_owner`,", naming="did not create it"):
+            unnamed.send(WriteMode.REPLACE, [_ID], [2])
