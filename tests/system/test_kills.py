@@ -98,6 +98,11 @@ class World:
             self.seen()
 
 
+long_on_postgres = pytest.mark.parametrize(
+    "stored", ["files", pytest.param("postgres", marks=pytest.mark.long)], indirect=True
+)
+
+
 @pytest.fixture
 def world(stored, connect, request):
     connect("out", stored.kind)
@@ -168,6 +173,7 @@ def test_runs_killed_at_random(world, seed, kills):
 
 
 @pytest.mark.parametrize("where", ["source", "delivery"])
+@long_on_postgres
 def test_a_worker_that_outlives_its_engine_does_no_harm(world, where):
     project = world.project
     started(world, GRAPH, APPEND.replace('"append")', '"append", checks=[check(lambda ctx: held("delivery"))])'))
@@ -190,6 +196,7 @@ def test_a_worker_that_outlives_its_engine_does_no_harm(world, where):
     world.appended()
 
 
+@long_on_postgres
 def test_four_runs_and_a_gc_at_once_equal_one_run(world):
     world.project.declare(GRAPH, APPEND)
     for _ in range(2):
