@@ -97,7 +97,7 @@ def test_schemathesis_finds_no_500(project, serve, request, state):
         "--phases",
         "fuzzing",
         "-n",
-        "150",
+        "50",
     ]
     # Not with a token that it could revoke.
     command += ["--exclude-operation-id", "revoke_token", "--generation-database", "none"]

@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 from support.engines import TOKEN, Server
 
 # The default of five seconds is too short for a run on a busy machine.
-expect.set_options(timeout=60_000)
+# A busy disk can hold up a run's syncs for most of a minute.
+expect.set_options(timeout=180_000)
 
 MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 PIPELINE = f"""
@@ -24,7 +25,6 @@ PIPELINE = f"""
 
     model("core/total", sql='select count(*) as n from {{{{ input("shop/orders") }}}}')
 """
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture

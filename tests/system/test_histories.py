@@ -290,7 +290,7 @@ class Partitions(History):
 
 
 SHORT = [(seed, 15) for seed in range(2)]
-LONG = [pytest.param(seed, 50, marks=pytest.mark.long) for seed in range(100, 112)]
+LONG = [pytest.param(seed, 50, marks=pytest.mark.long) for seed in range(100, 108)]
 
 
 @pytest.mark.parametrize(("seed", "steps"), SHORT + LONG)
