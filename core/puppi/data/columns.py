@@ -92,8 +92,8 @@ POSITION = Column("_puppi_position", "integer")
 ORDER = "_puppi_order"
 # The only column of a table that has no rows and whose columns nobody has seen yet.
 PLACEHOLDER = Column("_empty", "null")
-# The types of unnamed values, for casts.
-TEXT, INTEGER = Column("", "string"), Column("", "integer")
+# The type to cast to, to read any value as text.
+TEXT = Column("", "string")
 
 
 def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
