@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 import attrs
 
 from puppi.build import bundle
-from puppi.build.declarations import Declaration, ProjectContext
+from puppi.build.declarations import Declaration, ProjectContext, read_types
 from puppi.build.graph import check_graph, read_groups
 from puppi.build.problems import Problems
 from puppi.build.project import (
@@ -29,7 +29,7 @@ from puppi.build.stub import STUB_FILE, write_stub
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
 from puppi.project.bundle import pack
-from puppi.project.enums import Role
+from puppi.project.enums import Role, Types
 from puppi.project.manifest import ConnectionSpec, Manifest, Notification
 from puppi.sdk.config import CONFIG_FILE, Config
 
@@ -101,8 +101,11 @@ def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, pr
         storages = default_storages(config)
     with problems.at(where):
         notify = notifications(config, connections)
+    types: Types | None = None
+    with problems.at(where):
+        types = None if config.types is None else read_types(config.types)
     groups = read_groups(declared.groups, sources, problems)
-    project = ProjectContext(sources, plugins, problems, config.connections, storages, groups)
+    project = ProjectContext(sources, plugins, problems, config.connections, storages, groups, types)
     declarations = [Declaration(asset, project) for asset in list(declared.assets)]
     check_graph(declarations, problems)
     if not declarations:

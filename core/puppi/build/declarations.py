@@ -22,7 +22,7 @@ from puppi.build.syntax import Trees
 from puppi.data.records import dump
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError, suggest
-from puppi.project.enums import Mode, Role, WriteMode
+from puppi.project.enums import Mode, Role, Types, WriteMode
 from puppi.project.manifest import AssetSpec, CheckSpec, Schema
 from puppi.project.modes import MODES, WRITE_MODES, modes_of
 from puppi.project.modes.base import Strategy
@@ -45,6 +45,8 @@ _NOT_IN_CODE_VERSION = (
     "visibility",
     "location",
     "code",
+    "former_code_version",
+    "code_note",
 )
 
 
@@ -58,6 +60,7 @@ class ProjectContext:
     connections: Mapping[str, Any] | None = None
     storages: Mapping[str, str] = attrs.field(factory=dict)
     groups: Mapping[str, str] = attrs.field(factory=dict)
+    types: Types | None = None
     trees: Trees = attrs.field(factory=Trees)
 
 
@@ -77,6 +80,10 @@ def code_of(asset: Asset, sources: Sources) -> Code:
     file, text = sources.sql(sql) if isinstance(sql, PurePath) else (None, sql if isinstance(sql, str) else None)
     checks = tuple(check.function for check in _checks_of(given))
     return Code(sql if callable(sql) else given.get("run"), text, checks, file)
+
+
+def read_types(value: Any) -> Types:
+    return Types(read.one_of(value, "types", list(Types)))
 
 
 def _checks_of(given: Mapping[str, Any]) -> list[Check]:
@@ -113,8 +120,9 @@ class Declaration:
         if len(project.problems.errors) == errors:
             with self._collecting_errors():
                 code = code_of(asset, project.sources)
+                version = self._code_version(code)
                 self.spec = attrs.evolve(
-                    self.spec, code_version=self._code_version(code), code=self._code_locations(code)
+                    self.spec, code_version=version, former_code_version=version, code=self._code_locations(code)
                 )
 
     def _collecting_errors(self, location: str | None = None) -> Any:
@@ -142,6 +150,8 @@ class Declaration:
                 raise PuppiError(f"A {role} has no field `{name}`.{suggest(name, FIELDS[role])}")
         self._set("schema", lambda schema: Schema(read_schema(schema)))
         self._set("schedule", read_schedule)
+        self._values["types"] = self._project.types
+        self._set("types", read_types)
         self._set("description", lambda text: text and read.text(text, "description"))
         for name in ("partitioning", "primary_key", "retries", "timeout", "retention"):
             self._set(name, getattr(read, name))
@@ -316,6 +326,8 @@ class Declaration:
         blank = _blank_spec()
         # Fields at their default are left out, so that a release which adds a field makes nothing stale.
         shaping = {k: v for k, v in dump(self.spec).items() if k not in _NOT_IN_CODE_VERSION and v != blank[k]}
+        if self.spec.types is Types.PORTABLE:
+            del shaping["types"]
         sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')"))
         try:
             parts = [json.dumps(shaping, sort_keys=True), sql, code.function, code.checks]

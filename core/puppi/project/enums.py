@@ -45,3 +45,12 @@ class Reason(TextEnum):
     INPUT_UNCONSUMED = "input_unconsumed"
     DEFINITION_CHANGED = "definition_changed"
     ROLLBACK_UNFINISHED = "rollback_unfinished"
+
+
+class Types(TextEnum):
+    """What becomes of intervals, times, UUIDs, lists, structs and maps."""
+
+    # They become text or JSON.
+    PORTABLE = "portable"
+    # They keep their own types, wherever the engine has them.
+    NATIVE = "native"

@@ -16,7 +16,7 @@ from puppi.data.columns import Field
 from puppi.data.records import Scalar, dump, load
 from puppi.data.tables import StableName
 from puppi.errors import NotFound, refuse_newer, suggest
-from puppi.project.enums import COPY_MODES, DELTA_MODES, Mode, Role, WriteMode
+from puppi.project.enums import COPY_MODES, DELTA_MODES, Mode, Role, Types, WriteMode
 
 MANIFEST_VERSION = 1
 DEFAULT_SCHEMA = "main"
@@ -101,6 +101,12 @@ class AssetSpec:
     location: str = ""
     # Where its producer and its own checks are written, each as `file:line`.
     code: tuple[str, ...] = ()
+    # Its own choice, or else the project's. None is `portable` that nobody chose, which warns.
+    types: Types | None = None
+    # The `code_version` by the rules of 0.1.0, by which its versions are recognised. Its own manifests have None.
+    former_code_version: str | None = None
+    # Says why `code_version` covers a whole module or the whole bundle, if it does.
+    code_note: str | None = None
 
     @property
     def is_source(self) -> bool:

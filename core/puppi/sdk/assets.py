@@ -34,6 +34,7 @@ class SharedFields(TypedDict, total=False):
     retries: int
     timeout: Duration | None
     retention: Mapping[str, float] | None
+    types: Literal["portable", "native"] | None
 
 
 class _ProducerFields(SharedFields, total=False):

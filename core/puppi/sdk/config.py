@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -25,6 +25,7 @@ class Config:
     connections: Mapping[str, Any]
     notify: Sequence[Mapping[str, Any]]
     origin: Origin = attrs.field(repr=False)
+    types: str | None = None
 
 
 def define_config(
@@ -34,6 +35,7 @@ def define_config(
     default_storage: str | Mapping[str, str] | None = None,
     connections: Mapping[str, Mapping[str, Any] | ModuleType] | None = None,
     notify: Sequence[Mapping[str, Any]] = (),
+    types: Literal["portable", "native"] | None = None,
 ) -> Config:
     """Define a project's configuration. Assign the result to `config` in `puppi.config.py`."""
-    return Config(fspath(entry), fspath(out), default_storage, connections or {}, notify, registry.origin())
+    return Config(fspath(entry), fspath(out), default_storage, connections or {}, notify, registry.origin(), types)
