@@ -119,6 +119,15 @@ def partition_set_of(asset: AssetSpec, consumed: Consumed) -> PartitionSet:
 
 
 @attrs.frozen(kw_only=True)
+class FormerLatests:
+    """The latests that the last change of scheme displaced. It is forgotten once retention removes one of them."""
+
+    scheme: str
+    ids: tuple[int, ...]
+    partition_set: PartitionSet | None = None
+
+
+@attrs.frozen(kw_only=True)
 class AssetMetadata:
     """What the state knows of an asset beside its materializations and latests."""
 
@@ -131,6 +140,7 @@ class AssetMetadata:
     name_pending: bool = False
     # Every connection that has held its datasets.
     storages: tuple[str, ...] = ()
+    former: FormerLatests | None = None
 
 
 @attrs.frozen(slots=False)

@@ -52,8 +52,8 @@ class StableNameOf:
         newest = next(filter(None, [*changes.values(), *reversed(versions.values())]), None)
         if newest is None:
             return NameSwitch()
-        after = {**versions, **changes}
-        tables = [found.table for found in after.values() if found and found.table and found.storage == newest.storage]
+        after = {label: found for label, found in {**versions, **changes}.items() if found}
+        tables = [found.table for found in after.values() if found.table and found.storage == newest.storage]
         table = (tables[0] if None in after else union(tables)) if tables else None
         storage = self.storages.get(newest.storage, self.role)
         return NameSwitch(storage.publish(stable_name(self.key), table), newest.storage)

@@ -17,7 +17,7 @@ from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.spi.sessions import Storages
 from puppi.state.latests import Latests
-from puppi.state.records import AssetState, Content, Materialization, PartitionSet, slot
+from puppi.state.records import AssetState, Content, FormerLatests, Materialization, PartitionSet, slot
 from puppi.state.store import Transaction
 
 _log = logging.getLogger("puppi")
@@ -172,6 +172,26 @@ class Publisher:
         with self.mutex:
             self._swap(partition_set.scheme, dict.fromkeys(labels), apply, settles_scheme=True)
 
+    def restore_former(self, former: Sequence[tuple[Materialization, Consumed]]) -> None:
+        """Undo the last change of scheme, and mark the versions since as rolled back.
+
+        `former` has each version that `metadata.former` names, with the inputs that it now stands for.
+        """
+        record = self.state.metadata.former
+        assert record and set(record.ids) == {found.id for found, _ in former}
+
+        def apply(state: Transaction, latests: Latests) -> None:
+            place = max(found.sequence or 0 for found, _ in former)
+            since = [m.id for m in state.versions.history(self.key) if (m.sequence or 0) > place]
+            latests.mark_rolled_back(since, True)
+            self._undo(state, place + 1)
+            for found, consumed in former:
+                latests.point(self.key, found.partition, found.id, consumed, found.verified_at)
+            state.versions.update_metadata(self.key, partition_set=record.partition_set, former=None)
+
+        with self.mutex:
+            self._swap(record.scheme, {found.label: found.version for found, _ in former}, apply)
+
     def repair_name(self) -> None:
         """Make the stable name follow the latests, as after a crash, or if someone dropped it."""
         self._expect_lock()
@@ -200,15 +220,15 @@ class Publisher:
         starts_over = (bool(changes) or settles_scheme) and before.scheme not in (scheme, None)
         held = {latest.materialization.partition: latest.materialization.id for latest in before.latests.values()}
         slots = {slot(scheme, label) for label in labels} | (held.keys() if starts_over else set())
-        switch = self._name.switch({} if starts_over else before.latests, changes) if changes else NameSwitch()
+        leaving: Changes = dict.fromkeys(before.latests) if starts_over else {}
+        switch = self._name.switch(before.latests, {**leaving, **changes}) if changes or leaving else NameSwitch()
         try:
             with switch.context:
                 with self._store.writing() as state:
                     latests = Latests(state.connection, state.environment)
                     _compare(latests, {(self.key, each): held.get(each) for each in slots})
                     if starts_over:
-                        latests.remove_all(self.key)
-                        state.versions.update_metadata(self.key, partition_set=None)
+                        self._displace(state, latests)
                     apply(state, latests)
                     if switch.is_stored:
                         state.versions.update_metadata(self.key, name_pending=True)
@@ -223,6 +243,13 @@ class Publisher:
             self._name_has_followed()
         if switch.storage and before.newest and before.newest.version.storage != switch.storage:
             self._name.remove_from(before.newest.version.storage)
+
+    def _displace(self, state: Transaction, latests: Latests) -> None:
+        """Remove all the latests, and remember them for a rollback."""
+        ids = tuple(sorted(state.versions.latest_ids(self.key).values()))
+        former = FormerLatests(scheme=self.state.scheme or "", ids=ids, partition_set=self.state.metadata.partition_set)
+        latests.remove_all(self.key)
+        state.versions.update_metadata(self.key, partition_set=None, former=former if ids else None)
 
     def _add(self, state: Transaction, latests: Latests, scheme: str, candidate: Candidate) -> int:
         partition, consumed = slot(scheme, candidate.label), candidate.consumed

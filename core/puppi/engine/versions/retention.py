@@ -35,6 +35,11 @@ def expired(
 ) -> list[int]:
     """List the ids of the materializations to remove. A retired asset has no retention, and keeps only its latests."""
     counts: Counter[tuple[str, bool]] = Counter((m.partition, True) for m in history if m.id in latests)
+    # A version from before a change of scheme comes after those of the partition that has had the most since.
+    since = max(
+        Counter(m.partition for m in history if m.published and m.scheme == scheme and not m.rolled_back).values(),
+        default=0,
+    )
     expired_ids = []
     # First in line is where a rollback would go, and last is what one has left.
     replaced = {m.parent for m in history if m.id in latests}
@@ -43,17 +48,19 @@ def expired(
     ):
         if found.id not in latests:
             counts[found.partition, found.published] += 1
-            place = counts[found.partition, found.published]
-            if retention is None or not _is_kept(found, place, retention, scheme, now):
+            place = counts[found.partition, found.published] + (
+                since if found.published and found.scheme != scheme else 0
+            )
+            if retention is None or not _is_kept(found, place, retention, now):
                 expired_ids.append(found.id)
     return expired_ids
 
 
-def _is_kept(found: Materialization, place: int, retention: Retention, scheme: str | None, now: float) -> bool:
+def _is_kept(found: Materialization, place: int, retention: Retention, now: float) -> bool:
     if not found.published:
         return place <= QUARANTINED_KEPT
     young = retention.days is None or found.created_at >= now - retention.days * _DAY
-    return young and place <= retention.versions and found.scheme == scheme
+    return young and place <= retention.versions
 
 
 @attrs.define
@@ -109,6 +116,8 @@ class GarbageCollector:
             self._expired_ids.update(expired_ids)
             if not self.dry_run:
                 state.versions.delete(expired_ids)
+                if (former := state.versions.metadata(key).former) and self._expired_ids.intersection(former.ids):
+                    state.versions.update_metadata(key, former=None)
                 if asset is None:
                     state.versions.clear_all_checkpoints(key)
             needed, names = self._needed(state, key, history), state.versions.metadata(key).storages
