@@ -67,6 +67,9 @@ class ProgressDisplay(contextlib.ExitStack):
 
     def _move_bar(self, bars: Progress, asset: str, event: Event) -> None:
         if event.kind == "asset_planned" and (total := event.data["attempts"]):
+            # An asset with many partitions is planned a window at a time.
+            if (earlier := self._tasks.get(asset)) is not None:
+                bars.remove_task(earlier)
             self._tasks[asset] = bars.add_task(asset, total=total if total > 1 else None, rows="")
         elif (task := self._tasks.get(asset)) is not None:
             found = next(each for each in bars.tasks if each.id == task)

@@ -18,7 +18,7 @@ from puppi.data.columns import (
     number_field,
 )
 from puppi.data.json_text import from_json, json_number, to_json
-from puppi.data.tables import Commits, Dataset, History, Part, StableName, Table, add_commits
+from puppi.data.tables import Commits, Dataset, History, Part, StableName, Table, add_commits, subtract_commits
 from puppi.data.widen import widen_columns
 from puppi.errors import refuse_newer, suggest
 from puppi.project.durations import seconds
@@ -116,6 +116,7 @@ __all__ = [
     "seconds",
     "split_table_name",
     "subquery",
+    "subtract_commits",
     "suggest",
     "to_json",
     "tokenize",

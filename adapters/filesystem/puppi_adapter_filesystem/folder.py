@@ -132,6 +132,16 @@ class Folder:
                 return False
         return True
 
+    def overwrite(self, name: str, content: bytes) -> None:
+        """Replace a small file in one step. It is not synced, so a power cut may leave it as it was, or empty."""
+        with self.explaining("write to"):
+            if not self.local:
+                self.fs.pipe_file(self.path(name), content)
+                return
+            with self._draft(name, None) as draft:
+                Path(draft).write_bytes(content)
+                Path(draft).replace(self.path(name))
+
     @contextlib.contextmanager
     def writing(self, name: str, scratch: str | None) -> Iterator[str]:
         """Yield a temporary local path to write. If the block succeeds, that file appears atomically as `name`."""

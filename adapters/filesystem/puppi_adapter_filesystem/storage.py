@@ -29,6 +29,7 @@ from puppi.plugin import (
     tokenize,
 )
 from puppi_adapter_filesystem.dialect import DuckDialect
+from puppi_adapter_filesystem.dropped import DROPPED_FILE, dropped_commits, record_dropped
 from puppi_adapter_filesystem.duck import DuckSession, Output, error_if
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.pieces import WHOLE_COPY_FILE, covering, live_pieces, mergeable, piece_name, touches
@@ -109,6 +110,7 @@ class ParquetStorage(Storage):
         place = self._place(dataset)[1]
         entries = self._folder.entries(place)
         needed = {piece.name for piece in live_pieces(entries) if touches(keep, piece.low, piece.high)}
+        needed |= entries.keys() & {DROPPED_FILE}
         for name in () if dry_run else entries.keys() - needed:
             self._claim()
             self._folder.remove(f"{place}/{name}")
@@ -117,12 +119,25 @@ class ParquetStorage(Storage):
     def compact(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
         place = self._place(dataset)[1]
         runs = list(mergeable(live_pieces(self._folder.entries(place)), keep))
+        if runs and not dry_run:
+            self._claim()
+            record_dropped(
+                self._folder, place, [(run[0].low, run[-1].high) for run in runs], keep, self._environment.scratch
+            )
         for run in () if dry_run else runs:
             files = read_parquet(self._folder, [f"{place}/{piece.name}" for piece in run])
             self._store(
                 Dataset(dataset, (run[0].low, run[-1].high)), f"select * from {files} where {in_commits(keep)}", ()
             )
         return sum(map(len, runs))
+
+    def read_mark(self, name: str) -> str | None:
+        found = self._folder.read(self._mark(name))
+        return None if found is None else found.decode(errors="replace")
+
+    def write_mark(self, name: str, text: str) -> None:
+        self._claim()
+        self._folder.overwrite(self._mark(name), text.encode())
 
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader:
         self._duck.prevent_reuse()
@@ -160,6 +175,9 @@ class ParquetStorage(Storage):
     def _place(self, dataset: str, temporary: bool = False) -> tuple[Folder, str]:
         return (self._temporary, dataset) if temporary else (self._folder, f"{self._environment.name}/{dataset}")
 
+    def _mark(self, name: str) -> str:
+        return f"{self._environment.name}/.marks/{name}.json"
+
     def _files(self, part: Part) -> list[str] | None:
         folder, place = self._place(part.dataset, part.temporary)
         if part.commits is None:
@@ -168,7 +186,10 @@ class ParquetStorage(Storage):
                 if not folder.local or folder.exists(f"{place}/{WHOLE_COPY_FILE}")
                 else None
             )
-        pieces = covering(live_pieces(folder.entries(place)), part.commits)
+        entries = folder.entries(place)
+        if any(touches(part.commits, *span) for span in dropped_commits(folder, place, entries)):
+            return None
+        pieces = covering(live_pieces(entries), part.commits)
         return [f"{place}/{piece.name}" for piece in pieces or ()]
 
     def _writing(self, dataset: Dataset) -> Any:

@@ -6,7 +6,19 @@ import json
 from collections.abc import Callable, Sequence
 
 from puppi import PuppiError
-from puppi.plugin import COMMIT, REPLACES, Column, Commits, Dataset, Environment, Part, add_commits, in_commits, quote
+from puppi.plugin import (
+    COMMIT,
+    REPLACES,
+    Column,
+    Commits,
+    Dataset,
+    Environment,
+    Part,
+    add_commits,
+    in_commits,
+    quote,
+    subtract_commits,
+)
 from puppi_adapter_postgres import schemas
 from puppi_adapter_postgres.server import Server, sqlstate
 
@@ -86,7 +98,7 @@ class Datasets:
                 return False
             if not part.temporary:
                 held, filled = self._entry(part.dataset)
-                if _without(part.commits or (), held) or (filled and not self._has_rows(table)):
+                if subtract_commits(part.commits or (), held) or (filled and not self._has_rows(table)):
                     return False
         return True
 
@@ -111,12 +123,12 @@ class Datasets:
     def prune(self, name: str, keep: Commits, *, dry_run: bool) -> int:
         with self._server.transaction():
             held, filled = self._entry(name, lock=not dry_run)
-            if (unwanted := _without(held, keep)) and not dry_run:
+            if (unwanted := subtract_commits(held, keep)) and not dry_run:
                 table = self.table(name)
                 # An emptied table stays marked as filled, so that its loss is still seen.
                 emptied = filled and not self._has_rows(table)
                 self._server.run(f"delete from {table} where {in_commits(unwanted)}")
-                self._save_entry(name, _without(held, unwanted), emptied or self._has_rows(table))
+                self._save_entry(name, subtract_commits(held, unwanted), emptied or self._has_rows(table))
         return _count(unwanted)
 
     def _index(self, table: str, dataset: Dataset, columns: Sequence[Column]) -> None:
@@ -161,16 +173,3 @@ class Datasets:
 
 def _count(commits: Commits) -> int:
     return sum(high - low + 1 for low, high in commits)
-
-
-def _without(commits: Commits, others: Commits) -> Commits:
-    left, index = [], 0
-    for low, high in commits:
-        while index < len(others) and others[index][0] <= high and low <= high:
-            if others[index][0] > low:
-                left.append((low, others[index][0] - 1))
-            low = max(low, others[index][1] + 1)
-            index += others[index][1] <= high
-        if low <= high:
-            left.append((low, high))
-    return tuple(left)

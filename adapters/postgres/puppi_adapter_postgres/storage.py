@@ -26,6 +26,7 @@ from puppi_adapter_postgres import names, schemas, types
 from puppi_adapter_postgres.datasets import Datasets
 from puppi_adapter_postgres.dialect import PostgresDialect
 from puppi_adapter_postgres.digests import table_digest
+from puppi_adapter_postgres.marks import Marks
 from puppi_adapter_postgres.server import Server
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class PostgresStorage(Storage):
         self._connection, self._environment = connection, environment
         self.server = Server(connection.config, connection.secrets)
         self._datasets = Datasets(self.server, environment)
+        self._marks = Marks(self.server, self._datasets.schema)
         self._reading = False
 
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
@@ -117,6 +119,14 @@ class PostgresStorage(Storage):
     def prune(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
         self._prepare(writes=not dry_run)
         return self._datasets.prune(dataset, keep, dry_run=dry_run)
+
+    def read_mark(self, name: str) -> str | None:
+        self._prepare()
+        return self._marks.read(name)
+
+    def write_mark(self, name: str, text: str) -> None:
+        self._prepare(writes=True)
+        self._marks.write(name, text)
 
     @contextlib.contextmanager
     def publish(self, name: StableName, table: Table | None) -> Iterator[None]:

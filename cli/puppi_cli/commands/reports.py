@@ -40,13 +40,16 @@ def _asset_line(asset: dict[str, Any]) -> list[Any]:
         notes.append(
             count(parts["count"], "partition") + span + (f", {parts['stale']:,} stale" if parts["stale"] else "")
         )
+    # A server of release 0.1.0 does not count them.
+    if behind := asset.get("behind"):
+        notes.append(f"{behind:,} behind, until `{asset['catch_up']}`")
     if asset["next_fire_at"]:
         notes.append(f"next fires {local_time(asset['next_fire_at'])}")
-    verdict = "always runs" if asset["role"] in (Role.SOURCE, Role.RAW) else "stale" if asset["stale"] else "current"
+    verdict = "stale" if asset["stale"] else "behind" if behind else "current"
     return [
         asset["key"],
         asset["role"],
-        verdict,
+        "always runs" if asset["role"] in (Role.SOURCE, Role.RAW) else verdict,
         latest.get("row_count"),
         local_time(latest.get("verified_at")),
         "; ".join(notes),
@@ -73,7 +76,7 @@ def _describe(asset: dict[str, Any]) -> None:
             [
                 p["partition"],
                 *((p["latest"] or {}).get(k) for k in ("id", "row_count")),
-                "; ".join(in_words(p["reasons"])),
+                "behind" if p.get("behind") else "; ".join(in_words(p["reasons"])),
             ]
             for p in parts
         ]

@@ -25,6 +25,20 @@ def add_commits(commits: Commits, more: Commits) -> Commits:
     return tuple(joined)
 
 
+def subtract_commits(commits: Commits, others: Commits) -> Commits:
+    """Return the commits that are not among `others`."""
+    left, index = [], 0
+    for low, high in commits:
+        while index < len(others) and others[index][0] <= high and low <= high:
+            if others[index][0] > low:
+                left.append((low, others[index][0] - 1))
+            low = max(low, others[index][1] + 1)
+            index += others[index][1] <= high
+        if low <= high:
+            left.append((low, high))
+    return tuple(left)
+
+
 def commits_after(commits: Commits, number: int) -> Commits:
     return tuple((max(low, number + 1), high) for low, high in commits if high > number)
 

@@ -12,7 +12,8 @@ from puppi.data.json_text import jsonable, to_json
 from puppi.errors import PuppiError
 from puppi.project.manifest import Partitioning
 
-MAX_PARTITIONS = 10_000
+# Ten years have 87,672 hours.
+MAX_PARTITIONS = 100_000
 MAX_KEY_LENGTH = 500
 NULL_LABEL = "<null>"
 _LOOKS_NULL = re.compile(r"\\*<null>")

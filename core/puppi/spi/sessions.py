@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from puppi.data.versions import Version
+from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.spi.storage import Storage
 
@@ -45,4 +46,16 @@ class Storages(contextlib.ExitStack):
 
     def reader(self, version: Version, *roles: Role) -> Storage:
         """Return the session to read a version with. If its data is gone, that is the session of the last role."""
-        return self.find([version], roles) or self.get(version.storage, roles[-1])
+        storage = self.find([version], roles) or self.get(version.storage, roles[-1])
+        expect_commits(storage, version)
+        return storage
+
+
+def expect_commits(storage: Storage, version: Version) -> None:
+    """Raise if a shared dataset lacks some of a version's commits, since reading it would then give a short table."""
+    shared = [part for part in version.table.stored_parts() if part.commits] if version.table else []
+    if lacking := next((part for part in shared if not storage.exists([part])), None):
+        raise PuppiError(
+            f"The stored data in {lacking.dataset} on {version.storage!r} is missing, in whole or in part. "
+            "Run the asset that it belongs to, to build it again."
+        )

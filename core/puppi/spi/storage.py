@@ -94,6 +94,13 @@ class Storage(ABC):
         """
         return 0
 
+    def read_mark(self, name: str) -> str | None:
+        """Return the text that `write_mark` last stored under a name, or None."""
+        return None
+
+    def write_mark(self, name: str, text: str) -> None:  # noqa: B027 - optional
+        """Store a short text in one step, apart from the datasets. By it a state that is out of date is noticed."""
+
     def publish(self, name: StableName, table: Table | None) -> AbstractContextManager[object]:
         """Point a stable name at `table`, or remove it. Raise on entry to refuse; take effect on a clean exit."""
         return nullcontext()

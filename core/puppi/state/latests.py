@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from puppi.data.records import dump
 from puppi.data.versions import Consumed, same_inputs
 from puppi.project.enums import Role
+from puppi.state.outlines import outline
 from puppi.state.records import Content, Materialization
 from puppi.state.schema import environments, latests, materializations
 from puppi.state.statements import Statements, chunks
@@ -73,6 +74,9 @@ class Latests(Statements):
     def point(self, key: str, partition: str, number: int, consumed: Consumed, checked_at: float) -> None:
         self.remove(key, partition)
         values = {"materialization": number, "consumed": _dump_consumed(consumed), "checked_at": checked_at}
+        if partition:
+            (found,) = self._find(materializations, {"id": number})
+            values |= {"sequence": found.sequence, **outline(found.content)}
         self._add(latests, environment=self._environment, asset=key, partition=partition, **values)
 
     def remove(self, key: str, partition: str) -> None:

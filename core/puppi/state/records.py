@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import hashlib
+from collections.abc import Iterable
 
 import attrs
 
 from puppi.data.columns import PLACEHOLDER
-from puppi.data.tables import Commits, Table, union
+from puppi.data.tables import Commits, Table, add_commits, union
 from puppi.data.versions import Consumed, Ref, Version
-from puppi.project.enums import Mode, Role
+from puppi.errors import PuppiError
+from puppi.project.enums import Mode, Role, Types
 from puppi.project.manifest import AssetSpec
 from puppi.protocol.assignments import Input
 from puppi.protocol.results import CheckOutcome
@@ -49,6 +51,7 @@ class Content:
     delta: bool = False
     checks: tuple[CheckOutcome, ...] = ()
     fault: str | None = None
+    types: Types | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -127,6 +130,26 @@ class FormerLatests:
     partition_set: PartitionSet | None = None
 
 
+@attrs.frozen
+class Mark:
+    """How often a state has changed an asset, and a random token of the last change. Its storage holds a copy."""
+
+    count: int = 0
+    token: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class Settled:
+    """The finding that an asset's partitions needed no work, but for `pending`, up to a place in commit order."""
+
+    # A hash of all that could unsettle a partition without giving it or its upstreams a new version.
+    basis: str
+    sequence: int
+    # The period in which it was found.
+    period: str | None = None
+    pending: tuple[str, ...] = ()
+
+
 @attrs.frozen(kw_only=True)
 class AssetMetadata:
     """What the state knows of an asset beside its materializations and latests."""
@@ -141,27 +164,83 @@ class AssetMetadata:
     # Every connection that has held its datasets.
     storages: tuple[str, ...] = ()
     former: FormerLatests | None = None
+    # How often a latest has gone back, or been removed.
+    rewinds: int = 0
+    settled: Settled | None = None
+    mark: Mark = Mark()
+    # Goes into the names of its datasets. It changes when a storage has moved on without this state.
+    generation: str = ""
+    # The mark's count when a run last tidied it, if it has too many partitions to do that each time.
+    tidied: int = 0
+    # Whether its versions may carry a `former_code_version`.
+    unstamped: bool = False
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Fold:
+    """The latests of several partitions that are alike, summed up. `sample` is the newest of them."""
+
+    sample: Materialization
+    count: int
+    row_count: int
+    first_label: str
+    first_sequence: int
+    # Each is a list of numbers with commas between, as the database gave it, and is often not needed.
+    listed_ids: str
+    listed_commits: str | None
+
+    @functools.cached_property
+    def content(self) -> Content:
+        """What the partitions hold together."""
+        numbers = map(int, self.listed_commits.split(",")) if self.listed_commits else ()
+        commits, table = add_commits((), tuple((number, number) for number in numbers)), self.sample.table
+        table = attrs.evolve(table, parts=tuple(attrs.evolve(part, commits=commits) for part in table.parts))
+        version = Version(table=table, storage=self.sample.version.storage, row_count=self.row_count)
+        return attrs.evolve(self.sample.content, version=version)
 
 
 @attrs.frozen(slots=False)
 class AssetState:
-    """All of an asset's latests, by partition label. They share one scheme."""
+    """An asset's latests, by partition label. They share one scheme.
+
+    If only some partitions were asked for, the others are in `folds`.
+    """
 
     key: str
     latests: dict[str | None, Latest] = attrs.field(factory=dict)
     metadata: AssetMetadata = AssetMetadata()
+    folds: tuple[Fold, ...] = ()
+
+    @functools.cached_property
+    def samples(self) -> list[Materialization]:
+        """Each latest, and one of each fold."""
+        return [*(latest.materialization for latest in self.latests.values()), *(fold.sample for fold in self.folds)]
+
+    @property
+    def folded(self) -> int:
+        """The number of partitions that are in `folds`."""
+        return sum(fold.count for fold in self.folds)
+
+    @functools.cached_property
+    def contents(self) -> dict[str | None, Content]:
+        """All that it holds, by label, in commit order. A fold stands under its first label."""
+        found = [
+            (each.materialization.sequence or 0, label, each.materialization.content)
+            for label, each in self.latests.items()
+        ]
+        found += [(fold.first_sequence, fold.first_label, fold.content) for fold in self.folds]
+        return {label: content for _, label, content in sorted(found, key=lambda each: each[0])}
 
     @functools.cached_property
     def scheme(self) -> str | None:
         """The scheme of its latests, or None when nothing is published."""
-        for latest in self.latests.values():
-            return latest.materialization.scheme
+        if self.samples:
+            return self.samples[0].scheme
         return self.metadata.partition_set.scheme if self.metadata.partition_set else None
 
     @functools.cached_property
     def newest(self) -> Materialization | None:
-        found = [latest.materialization for latest in self.latests.values()]
-        return max(found, key=lambda materialization: materialization.sequence or 0, default=None)
+        return max(self.samples, key=lambda materialization: materialization.sequence or 0, default=None)
 
     def ref(self, label: str | None = None) -> Ref | None:
         """Refer to one partition's latest, or with no label to the whole asset."""
@@ -177,6 +256,11 @@ class AssetState:
             return Input(role=content.role, version=content.version, primary_key=content.primary_key)
         whole = self._whole_input
         if label is None:
+            if len(names := storages_of(found.version for found in self.samples)) > 1:
+                raise PuppiError(
+                    f"{self.key} cannot be read whole, since its partitions are partly on {names[0]!r} and partly on "
+                    f"{names[1]!r}. Finish the move with `puppi run {self.key}`."
+                )
             return whole
         assert whole.version.table
         empty = Version(table=Table(whole.version.table.columns), storage=whole.version.storage, row_count=0)
@@ -184,9 +268,11 @@ class AssetState:
 
     @functools.cached_property
     def _whole_ref(self) -> Ref:
-        ids = sorted(latest.materialization.id for latest in self.latests.values())
+        ids = [latest.materialization.id for latest in self.latests.values()]
+        ids += [int(number) for fold in self.folds for number in fold.listed_ids.split(",")]
         return Ref(
-            hashlib.sha256(ascii(ids).encode()).hexdigest()[:20], (self.newest.sequence or 0) if self.newest else 0
+            hashlib.sha256(ascii(sorted(ids)).encode()).hexdigest()[:20],
+            (self.newest.sequence or 0) if self.newest else 0,
         )
 
     @functools.cached_property
@@ -194,11 +280,15 @@ class AssetState:
         if self.newest is None:
             storage = self.metadata.partition_set.storage if self.metadata.partition_set else None
             return Input(role=Role.MODEL, version=Version(table=Table((PLACEHOLDER,)), storage=storage, row_count=0))
-        content = self.newest.content
-        found = [self.latests[label].materialization for label in sorted(self.latests, key=str)]
-        # While it moves to another storage, only the partitions that have arrived can be read together.
-        found = [each for each in found if each.version.storage == content.version.storage]
-        table = union([each.table for each in found])
-        rows = sum(each.version.row_count for each in found)
-        version = Version(table=table, storage=content.version.storage, row_count=rows)
+        content, versions = (
+            self.newest.content,
+            [self.contents[label].version for label in sorted(self.contents, key=str)],
+        )
+        table = union([version.table for version in versions if version.table])
+        version = Version(table=table, storage=content.version.storage, row_count=sum(v.row_count for v in versions))
         return Input(role=content.role, version=version, primary_key=content.primary_key)
+
+
+def storages_of(versions: Iterable[Version]) -> list[str]:
+    """List the connections that hold some versions."""
+    return sorted({version.storage for version in versions if version.storage})

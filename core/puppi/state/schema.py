@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlalchemy as sa
 
 # The newest migration. Change both together.
-REVISION = "0003"
+REVISION = "0004"
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -125,6 +125,11 @@ latests = sa.Table(
     sa.Column("materialization", _ID, sa.ForeignKey("materializations.id"), nullable=False, index=True),
     sa.Column("consumed", sa.JSON, nullable=False),
     sa.Column("checked_at", sa.Double, nullable=False),
+    # A partition's `outline`, so that thousands can be summed up without reading their materializations.
+    sa.Column("sequence", sa.BigInteger),
+    sa.Column("shape", sa.Text),
+    sa.Column("commit_number", sa.BigInteger),
+    sa.Column("row_count", sa.BigInteger),
 )
 checkpoints = sa.Table(
     "checkpoints",

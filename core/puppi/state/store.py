@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from puppi.errors import PuppiError
@@ -44,10 +45,15 @@ class Store:
         with self._database.writing() as connection:
             yield Transaction(connection, self._environment)
 
-    def states(self, keys: Iterable[str]) -> dict[str, AssetState]:
-        """Read the latests of these assets, all at one moment."""
+    @property
+    def file(self) -> Path | None:
+        """The file that holds the state, unless it is on a server."""
+        return None if self._database.shared else self._database.file
+
+    def states(self, keys: Iterable[str], windows: Mapping[str, Sequence[str]] | None = None) -> dict[str, AssetState]:
+        """Read the latests of these assets, all at one moment. Of one in `windows`, all but those slots are folded."""
         with self.reading() as state:
-            return state.versions.assets(list(keys))
+            return state.versions.assets(list(keys), windows)
 
 
 class DeferredWrites:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from puppi.data.records import dump, load
 from puppi.data.versions import Ref
 from puppi.protocol.assignments import Checkpoint
-from puppi.state.records import AssetMetadata, AssetState, Latest, Materialization
+from puppi.state.records import AssetMetadata, AssetState, Fold, Latest, Materialization, label_of
 from puppi.state.schema import assets, checkpoints, latests, materializations
 from puppi.state.statements import Statements, Where, chunks
 
@@ -24,6 +24,21 @@ _BORROWERS = (
     .outerjoin(latests)
     .where(materializations.c.borrows, sa.cast(materializations.c.content, sa.Text).contains(sa.bindparam("prefix")))
 )
+_FOLDS = (
+    sa.select(
+        sa.func.max(latests.c.sequence).label("newest"),
+        sa.func.count().label("partitions"),
+        sa.func.sum(latests.c.row_count).label("row_count"),
+        sa.func.min(latests.c.partition).label("first_slot"),
+        sa.func.min(latests.c.sequence).label("first_sequence"),
+        sa.func.aggregate_strings(sa.cast(latests.c.materialization, sa.Text), ",").label("ids"),
+        sa.func.aggregate_strings(sa.cast(latests.c.commit_number, sa.Text), ",").label("commits"),
+    )
+    .where(latests.c.partition.not_in(sa.bindparam("slots", expanding=True)))
+    .group_by(latests.c.shape)
+)
+_SLOTS = sa.select(latests.c.partition).where(latests.c.sequence > sa.bindparam("after"))
+_COUNTS = sa.select(latests.c.asset, sa.func.count().label("latests")).group_by(latests.c.asset)
 # The key under which `AssetMetadata.partition_set` is stored.
 _PARTITION_SET = "whole"
 
@@ -33,22 +48,57 @@ class Versions(Statements):
         """List every asset that has ever had an attempt."""
         return sorted(row.asset for row in self._find(assets, self._here()))
 
-    def assets(self, keys: Sequence[str]) -> dict[str, AssetState]:
-        return self._states(keys)
-
-    def one_partition(self, key: str, partition: str) -> AssetState:
-        """Read an asset's state with only the latest of one slot."""
-        return self._states([key], partition=partition)[key]
-
-    def _states(self, keys: Sequence[str], **where: str) -> dict[str, AssetState]:
+    def assets(self, keys: Sequence[str], windows: Mapping[str, Sequence[str]] | None = None) -> dict[str, AssetState]:
+        """Read the state of some assets. One that is in `windows` has only those slots' partitions, and folds."""
+        windows = windows or {}
         found: dict[str, dict[str | None, Latest]] = {key: {} for key in keys}
-        metadata: dict[str, AssetMetadata] = {}
-        for chunk in chunks(list(found)):
-            for row in self._where(_LATESTS, latests, self._here(asset=chunk, **where)):
-                latest = Latest(_materialization(row), load(row.consumed, dict[str, Ref]), row.checked_at)
-                found[row.asset][latest.materialization.label] = latest
-            metadata |= {row.asset: _metadata(row) for row in self._find(assets, self._here(asset=chunk))}
-        return {key: AssetState(key, held, metadata.get(key, AssetMetadata())) for key, held in found.items()}
+        for chunk in chunks([key for key in found if key not in windows]):
+            for latest in self._latests(asset=chunk):
+                found[latest.materialization.asset][latest.materialization.label] = latest
+        found |= {key: self.latests_at(key, ["", *slots]) for key, slots in windows.items()}
+        folds = {key: self._folds(key, ["", *slots]) for key, slots in windows.items()}
+        rows = (row for chunk in chunks(list(found)) for row in self._find(assets, self._here(asset=chunk)))
+        metadata = {row.asset: _metadata(row) for row in rows}
+        return {
+            key: AssetState(key, held, metadata.get(key, AssetMetadata()), folds.get(key, ()))
+            for key, held in found.items()
+        }
+
+    def latests_at(self, key: str, slots: Sequence[str]) -> dict[str | None, Latest]:
+        """Read an asset's latests in some slots, by label."""
+        found = (latest for chunk in chunks(slots) for latest in self._latests(asset=key, partition=chunk))
+        return {latest.materialization.label: latest for latest in found}
+
+    def _latests(self, **where: str | list[str]) -> list[Latest]:
+        rows = self._where(_LATESTS, latests, self._here(**where))
+        return [Latest(_materialization(row), load(row.consumed, dict[str, Ref]), row.checked_at) for row in rows]
+
+    def _folds(self, key: str, slots: Sequence[str]) -> tuple[Fold, ...]:
+        rows = {row.newest: row for row in self._where(_FOLDS, latests, self._here(asset=key), slots=list(slots))}
+        samples = (
+            each.materialization for chunk in chunks(list(rows)) for each in self._latests(asset=key, sequence=chunk)
+        )
+        return tuple(
+            Fold(
+                sample=sample,
+                count=(row := rows[sample.sequence]).partitions,
+                row_count=int(row.row_count),
+                first_label=label_of(row.first_slot) or "",
+                first_sequence=row.first_sequence,
+                listed_ids=row.ids,
+                listed_commits=row.commits,
+            )
+            for sample in samples
+        )
+
+    def slots(self, key: str, after: int = 0) -> list[str]:
+        """List the slots of an asset's partitions whose latests come after a place in commit order."""
+        return list(self._where(_SLOTS, latests, self._here(asset=key), after=after).scalars())
+
+    def counts(self, keys: Sequence[str]) -> dict[str, int]:
+        """Count the latests of each of these assets that has any."""
+        rows = (row for chunk in chunks(keys) for row in self._where(_COUNTS, latests, self._here(asset=chunk)))
+        return {row.asset: row.latests for row in rows}
 
     def metadata(self, key: str) -> AssetMetadata:
         return next(map(_metadata, self._find(assets, self._here(asset=key))), AssetMetadata())
@@ -62,9 +112,18 @@ class Versions(Statements):
     def update_metadata(self, key: str, **fields: Any) -> None:
         self.set_metadata(key, attrs.evolve(self.metadata(key), **fields))
 
-    def pending_names(self) -> list[str]:
-        """List the assets whose stable name may not have followed their latest."""
-        return [row.asset for row in self._find(assets, self._here()) if row.facts.get("name_pending")]
+    def all_metadata(self) -> dict[str, AssetMetadata]:
+        return {row.asset: _metadata(row) for row in self._find(assets, self._here())}
+
+    def restamp(self, key: str, former: str, code_version: str) -> None:
+        """Give a new code version to those of an asset's materializations that have the `former` one."""
+        for row in self._find(materializations, self._here(asset=key)):
+            if row.content["code_version"] == former:
+                self._set(materializations, {"id": row.id}, content={**row.content, "code_version": code_version})
+
+    def next_commit(self, key: str) -> int:
+        """Return the first commit number that this state has not given out."""
+        return next((row.next_commit for row in self._find(assets, self._here(asset=key))), 1)
 
     def take_commits(self, key: str, count: int) -> int:
         """Set aside `count` commit numbers, and return the first. Even a killed attempt's are never given again."""
@@ -122,7 +181,8 @@ class Versions(Statements):
 
 
 def _metadata(row: sa.Row[Any]) -> AssetMetadata:
-    return load({**row.facts, "partition_set": row.facts.get(_PARTITION_SET)}, AssetMetadata)
+    # Only what 0.1.0 stored lacks the key `unstamped`.
+    return load({"unstamped": True, **row.facts, "partition_set": row.facts.get(_PARTITION_SET)}, AssetMetadata)
 
 
 def _materialization(row: sa.Row[Any]) -> Materialization:

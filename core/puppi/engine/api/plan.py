@@ -10,8 +10,9 @@ from puppi.data.json_text import Json
 from puppi.data.records import dump
 from puppi.engine.api.reports import latest_report, materialization_report
 from puppi.engine.planning.requests import Request
-from puppi.engine.planning.situations import situation_of, standing_cause
+from puppi.engine.planning.situations import declaration_refusal, situation_of, standing_cause
 from puppi.engine.planning.staleness import Planner, WorkUnit, reasons_of
+from puppi.engine.planning.turns import units_of_turn
 from puppi.engine.versions.presence import missing_latests
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
@@ -23,6 +24,7 @@ from puppi.project.modes import strategy_of
 def asset_report(planner: Planner, *, detailed: bool) -> dict[str, Any]:
     """Report an asset's verdict and latest. A `detailed` report lists each partition."""
     asset, (units, reasons) = planner.asset, planner.verdict(dt.datetime.now(dt.UTC))
+    behind = _behind(planner, units)
     report: Json = {
         "key": asset.key,
         "role": asset.role.value,
@@ -30,6 +32,8 @@ def asset_report(planner: Planner, *, detailed: bool) -> dict[str, Any]:
         **{name: getattr(asset, name) for name in ("code_version", "storage", "group", "visibility", "description")},
         "stale": bool(reasons),
         "reasons": list(map(str, reasons)),
+        "behind": len(behind),
+        "catch_up": _catch_up(asset.key, behind),
         "deps": list(asset.deps),
         "schedule": asset.schedule,
         "location": asset.location,
@@ -53,10 +57,12 @@ def asset_report(planner: Planner, *, detailed: bool) -> dict[str, Any]:
             "last": labels[-1] if labels else None,
         }
         if detailed:
+            late = set(behind)
             summary["list"] = [
                 {
                     "partition": label,
                     "stale": label in stale,
+                    "behind": label in late,
                     "reasons": stale.get(label, []),
                     "latest": materialization_report(planner.latests[label].materialization, latest=True)
                     if label in planner.latests
@@ -65,6 +71,14 @@ def asset_report(planner: Planner, *, detailed: bool) -> dict[str, Any]:
                 for label in sorted({*labels, *stale})
             ]
     return report
+
+
+def _behind(planner: Planner, units: Sequence[WorkUnit]) -> list[str]:
+    return planner.behind({*(unit.label for unit in units if unit.reasons), *planner.orphans()})
+
+
+def _catch_up(key: str, behind: Sequence[str]) -> str | None:
+    return f"puppi run {key}+ --from {behind[0]} --to {behind[-1]}" if behind else None
 
 
 def plan_report(workspace: Workspace, manifest: Manifest, request: Request) -> list[dict[str, Any]]:
@@ -81,7 +95,7 @@ def plan_report(workspace: Workspace, manifest: Manifest, request: Request) -> l
             except PuppiError as error:
                 missing = set()
                 notes.append(f"its data could not be checked: {workspace.redactor.text(str(error))}")
-            due = [unit for unit in units if unit.due or unit.label in missing]
+            due = [unit for unit in units_of_turn(planner, request, now, missing, {}) if unit.due]
             changing = [dep for dep in planner.asset.deps if dep in steps and steps[dep]["action"] != "skip"]
             action = "run" if due or missing else "maybe" if changing else "skip"
             notes += _notes(planner, units, request, changing, missing)
@@ -106,6 +120,8 @@ def _notes(
     missing: Collection[str | None],
 ) -> list[str]:
     asset, strategy = planner.asset, strategy_of(planner.asset)
+    if refusal := declaration_refusal(planner, request):
+        return [f"it will fail. {refusal}"]
     forecast = None
     if None in planner.latests:
         situation = situation_of(planner, units[0], request, missing)
@@ -114,4 +130,8 @@ def _notes(
         forecast = strategy.forecast(situation, [planner.manifest.by_key[key] for key in changing])
     cause = standing_cause(asset, request) if request.forced or any(unit.due for unit in units) else None
     lost = missing and Reason.DEFINITION_CHANGED not in reasons_of(units)
-    return list(filter(None, [cause, "its stored data is missing" if lost else None, forecast]))
+    notes = [cause, "its stored data is missing" if lost else None, forecast, asset.code_note]
+    if behind := _behind(planner, units):
+        periods = f"{len(behind):,} closed period{'s are' if len(behind) > 1 else ' is'}"
+        notes.append(f"{periods} behind, until `{_catch_up(asset.key, behind)}`")
+    return list(filter(None, notes))

@@ -105,7 +105,8 @@ class Attempts:
             )
             metadata = state.versions.metadata(asset.key)
             storages = tuple(sorted({*metadata.storages, *filter(None, [asset.storage])}))
-            state.versions.set_metadata(asset.key, attrs.evolve(metadata, storages=storages))
+            unstamped = metadata.unstamped or asset.former_code_version is None
+            state.versions.set_metadata(asset.key, attrs.evolve(metadata, storages=storages, unstamped=unstamped))
             commit = state.versions.take_commits(asset.key, task.plan.commits_needed(asset))
             checkpoint = state.versions.checkpoint(asset.key, self._slot, token)
         self._result = attrs.evolve(self._result, number=number, note=note)
@@ -210,6 +211,7 @@ class Attempts:
             mode=asset.mode,
             cursor=asset.cursor,
             primary_key=asset.primary_key,
+            types=asset.types,
             delta=task.plan.extends,
             checks=tuple(attrs.evolve(c, detail=redact(c.detail), rows=tuple(redact(c.rows))) for c in output.checks),
             fault=output.fault and redact(output.fault),

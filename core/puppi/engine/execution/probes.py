@@ -14,7 +14,7 @@ from puppi.data.records import dump, load
 from puppi.engine.execution.tasks import attempt_task
 from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import Request
-from puppi.engine.planning.situations import situation_of
+from puppi.engine.planning.situations import declaration_refusal, situation_of
 from puppi.engine.versions.presence import missing_latests
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
@@ -54,6 +54,8 @@ def preview_asset(workers: Workers, key: str, label: str | None, limit: int, log
         workers.open_executor() as executor,
     ):
         planner = workspace.planner(manifest, asset)
+        if refusal := declaration_refusal(planner, request):
+            raise PuppiError(refusal)
         units = planner.units(request, now) or [planner.unit(None, request)]
         if (unit := attrs.evolve(units[-1], due=True)).lacking:
             raise PuppiError(

@@ -18,12 +18,15 @@ from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import MAX_JOBS, Request
 from puppi.engine.versions.publisher import Publisher
 from puppi.engine.versions.retention import collect_after_run
+from puppi.engine.versions.stamps import stamp_versions
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError, TransientError
 from puppi.project.enums import Reason
 from puppi.protocol.events import Event
 from puppi.spi.executor import Executor
 from puppi.state.statuses import UNSUCCESSFUL, AttemptStatus, RunStatus
+
+_PARTITIONS_PER_CHANGE = 500
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -75,11 +78,14 @@ class Run:
             slots=threading.Semaphore(jobs),
         )
         with self._workspace.pin(each for key in self.keys for each in (key, *manifest.by_key[key].deps)):
-            self._repair_names()
+            with self._workspace.store.reading() as state:
+                known = state.versions.all_metadata()
+            stamp_versions(self._workspace, manifest, known)
+            self._repair_names([key for key, metadata in known.items() if metadata.name_pending])
             Agenda(active, self.keys, self.results, make_turn).work_through(lambda: self._tick(recorder))
         if not self.cancel.is_set():
             wrote = [key for key, results in self.results.items() if any(map(_may_supersede, results))]
-            for warning in collect_after_run(self._workspace, manifest, wrote):
+            for warning in collect_after_run(self._workspace, manifest, self._due_for_tidying(wrote)):
                 recorder.log(None, "", warning, "warn")
         if self.cancel.is_set():
             return RunStatus.CANCELLED
@@ -94,13 +100,24 @@ class Run:
                 if state.journal.run_status(self.number) != (RunStatus.RUNNING, False):
                     self.cancel.set()
 
-    def _repair_names(self) -> None:
+    def _due_for_tidying(self, keys: Sequence[str]) -> list[str]:
+        """Tidying reads all of an asset's history, so one with many partitions waits for changes in proportion."""
+        due = list(keys)
+        if partitioned := [key for key in keys if self.workers.manifest.by_key[key].partitioned]:
+            with self._workspace.store.writing() as state:
+                for key, count in state.versions.counts(partitioned).items():
+                    metadata = state.versions.metadata(key)
+                    if metadata.mark.count - metadata.tidied < count // _PARTITIONS_PER_CHANGE:
+                        due.remove(key)
+                    elif count >= _PARTITIONS_PER_CHANGE:
+                        state.versions.update_metadata(key, tidied=metadata.mark.count)
+        return due
+
+    def _repair_names(self, pending: Sequence[str]) -> None:
         workspace = self._workspace
-        with workspace.store.reading() as state:
-            pending = state.versions.pending_names()
         for key in pending:
             with workspace.try_lock(key) as lock, workspace.storages(self.workers.manifest) as storages:
-                found = workspace.store.states([key])[key]
+                found = workspace.store.states([key], {key: ()})[key]
                 if lock and found.newest:
                     with contextlib.suppress(PuppiError):
                         Publisher(workspace, lock, storages, found, found.newest.content.role).repair_name()

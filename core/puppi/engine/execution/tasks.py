@@ -17,7 +17,7 @@ def attempt_task(workspace: Workspace, planner: Planner, unit: WorkUnit, situati
     asset, strategy, aligned = planner.asset, strategy_of(planner.asset), planner.aligned
     if refusal := strategy.refusal(situation):
         raise PuppiError(refusal)
-    prefix = workspace.data_prefix(asset.key)
+    prefix = workspace.data_prefix(asset.key) + planner.state.metadata.generation
     return AttemptTask(
         asset=asset,
         purpose=Purpose.BUILD if unit.due else Purpose.VERIFY,

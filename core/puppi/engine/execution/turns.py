@@ -10,15 +10,19 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import attrs
+
 from puppi.engine.execution.active import ActiveRun
 from puppi.engine.execution.attempts import Attempts
 from puppi.engine.execution.recorder import AttemptResult
 from puppi.engine.execution.retries import retry
+from puppi.engine.execution.windows import take_in_windows
+from puppi.engine.planning.situations import declaration_refusal
 from puppi.engine.planning.staleness import Planner, WorkUnit
 from puppi.engine.planning.turns import Blocked, Failures, TurnPlan, blocking_cause, plan_turn, units_of_turn
 from puppi.engine.versions.presence import missing_latests
 from puppi.engine.versions.publisher import Publisher
-from puppi.engine.versions.workspace import AssetLock
+from puppi.engine.versions.workspace import AssetLock, whole_inputs
 from puppi.errors import PuppiError, TransientError
 from puppi.project.modes import strategy_of
 from puppi.project.partitions import period_label
@@ -41,11 +45,30 @@ class Turn:
         self._missing: Collection[str | None] = ()
         self.results: list[AttemptResult] = []
 
+    def take(self) -> TurnPlan:
+        self.carry_out(plan := self.plan())
+        return plan
+
+    def plan(self) -> TurnPlan:
+        """Claim the asset's data, unless it is blocked, and then prepare."""
+        storage = self._asset.storage
+        if (
+            storage
+            and not blocking_cause(self._planner, self._failures)
+            and (warning := self._publisher.claim(storage))
+        ):
+            self._run.recorder.log(self._asset.key, "", warning, "warn")
+            states = {**self._planner.states, self._asset.key: self._publisher.state}
+            self._planner = attrs.evolve(self._planner, states=states)
+        return self.prepare()
+
     def prepare(self) -> TurnPlan:
         """Put the asset's records in order, and decide what to do with each unit. It is safe to repeat."""
         planner, request, now = self._planner, self._run.request, dt.datetime.now(dt.UTC)
         if cause := blocking_cause(planner, self._failures):
             return TurnPlan(blocked=[Blocked(None, cause)])
+        if refusal := declaration_refusal(planner, request):
+            raise PuppiError(refusal)
         self._missing = missing_latests(self._workspace, self._storages, planner)
         plan = plan_turn(planner, units_of_turn(planner, request, now, self._missing, self._failures), self._failures)
         if planner.follows_clock and not request.names_partitions and planner.first_period() is None:
@@ -109,7 +132,8 @@ class Turn:
         """Remove the partitions that the upstreams no longer have, and record it if they have none at all."""
         planner = self._planner
         orphans, never_built = planner.orphans(), self._publisher.state.scheme != self._scheme
-        if orphans or (never_built and planner.upstreams_aligned and not planner.upstream_labels()):
+        is_empty = planner.window is None and planner.upstreams_aligned and not planner.upstream_labels()
+        if orphans or (never_built and is_empty):
             self._publisher.remove(orphans, partition_set_of(self._asset, {}))
 
     def _skipped(self, found: Materialization, note: str | None = None) -> AttemptResult:
@@ -129,12 +153,18 @@ def take_turn(run: ActiveRun, key: str, failures: Failures, make_turn: MakeTurn)
     results: list[AttemptResult] = []
 
     def once(lock: AssetLock) -> None:
-        with workspace.storages(run.manifest) as storages:
-            turn = make_turn(run, lock, workspace.planner(run.manifest, asset), storages, failures)
+        def take(planner: Planner) -> tuple[TurnPlan, list[AttemptResult]]:
+            turn = make_turn(run, lock, planner, storages, failures)
             try:
-                turn.carry_out(turn.prepare())
+                return turn.take(), turn.results
             finally:
                 results.extend(turn.results)
+
+        with workspace.storages(run.manifest) as storages:
+            if make_turn is Turn:
+                results.extend(take_in_windows(run, asset, storages, failures, take))
+            else:
+                take(workspace.planner(run.manifest, asset))
 
     def before_retry(error: TransientError) -> None:
         if results:
@@ -163,14 +193,15 @@ def take_idle_turns(run: ActiveRun, keys: Sequence[str], failures: Failures) -> 
     idle: dict[str, tuple[Turn, TurnPlan]] = {}
     with contextlib.suppress(PuppiError), contextlib.ExitStack() as stack:
         locks = [lock for key in keys if (lock := stack.enter_context(workspace.try_lock(key)))]
+        assets = [manifest.by_key[lock.key] for lock in locks]
         states = workspace.store.states(
-            {each for lock in locks for each in (lock.key, *manifest.by_key[lock.key].deps)}
+            {each for asset in assets for each in (asset.key, *asset.deps)}, whole_inputs(manifest, assets)
         )
         storages = stack.enter_context(workspace.storages(manifest))
         with contextlib.suppress(Exception):
             for lock in (lock for lock in locks if not run.cancel.is_set()):
                 turn = Turn(run, lock, Planner(manifest, manifest.by_key[lock.key], states), storages, failures)
-                if not (plan := turn.prepare()).work:
+                if not (plan := turn.plan()).work:
                     idle[lock.key] = turn, plan
         Turn.skip_and_block(list(idle.values()))
     return {key: turn.results for key, (turn, _) in idle.items() if turn.results}

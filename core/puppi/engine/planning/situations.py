@@ -7,8 +7,9 @@ from collections.abc import Collection
 
 from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.planning.staleness import Planner, WorkUnit
+from puppi.project.changes import Built, refusal
 from puppi.project.manifest import AssetSpec
-from puppi.project.modes import MODES, strategy_of
+from puppi.project.modes import strategy_of
 from puppi.project.modes.base import Baseline, Situation, WritePlan
 
 
@@ -20,11 +21,7 @@ def situation_of(planner: Planner, unit: WorkUnit, request: Request, missing: Co
         content = latests[label].materialization.content
         return Baseline(
             version=content.version,
-            code_version=content.code_version,
-            mode=content.mode,
-            cursor=content.cursor,
-            primary_key=content.primary_key,
-            keeps_history=bool(content.mode and MODES[content.mode].keeps_history),
+            code_version=planner.stamped(content.code_version),
             consumed=latests[label].consumed,
             missing=label in missing,
         )
@@ -45,6 +42,25 @@ def situation_of(planner: Planner, unit: WorkUnit, request: Request, missing: Co
         skip_checks=request.kind is RunKind.RELEASE,
         keep_superseded=any(strategy_of(reader).needs_every_delta for reader in readers),
     )
+
+
+def declaration_refusal(planner: Planner, request: Request) -> str | None:
+    """Say why a changed declaration keeps the asset from running, if it does."""
+    state = planner.state
+    if request.full_refresh or state.newest is None:
+        return None
+    content, scheme = state.newest.content, state.newest.scheme
+    was = Built(
+        role=content.role,
+        mode=content.mode,
+        cursor=content.cursor,
+        primary_key=content.primary_key,
+        grain=None if scheme.startswith("key:") else scheme or None,
+        storages={found.version.storage for found in state.samples},
+        types={found.content.types for found in state.samples},
+        columns={column for found in state.samples for column in found.table.columns},
+    )
+    return refusal(planner.asset, was)
 
 
 def checkpoint_token(planner: Planner, unit: WorkUnit, plan: WritePlan) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
@@ -59,6 +59,8 @@ class Planner:
     manifest: Manifest
     asset: AssetSpec
     states: States
+    # The only partitions to judge, if the others are folded in its own state and its aligned upstreams'.
+    window: Collection[str] | None = None
 
     @property
     def state(self) -> AssetState:
@@ -89,19 +91,28 @@ class Planner:
         """Its latests, unless they are from when it was partitioned differently."""
         return self.state.latests if self.state.scheme == scheme_of(self.asset) else {}
 
+    def stamped(self, code_version: str) -> str:
+        """Return a stored code version as it will be once a run has stamped it."""
+        matches = self.state.metadata.unstamped and code_version == self.asset.former_code_version
+        return self.asset.code_version if matches else code_version
+
+    def in_window(self, labels: Iterable[str]) -> list[str]:
+        return [label for label in labels if self.window is None or label in self.window]
+
     def units(self, request: Request, now: dt.datetime) -> list[WorkUnit]:
         """List the units that a request covers, due or not."""
         if not self.asset.partitioned or self.splits:
             return [self.unit(None, request)]
         if request.names_partitions:
-            labels = request.labels_if_suited(self.asset, now)
+            labels = self.in_window(request.labels_if_suited(self.asset, now))
         elif self.aligned:
             if not self.upstreams_aligned:
                 return [self.unit(None, request)]
             labels = self.upstream_labels()
         else:
             labels = self._open_periods(request, now)
-        if (count := len({*labels, *self.latests})) > MAX_PARTITIONS:
+        folded = self.state.folded if self.state.scheme == scheme_of(self.asset) else 0
+        if (count := len({*labels, *self.latests}) + folded) > MAX_PARTITIONS:
             raise too_many(f"It would have {count:,} partitions")
         return [self.unit(label, request) for label in labels]
 
@@ -113,6 +124,16 @@ class Planner:
             units = [self.unit(label, Request()) for label in self.latests]
         orphaned = self.orphans() and not self.asset.is_source
         return units, reasons_of(units) or ([Reason.ROLLBACK_UNFINISHED] if orphaned else [])
+
+    def behind(self, stale: Collection[str | None]) -> list[str]:
+        """List the closed periods, but for those that are `stale`, that only a run which names them would rebuild."""
+        closed = (label for label in self.latests if label and label not in stale and self.ran_since_closing(label))
+        return sorted(label for label in closed if self.unit(label, Request(partitions=(label,))).reasons)
+
+    def unmoved(self) -> list[str]:
+        """List the partitions that are still on another storage than the asset's own."""
+        stored = {label: latest.materialization.version.storage for label, latest in self.latests.items()}
+        return sorted(label for label, storage in stored.items() if label is not None and storage != self.asset.storage)
 
     def upstream_labels(self) -> list[str]:
         """List the partitions of the aligned upstreams: the periods that all have, or the keys that any has."""
@@ -136,7 +157,7 @@ class Planner:
         reasons: set[Reason] = set()
         moved: set[str] = set()
         for code_version, consumed in self._origins(label):
-            reasons |= {Reason.DEFINITION_CHANGED} if code_version != asset.code_version else set()
+            reasons |= {Reason.DEFINITION_CHANGED} if self.stamped(code_version) != asset.code_version else set()
             for key, ref in inputs.items():
                 found = _input_reasons(ref, consumed.get(key), self.states[key])
                 found &= {Reason.ROLLBACK_UNFINISHED} if key in ignored else set(Reason)
@@ -190,7 +211,11 @@ class Planner:
 
     def _open_periods(self, request: Request, now: dt.datetime) -> list[str]:
         current = period_label(now, self.asset.partitioning.grain)
-        covered = periods(min(self.first_period() or current, current), current, self.asset.partitioning)
+        first = min(self.first_period() or current, current)
+        if self.window is None:
+            covered = periods(first, current, self.asset.partitioning)
+        else:
+            covered = [label for label in self.window if first <= label <= current]
         labels = {label for label in covered if request.full_refresh or not self.ran_since_closing(label)}
         for label in self.latests:
             assert label is not None

@@ -44,7 +44,9 @@ def units_of_turn(
     units = {unit.label: unit for unit in planner.units(request, now)}
     if planner.follows_clock and not request.names_partitions:
         units |= {label: planner.unit(label, request) for label in missing}
-    for label in (label for key in planner.aligned for label in failures.get(key, ())):
+    # Partitions on two storages cannot be read together, so a move takes them all, whichever are named.
+    unmoved = set() if planner.splits else set(planner.unmoved()) - set(planner.orphans())
+    for label in [*sorted(unmoved), *planner.in_window(failed_labels(planner, failures))]:
         units.setdefault(label, planner.unit(label, request))
     delivers = planner.asset.role is Role.DESTINATION
     note = "its target does not hold the last delivery" if delivers else "its stored data is missing"
@@ -54,6 +56,11 @@ def units_of_turn(
         else unit
         for unit in units.values()
     ]
+
+
+def failed_labels(planner: Planner, failures: Failures) -> list[str]:
+    """List the partitions that an aligned upstream did not succeed in."""
+    return [label for key in planner.aligned for label in failures.get(key, ()) if label is not None]
 
 
 def plan_turn(planner: Planner, units: Sequence[WorkUnit], failures: Failures) -> TurnPlan:
@@ -73,7 +80,8 @@ def plan_turn(planner: Planner, units: Sequence[WorkUnit], failures: Failures) -
             work += [attrs.evolve(unit, label=label) for label in labels]
         else:
             current += labels
-    return TurnPlan(blocked=blocked, current=current, work=work, has_no_partitions=not (blocked or current or work))
+    idle = planner.window is None and not (blocked or current or work)
+    return TurnPlan(blocked=blocked, current=current, work=work, has_no_partitions=idle)
 
 
 def blocking_cause(planner: Planner, failures: Failures, unit: WorkUnit | None = None) -> str | None:

@@ -14,7 +14,8 @@ from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.project.manifest import stable_name
 from puppi.spi.sessions import Storages
-from puppi.state.records import Latest
+from puppi.spi.storage import Storage
+from puppi.state.records import storages_of
 
 # By partition label: the version that becomes latest, or None to remove that latest.
 Changes = Mapping[str | None, Version | None]
@@ -28,6 +29,8 @@ class NameSwitch:
     context: contextlib.AbstractContextManager[object] = attrs.field(factory=contextlib.nullcontext)
     # The connection that the name is on.
     storage: str | None = None
+    # Whether the name must stay as it is for now, since the partitions are part of the way to another storage.
+    waits: bool = False
 
     @property
     def is_stored(self) -> bool:
@@ -43,20 +46,20 @@ class StableNameOf:
     role: Role
     storages: Storages
 
-    def switch(self, latests: Mapping[str | None, Latest], changes: Changes) -> NameSwitch:
-        """Prepare to point the name at what these latests will be after the changes."""
-        if self.role is Role.DESTINATION:
+    def switch(self, versions: Mapping[str | None, Version], storage: str | None) -> NameSwitch:
+        """Prepare to point the name at these versions together. If there are none, it is removed from `storage`."""
+        names = storages_of(versions.values()) or [*filter(None, [storage])]
+        if self.role is Role.DESTINATION or not names:
             return NameSwitch()
-        ordered = sorted(latests.items(), key=lambda item: item[1].materialization.sequence or 0)
-        versions = {label: latest.materialization.version for label, latest in ordered}
-        newest = next(filter(None, [*changes.values(), *reversed(versions.values())]), None)
-        if newest is None:
-            return NameSwitch()
-        after = {label: found for label, found in {**versions, **changes}.items() if found}
-        tables = [found.table for found in after.values() if found.table and found.storage == newest.storage]
-        table = (tables[0] if None in after else union(tables)) if tables else None
-        storage = self.storages.get(newest.storage, self.role)
-        return NameSwitch(storage.publish(stable_name(self.key), table), newest.storage)
+        if len(names) > 1:
+            return NameSwitch(waits=True)
+        session = self.storages.get(names[0], self.role)
+        # Joining thousands of partitions takes time, which a storage that keeps no names would waste.
+        if getattr(session.publish, "__func__", None) is Storage.publish:
+            return NameSwitch(storage=names[0])
+        tables = [found.table for found in versions.values() if found.table]
+        table = (tables[0] if None in versions else union(tables)) if tables else None
+        return NameSwitch(session.publish(stable_name(self.key), table), names[0])
 
     def remove_from(self, storage: str | None) -> None:
         """Remove the name from a storage that the asset has left, where it would go on showing old rows."""

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 
+from puppi.data.tables import union
+from puppi.data.versions import Version
 from puppi.engine.planning.staleness import Planner
 from puppi.engine.versions.workspace import Workspace
 from puppi.project.enums import Role
+from puppi.project.manifest import AssetSpec
 from puppi.spi.sessions import Storages
 from puppi.spi.target import address_of
-from puppi.state.records import Materialization
+from puppi.state.records import Materialization, storages_of
 
 
 def is_intact(storages: Storages, found: Materialization) -> bool:
@@ -30,11 +34,23 @@ def missing_latests(workspace: Workspace, storages: Storages, planner: Planner) 
         ours = found.version.storage == asset.storage and found.content.role is not Role.DESTINATION
         return ours and storage.exists(list(found.table.stored_parts()))
 
-    if len(latests) > 1 and {latest.materialization.version.storage for latest in latests.values()} == {asset.storage}:
-        whole = planner.state.input().version.table
-        if whole and storage.exists(whole.parts):
+    if len(latests) > 1:
+        versions = [latest.materialization.version for latest in latests.values()]
+        if _are_stored(storages, planner.asset, versions):
             return set()
     return {label for label, latest in latests.items() if not is_present(latest.materialization)}
+
+
+def is_all_present(storages: Storages, planner: Planner) -> bool:
+    """Say whether the data of all of an asset's partitions, folded or not, is on its own storage."""
+    return _are_stored(storages, planner.asset, [content.version for content in planner.state.contents.values()])
+
+
+def _are_stored(storages: Storages, asset: AssetSpec, versions: Sequence[Version]) -> bool:
+    if storages_of(versions) != [asset.storage]:
+        return False
+    whole = union([version.table for version in versions if version.table])
+    return storages.get(asset.storage, asset.role).exists(whole.parts)
 
 
 def _is_delivered(workspace: Workspace, planner: Planner, latest: Materialization) -> bool:

@@ -10,14 +10,15 @@ import attrs
 
 from puppi.data.tables import add_commits, commits_after, commits_through
 from puppi.data.versions import Consumed, Version
+from puppi.engine.versions.marks import StoredMark, advanced
 from puppi.engine.versions.names import Changes, NameSwitch, StableNameOf
-from puppi.engine.versions.partitions import expect_readable_together
+from puppi.engine.versions.partitions import expect_exact_together, expect_one_type
 from puppi.engine.versions.workspace import AssetLock, Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.spi.sessions import Storages
 from puppi.state.latests import Latests
-from puppi.state.records import AssetState, Content, FormerLatests, Materialization, PartitionSet, slot
+from puppi.state.records import AssetState, Content, FormerLatests, Materialization, PartitionSet, slot, storages_of
 from puppi.state.store import Transaction
 
 _log = logging.getLogger("puppi")
@@ -67,10 +68,29 @@ class Publisher:
     ) -> None:
         assert lock.key == state.key
         self._store, self._lock, self._storages, self._role = workspace.store, lock, storages, role
+        self._workspace = workspace
+        # The marks that have been claimed, by connection.
+        self._marks: dict[str, StoredMark] = {}
         self._name = StableNameOf(state.key, role, storages)
         self.key, self.state = state.key, state
         # Partitions that are built in parallel share this object and its storages.
         self.mutex = threading.RLock()
+
+    def claim(self, storage: str) -> str | None:
+        """Make sure that the asset's datasets on a storage are this state's to change. Warn if they were not."""
+        self._expect_lock()
+        if storage in self._marks or self._role is Role.DESTINATION:
+            return None
+        mark, before = (
+            StoredMark(self._workspace, self.key, storage, self._storages.get(storage, self._role)),
+            self.state,
+        )
+        metadata = mark.claim(before.metadata, before.samples)
+        self._marks[storage] = mark
+        if metadata.generation == before.metadata.generation:
+            return None
+        self.state = attrs.evolve(before, metadata=metadata)
+        return mark.warning()
 
     def publish(
         self,
@@ -101,11 +121,11 @@ class Publisher:
 
         with self.mutex:
             for each in candidates:
-                if each.built_alone and not each.quarantined:
-                    storage = self._storages.get(each.content.version.storage, self._role)
-                    expect_readable_together(storage, self.state, each.label, each.content)
+                if each.built_alone and not each.quarantined and self.state.scheme == scheme:
+                    expect_one_type(self.state, each.label, each.content)
             touched = [each.label for each in unchanged]
-            self._swap(scheme, changes, apply, touched=touched, settles_scheme=complete is not None)
+            held = [each.content.version for each in candidates if each.quarantined]
+            self._swap(scheme, changes, apply, touched=touched, held=held, settles_scheme=complete is not None)
 
     def confirm(self, labels: Sequence[str | None], checked_at: float, also: Also) -> None:
         """Note that these latests were found to be current, with no producer run."""
@@ -196,9 +216,12 @@ class Publisher:
         """Make the stable name follow the latests, as after a crash, or if someone dropped it."""
         self._expect_lock()
         with self.mutex:
-            with self._name.switch(self.state.latests, {}).context:
+            versions = self._versions()
+            for storage in storages_of(versions.values()):
+                self._claim_or_warn(storage)
+            with (switch := self._name.switch(versions, None)).context:
                 pass
-            if self.state.metadata.name_pending:
+            if self.state.metadata.name_pending and not switch.waits:
                 self._name_has_followed()
 
     def _swap(
@@ -208,48 +231,84 @@ class Publisher:
         apply: Callable[[Transaction, Latests], None],
         *,
         touched: Sequence[str | None] = (),
+        held: Sequence[Version] = (),
         settles_scheme: bool = False,
     ) -> None:
-        """Run `apply`, which makes `changes` and updates the `touched` latests in place, if none has moved.
+        """Run `apply` if no latest has moved. It makes `changes`, updates `touched` in place, and quarantines `held`.
 
         The stable name is readied first, so that a storage can refuse before anything moves, and switches last.
         Latests of another scheme go as soon as there is a change, or the caller `settles_scheme`.
         """
         self._expect_lock()
-        before, labels, committed = self.state, {*changes, *touched}, False
-        starts_over = (bool(changes) or settles_scheme) and before.scheme not in (scheme, None)
-        held = {latest.materialization.partition: latest.materialization.id for latest in before.latests.values()}
-        slots = {slot(scheme, label) for label in labels} | (held.keys() if starts_over else set())
-        leaving: Changes = dict.fromkeys(before.latests) if starts_over else {}
-        switch = self._name.switch(before.latests, {**leaving, **changes}) if changes or leaving else NameSwitch()
+        labels, committed = {*changes, *touched}, False
+        starts_over = (bool(changes) or settles_scheme) and self.state.scheme not in (scheme, None)
+        removed = [self.state.contents[label].version for label, version in changes.items() if version is None]
+        marked = storages_of([*filter(None, changes.values()), *removed, *held])
+        for storage in marked:
+            self._claim_or_warn(storage)
+        before = self.state
+        seen = {latest.materialization.partition: latest.materialization.id for latest in before.latests.values()}
+        slots = {slot(scheme, label) for label in labels} | (seen.keys() if starts_over else set())
+        switch = self._ready(changes, starts_over=starts_over) if changes or starts_over else NameSwitch()
         try:
             with switch.context:
                 with self._store.writing() as state:
                     latests = Latests(state.connection, state.environment)
-                    _compare(latests, {(self.key, each): held.get(each) for each in slots})
+                    _compare(latests, {(self.key, each): seen.get(each) for each in slots})
                     if starts_over:
                         self._displace(state, latests)
                     apply(state, latests)
-                    if switch.is_stored:
-                        state.versions.update_metadata(self.key, name_pending=True)
-                    after = self._reread(state, scheme, labels, everything=starts_over or len(labels) > 1)
-                self.state, committed = after, True
+                    metadata = state.versions.metadata(self.key)
+                    if marked or switch.is_stored:
+                        pending = metadata.name_pending or switch.is_stored or switch.waits
+                        metadata = attrs.evolve(metadata, mark=advanced(metadata.mark), name_pending=pending)
+                        state.versions.set_metadata(self.key, metadata)
+                    found = state.versions.latests_at(self.key, [slot(scheme, label) for label in labels])
+                kept = (
+                    {}
+                    if starts_over
+                    else {label: each for label, each in before.latests.items() if label not in labels}
+                )
+                self.state = AssetState(self.key, kept | found, metadata, () if starts_over else before.folds)
+                committed = True
         except PuppiError as error:
             if not committed:
                 raise
             _log.warning("The stable name of %s will follow on the next run: %s", self.key, error)
             return
-        if switch.is_stored:
-            self._name_has_followed()
-        if switch.storage and before.newest and before.newest.version.storage != switch.storage:
-            self._name.remove_from(before.newest.version.storage)
+        finally:
+            for storage in self._marks.keys() & marked if committed else ():
+                self._marks[storage].write(self.state.metadata)
+        if switch.storage:
+            for storage in set(storages_of(each.version for each in before.samples)) - {switch.storage}:
+                self._name.remove_from(storage)
+            if self.state.metadata.name_pending:
+                self._name_has_followed()
+
+    def _ready(self, changes: Changes, *, starts_over: bool) -> NameSwitch:
+        """Check that the latests can be read together after these changes, and prepare the stable name for them."""
+        before, newest = {} if starts_over else self._versions(), self.state.newest
+        after = {label: version for label, version in {**before, **changes}.items() if version}
+        if len(after) > 1 and len(names := storages_of(after.values())) == 1:
+            # Partitions that have just come together on one storage have never been compared.
+            compared = before if storages_of(before.values()) == names else {}
+            expect_exact_together(self._storages.get(names[0], self._role), compared, after)
+        return self._name.switch(after, newest.version.storage if newest else None)
+
+    def _versions(self) -> dict[str | None, Version]:
+        return {label: content.version for label, content in self.state.contents.items()}
+
+    def _claim_or_warn(self, storage: str) -> None:
+        if warning := self.claim(storage):
+            _log.warning("%s", warning)
 
     def _displace(self, state: Transaction, latests: Latests) -> None:
         """Remove all the latests, and remember them for a rollback."""
         ids = tuple(sorted(state.versions.latest_ids(self.key).values()))
         former = FormerLatests(scheme=self.state.scheme or "", ids=ids, partition_set=self.state.metadata.partition_set)
         latests.remove_all(self.key)
-        state.versions.update_metadata(self.key, partition_set=None, former=former if ids else None)
+        rewinds = state.versions.metadata(self.key).rewinds + 1
+        state.versions.update_metadata(self.key, partition_set=None, former=former if ids else None, rewinds=rewinds)
 
     def _add(self, state: Transaction, latests: Latests, scheme: str, candidate: Candidate) -> int:
         partition, consumed = slot(scheme, candidate.label), candidate.consumed
@@ -273,24 +332,15 @@ class Publisher:
     def _undo(self, state: Transaction, first: int, sparing: int = 0) -> None:
         """Note that whoever read this asset from place `first` in commit order until now read rolled-back rows."""
         newest = (self.state.newest.sequence or 0) if self.state.newest else 0
-        undone = add_commits(state.versions.metadata(self.key).undone, ((first, max(first, newest)),))
+        metadata = state.versions.metadata(self.key)
+        undone = add_commits(metadata.undone, ((first, max(first, newest)),))
         spared = (*commits_through(undone, sparing - 1), *commits_after(undone, sparing))
-        state.versions.update_metadata(self.key, undone=spared)
+        state.versions.update_metadata(self.key, undone=spared, rewinds=metadata.rewinds + 1)
 
     def _name_has_followed(self) -> None:
         with self._store.writing() as state:
             state.versions.update_metadata(self.key, name_pending=False)
         self.state = attrs.evolve(self.state, metadata=attrs.evolve(self.state.metadata, name_pending=False))
-
-    def _reread(self, state: Transaction, scheme: str, labels: set[str | None], *, everything: bool) -> AssetState:
-        """Read the asset's state again. A backfill publishes once for each partition, so it reads only that one."""
-        if everything:
-            return state.versions.assets([self.key])[self.key]
-        if not labels:
-            return attrs.evolve(self.state, metadata=state.versions.metadata(self.key))
-        found = state.versions.one_partition(self.key, slot(scheme, *labels))
-        kept = {label: latest for label, latest in self.state.latests.items() if label not in labels}
-        return attrs.evolve(found, latests=kept | found.latests)
 
     def _expect_lock(self) -> None:
         if not self._lock.held:

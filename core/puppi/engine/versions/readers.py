@@ -8,13 +8,17 @@ from collections.abc import Sequence
 from puppi.data.tables import Dataset, Table
 from puppi.engine.versions.workspace import Workspace
 from puppi.protocol.assignments import Input
-from puppi.spi.sessions import Storages
+from puppi.spi.sessions import Storages, expect_commits
 from puppi.spi.storage import Storage
 
 
 def shared_session(storages: Storages, inputs: Sequence[Input]) -> Storage | None:
     """Return a session that can read all these versions in place, if there is one."""
-    return storages.find([found.version for found in inputs], [found.role for found in inputs]) if inputs else None
+    storage = storages.find([found.version for found in inputs], [found.role for found in inputs]) if inputs else None
+    for found in inputs:
+        if storage:
+            expect_commits(storage, found.version)
+    return storage
 
 
 def copy_to_scratch(workspace: Workspace, storages: Storages, inputs: Sequence[Input]) -> tuple[Storage, list[Table]]:

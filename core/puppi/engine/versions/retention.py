@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import logging
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 import attrs
 
 from puppi.data.tables import Commits, Part, add_commits
+from puppi.engine.versions.marks import StoredMark, generation_of
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
@@ -24,6 +26,7 @@ QUARANTINED_KEPT = 3
 # A run merges small files once there are this many. `puppi gc` merges any two.
 _ROUTINE_PIECES = 50
 _DAY = 86_400
+_log = logging.getLogger("puppi")
 
 
 def expired(
@@ -71,6 +74,8 @@ class GarbageCollector:
     manifest: Manifest
     thorough: bool
     dry_run: bool = False
+    # Whether to remove the data of other states too, which are then taken to be gone.
+    reclaim: bool = False
     reports: list[dict[str, Any]] = attrs.field(factory=list)
     _expired_ids: set[int] = attrs.field(factory=set)
     # The datasets of each session, by its `id`, in order. One that comes later is left for next time.
@@ -88,6 +93,7 @@ class GarbageCollector:
                     "datasets": 0,
                     "pieces": 0,
                     "compacted": 0,
+                    "left_alone": 0,
                     "busy": False,
                     "error": None,
                 }
@@ -127,12 +133,15 @@ class GarbageCollector:
         )
         # A storage may keep each role apart, and the asset may have had another.
         roles = dict.fromkeys([*([asset.role] if asset else []), *(m.content.role for m in history)] or Role)
-        sessions = (storages.get(name, role) for name in names for role in roles)
-        for session, storage in {id(each): each for each in sessions}.items():
+        sessions = {id(each): (name, each) for name in names for role in roles if (each := storages.get(name, role))}
+        for session, (name, storage) in sessions.items():
             if session not in self._listings:
                 self._listings[session] = sorted(storage.datasets())
             listing = self._listings[session]
             found = listing[bisect.bisect_left(listing, prefix) : bisect.bisect_left(listing, f"{prefix}~")]
+            ours = self._claim(StoredMark(self.workspace, key, name, storage), found, history)
+            report["left_alone"] += len(set(found) - set(ours) - needed.keys())
+            found = ours
             shared = {dataset: commits for dataset in found if (commits := needed.get(dataset))}
             for dataset, commits in shared.items():
                 if self.thorough or storage.compact(dataset, commits, dry_run=True) >= _ROUTINE_PIECES:
@@ -150,6 +159,17 @@ class GarbageCollector:
                 if not self.dry_run:
                     storage.drop(dataset)
         return True
+
+    def _claim(self, mark: StoredMark, datasets: Sequence[str], history: Sequence[Materialization]) -> list[str]:
+        """Return those of an asset's datasets that no other state may be using."""
+        with self.workspace.store.reading() as state:
+            metadata = state.versions.metadata(mark.key)
+        if self.dry_run:
+            generation = None if mark.has_moved_on(metadata, history) else metadata.generation
+        elif (generation := mark.claim(metadata, history).generation) != metadata.generation and not self.reclaim:
+            _log.warning("%s", mark.warning())
+        prefix = self.workspace.data_prefix(mark.key)
+        return [name for name in datasets if self.reclaim or generation_of(name, prefix) == generation]
 
     def _needed(self, state: Transaction, key: str, history: Sequence[Materialization]) -> dict[str, Commits | None]:
         """Return the commits to keep, by the dataset's name alone, since two connections may lead to one place."""

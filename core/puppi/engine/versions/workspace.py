@@ -7,7 +7,7 @@ import functools
 import hashlib
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Protocol
 
 import attrs
@@ -21,7 +21,7 @@ from puppi.sdk.bindings import Bindings
 from puppi.spi.connector import Connection, Environment
 from puppi.spi.executor import Cancelled
 from puppi.spi.sessions import Storages
-from puppi.state.records import Materialization
+from puppi.state.records import Materialization, scheme_of, slot
 from puppi.state.store import DeferredWrites, Store
 
 
@@ -77,9 +77,17 @@ class Workspace:
         """Start a set of the engine's own storage sessions. Use it in a `with`."""
         return self.plugins.storages(functools.partial(self.connection, manifest), self.environment)
 
-    def planner(self, manifest: Manifest, asset: AssetSpec) -> Planner:
-        """Read the latests of an asset and of its upstreams."""
-        return Planner(manifest, asset, self.store.states([asset.key, *asset.deps]))
+    def planner(self, manifest: Manifest, asset: AssetSpec, window: Collection[str] | None = None) -> Planner:
+        """Read the latests of an asset and of its upstreams. With a `window`, all other partitions are folded."""
+        windows = whole_inputs(manifest, [asset])
+        if window is not None:
+            slots = [slot(scheme_of(asset), label) for label in window]
+            windows |= dict.fromkeys([asset.key, *Planner(manifest, asset, {}).aligned], slots)
+        return Planner(manifest, asset, self.store.states([asset.key, *asset.deps], windows), window)
+
+    def place_of(self, name: str) -> str:
+        """Hash where a connection that is in use leads."""
+        return hashlib.sha256(ascii(sorted(self._connections[name].config.items())).encode()).hexdigest()[:16]
 
     def history(self, key: str) -> list[Materialization]:
         with self.store.reading() as state:
@@ -122,3 +130,9 @@ class Workspace:
             yield
         finally:
             self.deferred.add(lambda state: state.journal.unpin(number))
+
+
+def whole_inputs(manifest: Manifest, assets: Iterable[AssetSpec]) -> dict[str, Sequence[str]]:
+    """Give an empty window to each partitioned upstream that these assets read whole, so that all of it is folded."""
+    keys = (key for asset in assets if not asset.partitioned for key in asset.deps)
+    return {key: () for key in keys if manifest.by_key[key].partitioned}

@@ -11,21 +11,16 @@ import attrs
 from puppi.data.records import Variant
 from puppi.data.versions import Consumed, Version
 from puppi.errors import PuppiError
-from puppi.project.enums import Mode, Reason, Role
+from puppi.project.enums import Reason, Role
 from puppi.project.manifest import AssetSpec, Manifest
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Baseline:
-    """A latest that an attempt starts from, and the declaration that it was built under."""
+    """A latest that an attempt starts from, and the code that it was built with."""
 
     version: Version
     code_version: str
-    mode: Mode | None = None
-    cursor: str | None = None
-    primary_key: tuple[str, ...] = ()
-    # Whether that mode keeps history.
-    keeps_history: bool = False
     consumed: Consumed = attrs.field(factory=dict)
     # Whether its stored data is gone.
     missing: bool = False
@@ -133,28 +128,13 @@ class Strategy(ABC):
         return None
 
     def refusal(self, situation: Situation) -> str | None:
-        """Say why a source cannot run without losing its history, or return None if it can."""
-        asset, latest = situation.asset, situation.latest
-        if not asset.is_source or latest is None or situation.full_refresh:
-            return None
-        if not (self.keeps_history or latest.keeps_history):
-            return None
-        was = {
-            "mode": latest.mode,
-            "cursor": latest.cursor,
-            "primary_key": latest.primary_key,
-            "storage": latest.version.storage,
-        }
-        causes = [
-            f"its `{name}` changed from {old!r} to {getattr(asset, name)!r}"
-            for name, old in was.items()
-            if old != getattr(asset, name)
-        ]
-        if not causes and not latest.missing:
+        """Say why the asset cannot go on from its latest, or return None if it can."""
+        latest = situation.latest
+        if not (self.keeps_history and latest and latest.missing) or situation.full_refresh:
             return None
         return (
-            f"It cannot go on from its history, since {causes[0] if causes else 'its stored data is missing'}. "
-            f"Put that back, or load it again from the start with `puppi run {asset.key} --full-refresh`."
+            "It cannot go on from its history, since its stored data is missing. "
+            f"Put that back, or load it again from the start with `puppi run {situation.asset.key} --full-refresh`."
         )
 
     def rollback_refusal(self, asset: AssetSpec) -> str | None:

@@ -173,8 +173,10 @@ class DeltaWriter(Writer[D]):
         assert base.history
         last, stream, span = base.parts[-1] if base.parts else None, base.history.stream, (commit, commit)
         shares_dataset = last and last.columns == stored and session.task.purpose is Purpose.BUILD
-        if last and session.has_commit(last.dataset, commit):
-            # The state was restored from a backup. Readers may have seen other rows under these commit numbers.
+        if last and (
+            not last.dataset.startswith(self._allocation.data_prefix) or session.has_commit(last.dataset, commit)
+        ):
+            # The storage has moved on without this state. Readers may have seen other rows under these commit numbers.
             shares_dataset, stream = False, self._allocation.data_name
         if last and shares_dataset:
             written, count = session.copy(Dataset(last.dataset, span, self._lookups()), sql, stored)
