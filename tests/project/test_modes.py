@@ -2,7 +2,6 @@
 
 import json
 
-import attrs
 import pytest
 
 from puppi.data.records import dump, load
@@ -94,25 +93,13 @@ def test_an_append_source_extends_its_latest_unless_it_is_refreshed():
     ] == [False, True, True, False]
 
 
-@pytest.mark.parametrize(
-    ("was", "now", "missing", "cause"),
-    [
-        (LOG, LOG, {None}, "its stored data is missing"),
-        (LOG, source(), (), "its `mode` changed from 'append' to 'full_refresh'"),
-        (source(), LOG, (), "its `mode` changed from 'full_refresh' to 'append'"),
-        (LOG, attrs.evolve(LOG, cursor="t"), (), "its `cursor` changed from 'n' to 't'"),
-        (LOG, attrs.evolve(LOG, primary_key=("n",)), (), "its `primary_key` changed from () to ('n',)"),
-        (LOG, attrs.evolve(LOG, storage="other"), (), "its `storage` changed from 'main' to 'other'"),
-        (LOG, LOG, (), None),
-        (source(), source(storage="other"), {None}, None),
-    ],
-)
-def test_a_source_never_loses_its_history_unasked(was, now, missing, cause):
-    found = planner([now], version(was, 1))
-    strategy, situation = asked(found, missing)
-    refusal = strategy.refusal(situation)
-    assert f"since {cause}." in refusal if cause else refusal is None
-    assert strategy.refusal(asked(found, missing, full_refresh=True)[1]) is None
+def test_an_append_source_whose_data_is_missing_does_not_start_again_unasked():
+    def refusal(asset, missing, **request):
+        strategy, situation = asked(planner([asset], version(asset, 1)), missing, **request)
+        return strategy.refusal(situation)
+
+    assert "since its stored data is missing." in refusal(LOG, {None})
+    assert [refusal(LOG, ()), refusal(LOG, {None}, full_refresh=True), refusal(source(), {None})] == [None] * 3
 
 
 def test_an_incremental_model_reads_on_from_what_it_consumed():

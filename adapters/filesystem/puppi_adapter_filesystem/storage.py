@@ -89,6 +89,9 @@ class ParquetStorage(Storage):
             )
         return read_parquet(folder, list(names))
 
+    def condition(self, part: Part) -> str:
+        return in_commits(part.commits or ())
+
     def exists(self, parts: Sequence[Part]) -> bool:
         for part in parts:
             folder, names = self._place(part.dataset, part.temporary)[0], self._files(part)

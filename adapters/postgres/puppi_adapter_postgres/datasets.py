@@ -131,6 +131,13 @@ class Datasets:
                 self._save_entry(name, subtract_commits(held, unwanted), emptied or self._has_rows(table))
         return _count(unwanted)
 
+    def remove_rows(self, name: str, clauses: str) -> None:
+        """Delete the rows that `clauses` choose from the table `t`. The dataset keeps its commits, even if emptied."""
+        with self._server.transaction():
+            held, _ = self._entry(name, lock=True)
+            if self._server.run(f"delete from {self.table(name)} t {clauses}").rowcount:
+                self._save_entry(name, held, self._has_rows(self.table(name)))
+
     def _index(self, table: str, dataset: Dataset, columns: Sequence[Column]) -> None:
         keyed = any(column.name == REPLACES.name for column in columns)
         # A text cursor is compared byte by byte.

@@ -128,6 +128,11 @@ class PostgresStorage(Storage):
         self._prepare(writes=True)
         self._marks.write(name, text)
 
+    def remove_rows(self, part: Part, rows: str, on: Sequence[str]) -> bool:
+        self._prepare(writes=True)
+        self._datasets.remove_rows(part.dataset, f"using ({rows}) r where {self.dialect.same_key(on, 't', 'r')}")
+        return True
+
     @contextlib.contextmanager
     def publish(self, name: StableName, table: Table | None) -> Iterator[None]:
         self._prepare()

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from puppi.data.records import Scalar
-from puppi.data.tables import History, Table
+from puppi.data.tables import History, Part, Table
 
 
 @attrs.frozen
@@ -31,6 +31,8 @@ class Version:
     state: dict[str, Any] = attrs.field(factory=dict)
     # How many stored rows of a keyed table a later commit has replaced.
     superseded: int = 0
+    # The datasets of `ctx.ledger`, oldest first. They are kept for as long as the version is.
+    ledger: tuple[Part, ...] = ()
 
 
 @attrs.frozen

@@ -81,6 +81,8 @@ class AttemptTask(Task):
     allocation: Allocation
     plan: WritePlan
     inputs: dict[str, Input] = attrs.field(factory=dict)
+    # For the checks of a partition: every partition of the aligned upstreams that they read, and of the asset.
+    whole_inputs: dict[str, Input] = attrs.field(factory=dict)
     partition: str | None = None
     checkpoint: Checkpoint | None = None
     preview_rows: int = 0

@@ -95,6 +95,7 @@ class Attempt:
                 self._emitter.close()
             tables = [output.version.table for output in outputs if output.version.table]
             keep = {part.dataset for table in tables for part in table.stored_parts()}
+            keep |= {part.dataset for output in outputs for part in output.version.ledger}
             session.close(keep | (self._checkpoints.datasets if self._checkpoints else set()))
 
     @property

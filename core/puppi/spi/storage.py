@@ -101,6 +101,14 @@ class Storage(ABC):
     def write_mark(self, name: str, text: str) -> None:  # noqa: B027 - optional
         """Store a short text in one step, apart from the datasets. By it a state that is out of date is noticed."""
 
+    def remove_rows(self, part: Part, rows: str, on: Sequence[str]) -> bool:
+        """Remove from a shared dataset the rows that agree on the columns `on` with a row of the query `rows`.
+
+        No version shows them, and none needs a commit outside `part`. Others may be reading, so what this supersedes is
+        left for `prune` to remove. False declines, and the rows stay.
+        """
+        return False
+
     def publish(self, name: StableName, table: Table | None) -> AbstractContextManager[object]:
         """Point a stable name at `table`, or remove it. Raise on entry to refuse; take effect on a clean exit."""
         return nullcontext()

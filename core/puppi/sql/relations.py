@@ -9,6 +9,8 @@ from puppi.data.columns import COMMIT, REPLACES, Column
 from puppi.data.tables import Commits, Part, Table
 from puppi.sql.dialect import Dialect
 
+_MANY_RANGES, _MAX_LISTED = 200, 1_000_000
+
 
 class Scanner(Protocol):
     """The methods of a storage that say where rows are."""
@@ -80,7 +82,12 @@ def commit_item(dialect: Dialect, number: int) -> str:
 
 def in_commits(commits: Commits) -> str:
     """Build the condition that a row belongs to one of these commits, for DuckDB or Postgres."""
-    return in_ranges(COMMIT.name, commits)
+    if len(commits) <= _MANY_RANGES or sum(high - low for low, high in commits) > _MAX_LISTED:
+        return in_ranges(COMMIT.name, commits)
+    # Both engines take minutes to plan a comparison for each of thousands of ranges, and hash a list at once.
+    listed = ",".join(str(number) for low, high in commits for number in range(low, high + 1))
+    span = in_ranges(COMMIT.name, ((commits[0][0], commits[-1][1]),))
+    return f"{span} and {COMMIT.name} in (select cast(unnest(string_to_array('{listed}', ',')) as bigint))"
 
 
 def in_ranges(expression: str, ranges: Commits) -> str:

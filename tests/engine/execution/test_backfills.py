@@ -69,4 +69,4 @@ def test_hours_and_bad_periods(project):
     assert project.tuples("s/h") == [(0,), (22,), (23,)]
     assert "Write it like 2026-01-31T09" in project.fails("run", "--partition", "noon")
     assert "has not begun" in project.fails("run", "--partition", "2999-01-01T00")
-    assert "limit is 10,000" in project.fails("run", "--from", "2020-01-01T00", "--to", "2026-01-01T00")
+    assert "limit is 100,000" in project.fails("run", "--from", "2010-01-01T00", "--to", "2026-01-01T00")

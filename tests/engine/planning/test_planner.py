@@ -108,8 +108,8 @@ def test_a_split_is_current_only_with_a_complete_set_of_partitions():
 
 
 def test_too_many_partitions_are_refused():
-    with pytest.raises(PuppiError, match="limit is 10,000"):
-        due(planner([DAY_A], a=AssetMetadata(first_period="day=1990-01-01")))
+    with pytest.raises(PuppiError, match="limit is 100,000"):
+        due(planner([DAY_A], a=AssetMetadata(first_period="day=1700-01-01")))
 
 
 def test_taint_starts_at_the_first_version_that_follows_only_from_undone_rows():

@@ -43,5 +43,5 @@ def test_one_key_is_quarantined_alone(stored):
 
 def test_too_many_keys_are_refused(project):
     project.declare(BY_KEY)
-    project.feed([(k, 1) for k in range(10_001)])
-    assert mentions(project.fails("run"), "limit is 10,000", "coarsely")
+    project.feed([(k, 1) for k in range(100_001)])
+    assert mentions(project.fails("run"), "limit is 100,000", "coarsely")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import uuid
 
 from puppi.engine.planning.staleness import Planner, WorkUnit
@@ -9,7 +10,9 @@ from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.modes import strategy_of
 from puppi.project.modes.base import Situation
-from puppi.protocol.assignments import Allocation, AttemptTask, Purpose
+from puppi.project.partitions import partition_of
+from puppi.protocol.assignments import Allocation, AttemptTask, Input, Purpose
+from puppi.state.records import scheme_of
 
 
 def attempt_task(workspace: Workspace, planner: Planner, unit: WorkUnit, situation: Situation) -> AttemptTask:
@@ -24,5 +27,23 @@ def attempt_task(workspace: Workspace, planner: Planner, unit: WorkUnit, situati
         allocation=Allocation(data_prefix=prefix, data_name=prefix + uuid.uuid4().hex[:12]),
         plan=strategy.plan(situation),
         inputs={key: planner.states[key].input(unit.label if key in aligned else None) for key in unit.inputs},
+        whole_inputs=_whole_inputs(workspace, planner, unit),
         partition=unit.label,
     )
+
+
+def _whole_inputs(workspace: Workspace, planner: Planner, unit: WorkUnit) -> dict[str, Input]:
+    """Pin all the partitions of the assets that a partition's checks may search, its own among them."""
+    asset = planner.asset
+    if unit.label is None:
+        return {}
+    read = {
+        key for check in asset.checks for key in workspace.plugins.check_kind(check.kind).dependencies(check.options)
+    }
+    end = partition_of(unit.label, asset.partitioning).end
+    if end and end > dt.datetime.now(dt.UTC) and any(check.always for check in asset.checks):
+        read.add(asset.key)
+    # Its own are left out while they are on the way to another scheme or storage.
+    own = {(found.scheme, found.version.storage) for found in planner.state.samples}
+    keys = [*planner.aligned, *([asset.key] if own == {(scheme_of(asset), asset.storage)} else [])]
+    return {key: planner.states[key].input() for key in keys if key in read}

@@ -65,7 +65,9 @@ class Workers:
 
     def attempt_job(self, task: AttemptTask, scratch: Path | None = None) -> Job:
         """Build the job for an attempt, with the connections of its asset and of its inputs' storages."""
-        storages = filter(None, (found.version.storage for found in task.inputs.values()))
+        storages = filter(
+            None, (found.version.storage for found in (*task.inputs.values(), *task.whole_inputs.values()))
+        )
         names = {*task.asset.needed_connections, *storages}
         return self.job(task, names, name=task.asset.key, timeout=task.asset.timeout, scratch=scratch)
 

@@ -76,7 +76,7 @@ def plan_turn(planner: Planner, units: Sequence[WorkUnit], failures: Failures) -
             blocked.append(Blocked(unit.label, cause, unit.reasons))
         elif unit.due:
             work.append(unit)
-        elif verifies:
+        elif verifies and not planner.ran_since_closing(unit.label):
             work += [attrs.evolve(unit, label=label) for label in labels]
         else:
             current += labels

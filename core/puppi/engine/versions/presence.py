@@ -18,7 +18,8 @@ from puppi.state.records import Materialization, storages_of
 
 def is_intact(storages: Storages, found: Materialization) -> bool:
     """Say whether all of a materialization's data is still stored."""
-    return storages.get(found.version.storage, found.content.role).exists(list(found.table.stored_parts()))
+    parts = [*found.table.stored_parts(), *found.version.ledger]
+    return storages.get(found.version.storage, found.content.role).exists(parts)
 
 
 def missing_latests(workspace: Workspace, storages: Storages, planner: Planner) -> set[str | None]:
@@ -32,7 +33,7 @@ def missing_latests(workspace: Workspace, storages: Storages, planner: Planner) 
 
     def is_present(found: Materialization) -> bool:
         ours = found.version.storage == asset.storage and found.content.role is not Role.DESTINATION
-        return ours and storage.exists(list(found.table.stored_parts()))
+        return ours and storage.exists([*found.table.stored_parts(), *found.version.ledger])
 
     if len(latests) > 1:
         versions = [latest.materialization.version for latest in latests.values()]

@@ -87,7 +87,8 @@ class Workspace:
 
     def place_of(self, name: str) -> str:
         """Hash where a connection that is in use leads."""
-        return hashlib.sha256(ascii(sorted(self._connections[name].config.items())).encode()).hexdigest()[:16]
+        config = self._connections[name].config if name in self._connections else {}
+        return hashlib.sha256(ascii(sorted(config.items())).encode()).hexdigest()[:16]
 
     def history(self, key: str) -> list[Materialization]:
         with self.store.reading() as state:

@@ -26,6 +26,8 @@ class Draft:
     unchanged: bool = False
     # The upstream that its rows belong to, if they are not the asset's own.
     rows_of: Input | None = None
+    # All of the asset's partitions, if one attempt made them.
+    whole: Table | None = None
     # A fault that stands unless a check quarantines the draft.
     fault: PuppiError | None = None
 

@@ -38,7 +38,8 @@ class SplitWriter(Writer[SplitPlan]):
         steps.produce()
         drafts = self._drafts(steps.emitter)
         added = union([draft.added for draft in drafts])
-        return Written([steps.check(draft) for draft in drafts], added, self._session.storage)
+        whole = union([draft.version.table for draft in drafts if draft.version.table])
+        return Written([steps.check(attrs.evolve(each, whole=whole)) for each in drafts], added, self._session.storage)
 
     def _drafts(self, emitter: Emitter) -> list[Draft]:
         staged, total = store_emitted(self._session, emitter, temporary=True)
