@@ -33,7 +33,9 @@ def manifest(*assets):
 
 
 def content(asset, number=0, code_version="now", commits=None):
-    table = Table(COLUMNS, (Part(f"data_{number}", COLUMNS),), history=commits and History("stream", commits))
+    table = Table(
+        COLUMNS, (Part(f"data_{number}", COLUMNS, ((number, number),)),), history=commits and History("stream", commits)
+    )
     return Content(
         version=Version(table=table, storage=asset.storage, row_count=1, content_hash=f"hash {number}"),
         code_version=code_version,

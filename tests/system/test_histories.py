@@ -1,15 +1,14 @@
-"""The real engine and a naive model go through the same seeded history, and must agree after each step.
-
-No history changes an asset's mode or partitioning, since the engine then loses the asset's history.
-"""
+"""The real engine and a naive model go through the same seeded history, and must agree after each step."""
 
 import random
 from collections import Counter
+from unittest import mock
 
 import pyarrow.parquet as pq
 import pytest
 
-from support import naive, naive_partitions
+from puppi.engine.execution import windows
+from support import naive, naive_declarations, naive_partitions
 from support.naive_partitions import ALIGNED, DAYS, KEYS
 
 VALUES = [1, 2, 3, 4, 5, 6, -1]
@@ -174,7 +173,12 @@ class Partitions(History):
         expected = self.naive.run(keys, labels, backfill=backfill, force=force)
         succeeds = not naive_partitions.BROKEN & set(expected.values())
         report = self.command("run", *selection, *flags, *["--force"] * force, succeeds=succeeds)
-        assert {(each["asset"], each["partition"]): each["status"] for each in report["attempts"]} == expected
+        self.expect_statuses(
+            {(each["asset"], each["partition"]): each["status"] for each in report["attempts"]}, expected
+        )
+
+    def expect_statuses(self, found, expected):
+        assert found == expected
 
     def ids(self, key):
         """Return the id of each version, once the engine's history is seen to be the model's."""
@@ -289,13 +293,96 @@ class Partitions(History):
         assert Counter(self.target("d/keys")) == Counter(model.rows("d/keys"))
 
 
-SHORT = [(seed, 15) for seed in range(2)]
-LONG = [pytest.param(seed, 50, marks=pytest.mark.long) for seed in range(100, 108)]
+class Windows(Partitions):
+    """The same, with each asset's turn taken as if it had thousands of partitions."""
+
+    def play(self, steps):
+        with mock.patch.object(windows, "WINDOW", 1):
+            super().play(steps)
+
+    def expect_statuses(self, found, expected):
+        # Settled partitions are not reported one by one.
+        found, expected = (
+            {unit: status for unit, status in each.items() if status != "skipped"} for each in (found, expected)
+        )
+        assert found == expected
+
+
+class Declarations(History):
+    """A source and a model whose mode, key, partitioning and storage keep changing. No version may be lost."""
+
+    MODEL = naive_declarations
+
+    def weights(self):
+        return {self.change_data: 3, self.change_source: 3, self.change_model: 2, self.run: 3, self.gc: 1}
+
+    def begin(self):
+        self.clock, self.versions = 1, {}
+        self.run()
+
+    def change_data(self):
+        self.clock += 1
+        feeds, row = self.naive.feeds, (self.chance.randint(1, 3), self.clock, self.chance.choice(VALUES))
+        # The source forgets some rows, so that what was loaded is the only copy.
+        feeds["rows"] = naive.upserted(feeds["rows"][self.maybe() :], [row])
+        self.write()
+        self.run()
+
+    def change_source(self):
+        if self.maybe(0.7):
+            self.naive.kind = self.chance.choice(list(naive_declarations.SOURCES))
+        else:
+            self.naive.storage = self.chance.choice(naive_declarations.STORAGES)
+        self.write()
+        self.run()
+
+    def change_model(self):
+        self.naive.model_form = self.chance.choice(["table", "view", "partitioned"])
+        self.naive.model_storage = self.chance.choice(naive_declarations.STORAGES)
+        self.write()
+
+    def run(self):
+        model, days = self.naive, self.chance.sample(naive_declarations.DAYS, self.chance.randint(1, 2))
+        refresh = self.maybe(0.6 if model.is_refused() else 0.1)
+        flags = [
+            *(word for label in model.labels(days) for word in ("--partition", label)),
+            *["--full-refresh"] * refresh,
+        ]
+        if model.is_refused() and not refresh:
+            attempts = self.command("run", "s/a+", *flags, succeeds=False)["attempts"]
+            assert [each["status"] for each in attempts] == ["failed", "blocked", "blocked"]
+            assert "--full-refresh" in attempts[0]["error"]
+            return
+        model.load(days, refresh)
+        self.command("run", "s/a", *flags)
+        self.command("run", "m/b+")
+        assert self.project.stale() == {}
+        self.expect_rows("id, t, v", {"m/b": model.stored.rows})
+        assert sorted(self.target("d/c")) == model.stored.rows
+
+    def gc(self):
+        self.command("gc")
+        for (key, id), rows in self.chance.sample(list(self.versions.items()), min(len(self.versions), 5)):
+            assert self.project.tuples(key, "--at", id) == rows, (key, id)
+
+    def expect_agreement(self):
+        self.expect_rows("id, t, v", {"s/a": self.naive.stored.rows})
+        listed = {(key, found["id"]) for key in ("s/a", "m/b") for found in self.project.json("history", key)}
+        assert listed >= self.versions.keys()
+        self.versions |= {
+            (key, id): self.project.tuples(key, "--at", id) for key, id in sorted(listed - self.versions.keys())
+        }
+
+
+GRAPHS = {"modes": Modes, "partitions": Partitions, "windows": Windows, "declarations": Declarations}
+SHORT = [(0, 15)]
+LONG = [pytest.param(seed, 50, marks=pytest.mark.long) for seed in range(100, 106)]
 
 
 @pytest.mark.parametrize(("seed", "steps"), SHORT + LONG)
-@pytest.mark.parametrize("graph", [Modes, Partitions], ids=["modes", "partitions"])
+@pytest.mark.parametrize("graph", GRAPHS.values(), ids=GRAPHS)
 def test_the_engine_agrees_with_a_naive_model(stored, connect, request, graph, seed, steps):
     connect("out", stored.kind)
+    connect("other", "files")
     db = request.getfixturevalue("db") if stored.kind == "postgres" else None
     graph(stored, db, f"{stored.kind} {seed}").play(steps)

@@ -21,10 +21,10 @@ SCHEME = scheme_of(SPLIT)
 
 
 class Names:
-    """A storage that keeps only a stable name: the datasets that it reads. It can be made to fail at either end."""
+    """A storage that keeps only a mark, and the datasets that a stable name reads. That can fail at either end."""
 
     def __init__(self):
-        self.reads, self.fails = None, None
+        self.reads, self.fails, self.mark = None, None, None
 
     @contextlib.contextmanager
     def publish(self, name, table):
@@ -36,10 +36,10 @@ class Names:
         self.reads = table and sorted(part.dataset for part in table.parts)
 
     def read_mark(self, name):
-        return None
+        return self.mark
 
     def write_mark(self, name, text):
-        pass
+        self.mark = text
 
     def close(self):
         pass

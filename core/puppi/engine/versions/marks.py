@@ -52,6 +52,9 @@ class StoredMark:
         if self._has_moved_on(found, metadata, latests):
             generation = (_GENERATION + uuid.uuid4().hex)[:_GENERATION_LENGTH]
             with self.workspace.store.writing() as state:
+                if state.versions.metadata(self.key).mark != metadata.mark:
+                    # It is the caller that is out of date, as after its lock lapsed, and so it can move nothing.
+                    return metadata
                 state.versions.update_metadata(self.key, generation=generation)
             metadata = attrs.evolve(metadata, generation=generation)
         elif found == self._of(metadata) or (found is None and self.name not in metadata.storages):
