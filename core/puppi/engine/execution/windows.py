@@ -18,6 +18,7 @@ from puppi.state.statuses import UNSUCCESSFUL, AttemptStatus
 
 # Up to this many partitions, a turn reads and reports each one.
 WINDOW = 500
+_WIDEST = 8000
 # With more than this pending, the next turn judges all again, which costs little beside their work.
 _MAX_PENDING = 5000
 
@@ -39,13 +40,15 @@ def take_in_windows(
         return []
     labels = sorted({*_labels(run, overview, storages, now), *failed_labels(overview, failures)})
     pending: set[str] = set()
-    reported, judged = False, 0
-    for start in range(0, len(labels) or 1, WINDOW):
-        window = frozenset(labels[start : start + WINDOW])
+    reported, judged, start, size = False, 0, 0, WINDOW
+    while not start or start < len(labels):
+        window = frozenset(labels[start : start + size])
         planner = workspace.planner(manifest, asset, window) if window else overview
         plan, results = take(planner)
         if run.cancel.is_set():
             return []
+        # Each window sums up the rest once, and each publish reads its window, so idle ones are best large.
+        start, size = start + size, WINDOW if plan.work else min(2 * size, _WIDEST)
         faults = (label_of(result.partition) for result in results if result.status in UNSUCCESSFUL)
         unsettled = [*open_periods(planner), *(unit.label for unit in plan.work if unit.due), *faults]
         pending.update(label for label in unsettled if label is not None)
