@@ -232,11 +232,20 @@ class RemoteEngine(Engine):
     def request_cancel(self, run: str) -> Json:
         return self._post(f"/runs/{_segment(run)}/cancel")
 
-    def release(self, key: str, materialization: str) -> Json:
-        return self._post("/release", {"key": key, "materialization": materialization})
+    def release(self, key: str, materialization: str, *, if_latest: str | None = None) -> Json:
+        return self._post("/release", {"key": key, "materialization": materialization, "if_latest": if_latest})
 
-    def rollback(self, key: str, to: str | None = None, partition: str | None = None, *, dry_run: bool = False) -> Json:
-        return self._post("/rollback", {"key": key, "to": to, "partition": partition, "dry_run": dry_run})
+    def rollback(
+        self,
+        key: str,
+        to: str | None = None,
+        partition: str | None = None,
+        *,
+        dry_run: bool = False,
+        if_latest: str | None = None,
+    ) -> Json:
+        choice = {"to": to, "partition": partition, "if_latest": if_latest}
+        return self._post("/rollback", {"key": key, **choice, "dry_run": dry_run})
 
     def gc(self, *, dry_run: bool = False) -> Json:
         return self._post("/gc", {"dry_run": dry_run})

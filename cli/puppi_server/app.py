@@ -14,11 +14,11 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from puppi import PuppiError, TransientError
+from puppi import PuppiError
 from puppi.engine.api.administration import SCOPES
-from puppi.errors import NotFound
 from puppi_server import console
 from puppi_server.backend import Backend
+from puppi_server.endpoints import status_of
 from puppi_server.routes import assets, environments, runs, system
 
 API = "/api/v1"
@@ -67,10 +67,7 @@ async def _refuse_nul(request: Request[Any, Any, Any]) -> None:
 
 def _error_response(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     if isinstance(error, PuppiError):
-        status, message = (
-            404 if isinstance(error, NotFound) else 503 if isinstance(error, TransientError) else 400,
-            str(error),
-        )
+        status, message = status_of(error), str(error)
     elif isinstance(error, RecursionError):
         status, message = 400, "The request is nested too deeply."
     elif isinstance(error, HTTPException) and error.status_code == 413:

@@ -10,6 +10,9 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import ResponseSpec
 from litestar.params import Dependency, Parameter
 
+from puppi import PuppiError, TransientError
+from puppi.engine.planning.marks import LatestMoved
+from puppi.errors import NotFound
 from puppi_server.backend import Backend
 from puppi_server.shapes import Fault
 
@@ -24,10 +27,17 @@ _FAULTS = {
     403: "The token's scope is too weak.",
     404: "It is not there.",
 }
+_CONFLICT = {409: "The latest has moved, and nothing was done."}
+
+
+def status_of(error: PuppiError) -> int:
+    """Return the HTTP status that answers a refusal."""
+    statuses = {NotFound: 404, LatestMoved: 409, TransientError: 503}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 400)
 
 
 def endpoint(
-    method: str, path: str, scope: str | None, returns: Any = None, **options: Any
+    method: str, path: str, scope: str | None, returns: Any = None, *, may_conflict: bool = False, **options: Any
 ) -> Callable[[Callable[..., Any]], HTTPRouteHandler]:
     """Declare an API route, which needs a token with `scope` unless that is None.
 
@@ -46,7 +56,7 @@ def endpoint(
             summary=(function.__doc__ or "").partition("\n")[0],
             responses={
                 code: ResponseSpec(Fault, description=words, generate_examples=False)
-                for code, words in _FAULTS.items()
+                for code, words in (_FAULTS | _CONFLICT if may_conflict else _FAULTS).items()
                 if scope
             },
             **{"status_code": 200, **options},

@@ -21,16 +21,22 @@ class RunRequest:
 
 @attrs.define
 class RollbackRequest:
+    """With `if_latest`, from the answer to a dry run, it is refused if the latest has moved since."""
+
     key: str
     to: str | None = None
     partition: str | None = None
     dry_run: bool = False
+    if_latest: str | None = None
 
 
 @attrs.define
 class ReleaseRequest:
+    """With `if_latest`, an id or "none", it is refused unless that is the latest which it would replace."""
+
     key: str
     materialization: str
+    if_latest: str | None = None
 
 
 @attrs.define

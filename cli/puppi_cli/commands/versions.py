@@ -13,6 +13,9 @@ from puppi_cli.output import cell, count, indented, local_time, named, say, tabl
 from puppi_cli.progress import ProgressDisplay
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+if_latest_option = click.option(
+    "--if-latest", metavar="ID", help="Refuse unless the latest that this replaces is still ID. It may be `none`."
+)
 
 
 @command("history")
@@ -82,10 +85,11 @@ def diff(invocation: Invocation, key: str, ids: tuple[str, ...], partition: str 
 @command("release")
 @key_argument()
 @click.argument("materialization", metavar="ID")
-def release(invocation: Invocation, key: str, materialization: str) -> None:
+@if_latest_option
+def release(invocation: Invocation, key: str, materialization: str, if_latest: str | None) -> None:
     """Publish a quarantined materialization on purpose."""
     with open_engine(invocation, "any") as engine:
-        found = engine.release(key, materialization)
+        found = engine.release(key, materialization, if_latest=if_latest)
     if invocation.as_json:
         return write_json(invocation, found)
     return say(
@@ -98,11 +102,14 @@ def release(invocation: Invocation, key: str, materialization: str) -> None:
 @click.option("--to", metavar="ID", help="Default: the materialization that latest replaced.")
 @partition_option
 @dry_run_option
+@if_latest_option
 @executor_options
-def rollback(invocation: Invocation, key: str, to: str | None, partition: str | None, dry_run: bool) -> int:
+def rollback(
+    invocation: Invocation, key: str, to: str | None, partition: str | None, dry_run: bool, if_latest: str | None
+) -> int:
     """Move an asset back to an older version, and its downstream with it."""
     with ProgressDisplay() as display, open_engine(invocation, "any", display) as engine, cancelling_on_signals(engine):
-        report = engine.rollback(key, to, partition, dry_run=dry_run)
+        report = engine.rollback(key, to, partition, dry_run=dry_run, if_latest=if_latest)
     if invocation.as_json:
         write_json(invocation, report)
     else:
@@ -116,8 +123,13 @@ def rollback(invocation: Invocation, key: str, to: str | None, partition: str | 
                     f"\n{step['asset']} {step['status']}, and stays stale until a run reaches "
                     f"it:\n{indented(step['error'])}"
                 )
-        for line in [*report["warnings"], *["Nothing was changed."] * dry_run]:
+        for line in report["warnings"]:
             say(f"\n{line}")
+        if dry_run:
+            # An older server gives no mark.
+            mark = report.get("if_latest")
+            advice = f" To do this only if latest has not moved since, add --if-latest {mark}." if mark else ""
+            say(f"\nNothing was changed.{advice}")
     return int(report.get("status", RunStatus.SUCCEEDED) != RunStatus.SUCCEEDED)
 
 

@@ -14,16 +14,15 @@ import anyio
 from litestar import Request, Response, route
 from litestar.handlers import HTTPRouteHandler
 
-from puppi import PuppiError, TransientError
+from puppi import PuppiError
 from puppi.engine.api.activity import ActivityReports
 from puppi.engine.api.administration import SCOPES
 from puppi.engine.api.local import LocalEngine
 from puppi.engine.versions.lookup import is_id
 from puppi.engine.versions.workspace import Workspace
-from puppi.errors import NotFound
 from puppi_server.backend import Backend
 from puppi_server.console.responses import HEADERS, redirect, render
-from puppi_server.endpoints import InjectedBackend
+from puppi_server.endpoints import InjectedBackend, status_of
 
 ENVIRONMENT = "/env/{environment:str}"
 Json = dict[str, Any]
@@ -149,9 +148,8 @@ def _answer(context: PageContext, function: Callable[[PageContext], Page], scope
                 return Response(b"", status_code=204, headers=HEADERS)
         return function(context)
     except PuppiError as error:
-        status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, TransientError) else 400
         return context.refuse(
-            status, context.workspace.redactor.text(str(error)) if context.environment else str(error)
+            status_of(error), context.workspace.redactor.text(str(error)) if context.environment else str(error)
         )
 
 

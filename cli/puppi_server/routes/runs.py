@@ -97,16 +97,18 @@ def preview_asset(backend: InjectedBackend, environment: str, data: PreviewReque
     return {**report, "logs": lines}
 
 
-@endpoint("POST", f"{ENVIRONMENT}/release", "admin", returns=Version)
+@endpoint("POST", f"{ENVIRONMENT}/release", "admin", returns=Version, may_conflict=True)
 def release_version(backend: InjectedBackend, environment: str, data: ReleaseRequest) -> Any:
     """Publish a quarantined materialization."""
-    return backend.engine(environment).release(data.key, data.materialization)
+    return backend.engine(environment).release(data.key, data.materialization, if_latest=data.if_latest)
 
 
-@endpoint("POST", f"{ENVIRONMENT}/rollback", "admin", returns=Json)
+@endpoint("POST", f"{ENVIRONMENT}/rollback", "admin", returns=Json, may_conflict=True)
 def roll_back(backend: InjectedBackend, environment: str, data: RollbackRequest) -> Any:
     """Move an asset back, with its downstream. It answers when the walk has ended."""
-    return backend.engine(environment).rollback(data.key, data.to, data.partition, dry_run=data.dry_run)
+    return backend.engine(environment).rollback(
+        data.key, data.to, data.partition, dry_run=data.dry_run, if_latest=data.if_latest
+    )
 
 
 @endpoint("POST", f"{ENVIRONMENT}/gc", "admin", returns=Json)

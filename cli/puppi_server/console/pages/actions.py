@@ -1,5 +1,6 @@
 """The actions that an admin can take, and the pages that preview them."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Callable
@@ -7,9 +8,11 @@ from concurrent.futures import Future
 
 from puppi import PuppiError
 from puppi.engine.api.local import LocalEngine
+from puppi.engine.planning.marks import LatestMoved
 from puppi.engine.planning.requests import Request
 from puppi.plugin import Event
 from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
+from puppi_server.console.pages.versions import version_page
 from puppi_server.console.responses import redirect
 
 
@@ -60,12 +63,18 @@ def resume(context: PageContext) -> Page:
 
 @page(f"{ENVIRONMENT}/release/{{key:path}}", "admin", "POST")
 def release(context: PageContext) -> Page:
-    run = _start_in_background(context, lambda engine: engine.release(context.key, context.get("version") or ""))
+    number, seen = context.get("version") or "", context.get("if_latest")
+    try:
+        run = _start_in_background(context, lambda engine: engine.release(context.key, number, if_latest=seen))
+    except LatestMoved:
+        return version_page(context, number, moved=True)
     return redirect(context.url("runs", run) if run else context.url("assets", context.key, tab="history"))
 
 
-def _walk(context: PageContext) -> Json:
-    walk = context.engine.rollback(context.key, context.get("to"), context.get("partition"), dry_run=True)
+def _walk(context: PageContext, seen: str | None = None) -> Json:
+    walk = context.engine.rollback(
+        context.key, context.get("to"), context.get("partition"), dry_run=True, if_latest=seen
+    )
     return walk | {"seal": hashlib.sha256(json.dumps(walk["steps"]).encode()).hexdigest()}
 
 
@@ -77,12 +86,15 @@ def show_walk(context: PageContext) -> Page:
 @page(f"{ENVIRONMENT}/rollback/{{key:path}}", "admin", "POST")
 def roll_back(context: PageContext) -> Page:
     # What is confirmed is the walk that was shown. A second click, or a run since, makes it another.
-    if (walk := _walk(context))["seal"] != context.get("seal"):
-        return context.render("rollback", 409, walk=walk, moved=True)
-    moves = walk["steps"][0]["moves"]
-    to = context.get("to") or (moves[0]["to"] if len(moves) == 1 else None)
-    run = _start_in_background(context, lambda engine: engine.rollback(context.key, to, context.get("partition")))
-    return redirect(context.url("runs", run or ""))
+    choice = context.key, context.get("to"), context.get("partition")
+    with contextlib.suppress(LatestMoved):
+        if (walk := _walk(context, context.get("if_latest")))["seal"] == context.get("seal"):
+            run = _start_in_background(context, lambda engine: engine.rollback(*choice, if_latest=walk["if_latest"]))
+            return redirect(context.url("runs", run or ""))
+    try:
+        return context.render("rollback", 409, walk=_walk(context), moved=True)
+    except PuppiError as error:
+        raise LatestMoved(f"Something moved since you saw the walk, so nothing was done. {error}") from None
 
 
 def _start_in_background(context: PageContext, work: Callable[[LocalEngine], object]) -> str | None:

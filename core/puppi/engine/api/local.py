@@ -198,25 +198,48 @@ class LocalEngine(Engine):
             state.journal.request_cancel(found["id"])
         return self.status(str(found["id"]))
 
-    def release(self, key: str, materialization: str) -> Json:
+    def release(self, key: str, materialization: str, *, if_latest: str | None = None) -> Json:
         from puppi.engine.execution.release import ReleaseTurn
+        from puppi.engine.planning.marks import LatestMoved
         from puppi.engine.versions.release import release
 
         asset = self._manifest.asset(key)
-        found = release(self._workspace, self._manifest, asset, materialization)
+        # Read before the wait for the lock, since whoever holds that may be about to publish.
+        seen = self.release_mark(key, materialization) if if_latest is None else if_latest
+        found = release(self._workspace, self._manifest, asset, materialization, seen, self.cancel)
         if asset.role is Role.DESTINATION:
             run = self._start_run(Request(kind=RunKind.RELEASE, select=(key,)), [key])
-            if (report := run.execute(functools.partial(ReleaseTurn, found)))["status"] != RunStatus.SUCCEEDED:
+            refusals: list[LatestMoved] = []
+            report = run.execute(functools.partial(ReleaseTurn, found, seen, refusals))
+            if refusals:
+                raise refusals[0]
+            if report["status"] != RunStatus.SUCCEEDED:
                 raise PuppiError(f"{key} was not delivered. {report['attempts'][-1]['error']}")
         latest = self._workspace.store.states([key])[key].latests[found.label]
         return {"asset": key, **materialization_report(latest.materialization, latest=True)}
 
-    def rollback(self, key: str, to: str | None = None, partition: str | None = None, *, dry_run: bool = False) -> Json:
-        from puppi.engine.api.rollback import execute_rollback, preview_rollback
+    def release_mark(self, key: str, materialization: str) -> str:
+        """Return the `if_latest` that a release of this materialization needs as things stand."""
+        from puppi.engine.versions.release import release_mark
 
+        return release_mark(self._workspace, key, materialization)
+
+    def rollback(
+        self,
+        key: str,
+        to: str | None = None,
+        partition: str | None = None,
+        *,
+        dry_run: bool = False,
+        if_latest: str | None = None,
+    ) -> Json:
+        from puppi.engine.api.rollback import execute_rollback, preview_rollback
+        from puppi.engine.versions.rollback import Choice
+
+        choice = Choice(to, partition, if_latest)
         if dry_run:
-            return preview_rollback(self._workspace, self._manifest, key, to, partition)
-        return execute_rollback(self._workers, key, to, partition, self.cancel, self._start_run)
+            return preview_rollback(self._workspace, self._manifest, key, choice)
+        return execute_rollback(self._workers, key, choice, self.cancel, self._start_run)
 
     def gc(self, *, dry_run: bool = False) -> Json:
         with self._workspace.store.reading() as state:

@@ -84,11 +84,22 @@ class Engine(Protocol):
     def request_cancel(self, run: str) -> Json:
         """Ask a queued or running run to stop."""
 
-    def release(self, key: str, materialization: str) -> Json:
-        """Publish a quarantined materialization."""
+    def release(self, key: str, materialization: str, *, if_latest: str | None = None) -> Json:
+        """Publish a quarantined materialization, unless the latest moves first, or is not `if_latest`."""
 
-    def rollback(self, key: str, to: str | None = None, partition: str | None = None, *, dry_run: bool = False) -> Json:
-        """Move an asset back to an older version, and its downstream with it."""
+    def rollback(
+        self,
+        key: str,
+        to: str | None = None,
+        partition: str | None = None,
+        *,
+        dry_run: bool = False,
+        if_latest: str | None = None,
+    ) -> Json:
+        """Move an asset back to an older version, and its downstream with it.
+
+        It is refused if the latest moves first, or is not `if_latest`, which the report of a dry run gives.
+        """
 
     def gc(self, *, dry_run: bool = False) -> Json:
         """Remove the versions, data and runs that nothing needs."""

@@ -15,26 +15,25 @@ from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.planning.staleness import Planner
 from puppi.engine.planning.walk import Moves, Step, next_run_warning, predict
 from puppi.engine.versions.presence import is_intact
-from puppi.engine.versions.rollback import choose_moves, roll_back
+from puppi.engine.versions.rollback import Choice, choose_moves, roll_back
 from puppi.engine.versions.workspace import Workspace
 from puppi.project.manifest import Manifest
 from puppi.state.statuses import UNSUCCESSFUL
 
 
-def preview_rollback(workspace: Workspace, manifest: Manifest, key: str, to: str | None, label: str | None) -> Json:
+def preview_rollback(workspace: Workspace, manifest: Manifest, key: str, choice: Choice) -> Json:
     asset = manifest.asset(key)
     with workspace.storages(manifest) as storages:
         planner = Planner(manifest, asset, workspace.store.states(manifest.by_key))
-        moves = choose_moves(workspace, storages, planner, to, label)
+        moves, mark = choose_moves(workspace, storages, planner, choice)
         steps = predict(manifest, key, moves, planner.states, workspace.history, functools.partial(is_intact, storages))
-    return _report(planner, moves, [_step_report(step, ()) for step in steps], dry_run=True)
+    return _report(planner, moves, mark, [_step_report(step, ()) for step in steps], dry_run=True)
 
 
 def execute_rollback(
     workers: Workers,
     key: str,
-    to: str | None,
-    label: str | None,
+    choice: Choice,
     cancel: threading.Event,
     start_run: Callable[[Request, Sequence[str]], Run],
 ) -> Json:
@@ -42,15 +41,15 @@ def execute_rollback(
     manifest, asset = workers.manifest, workers.manifest.asset(key)
     walked = manifest.reach([key], downstream=True)
     workers.expect_bound(walked[1:])
-    planner, moves = roll_back(workers.workspace, manifest, asset, to, label, cancel)
+    planner, moves, mark = roll_back(workers.workspace, manifest, asset, choice, cancel)
     steps = {each: Step(manifest.by_key[each]) for each in walked[1:]}
     run = start_run(Request(kind=RunKind.ROLLBACK, select=(key,)), walked[1:])
     report = run.execute(functools.partial(RollbackTurn, walked, steps))
     reports = [_step_report(step, run.results.get(each, ())) for each, step in steps.items()]
-    return _report(planner, moves, reports, dry_run=False) | {"run": report["id"], "status": report["status"]}
+    return _report(planner, moves, mark, reports, dry_run=False) | {"run": report["id"], "status": report["status"]}
 
 
-def _report(planner: Planner, moves: Moves, steps: list[Json], *, dry_run: bool) -> Json:
+def _report(planner: Planner, moves: Moves, mark: str, steps: list[Json], *, dry_run: bool) -> Json:
     before = planner.state.latests
     moved = [
         {"partition": label, "from": str(before[label].materialization.id), "to": found and str(found.id)}
@@ -65,7 +64,7 @@ def _report(planner: Planner, moves: Moves, steps: list[Json], *, dry_run: bool)
         "error": None,
     }
     warning = next_run_warning(planner, moves)
-    return {"steps": [first, *steps], "warnings": [warning] if warning else [], "dry_run": dry_run}
+    return {"steps": [first, *steps], "warnings": [warning] if warning else [], "dry_run": dry_run, "if_latest": mark}
 
 
 def _step_report(step: Step, results: Sequence[AttemptResult]) -> Json:

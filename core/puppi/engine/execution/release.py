@@ -6,6 +6,7 @@ from typing import Any
 
 from puppi.data.versions import same_inputs
 from puppi.engine.execution.turns import Turn
+from puppi.engine.planning.marks import LatestMoved, expect_unmoved, replaced_by
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.turns import TurnPlan
 from puppi.errors import PuppiError
@@ -13,14 +14,22 @@ from puppi.state.records import Materialization
 
 
 class ReleaseTurn(Turn):
-    """A destination's rows are its upstream's, so to release them is to deliver them again, without the checks."""
+    """A destination's rows are its upstream's, so to release them is to deliver them again, without the checks.
 
-    def __init__(self, quarantined: Materialization, *turn: Any) -> None:
+    `seen` marks the latest that the caller saw. If that has moved, the turn fails, and leaves its error in `refusals`.
+    """
+
+    def __init__(self, quarantined: Materialization, seen: str, refusals: list[LatestMoved], *turn: Any) -> None:
         super().__init__(*turn)
-        self._quarantined = quarantined
+        self._quarantined, self._seen, self._refusals = quarantined, seen, refusals
 
     def prepare(self) -> TurnPlan:
         found, inputs = self._quarantined, self._planner.unit(None, Request()).inputs
+        try:
+            expect_unmoved(found.asset, replaced_by(self._planner.state, found), self._seen, "released")
+        except LatestMoved as refusal:
+            self._refusals.append(refusal)
+            raise
         if found.content.code_version != self._asset.code_version or not same_inputs(found.input_sets[-1], inputs):
             raise PuppiError(
                 f"Its upstream or its declaration has changed since {found.id} was quarantined. Run it again."

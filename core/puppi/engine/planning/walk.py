@@ -9,13 +9,14 @@ import attrs
 
 from puppi.data.tables import add_commits
 from puppi.data.versions import Consumed, same_inputs
+from puppi.engine.planning.marks import replaced_by
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.staleness import Planner, States, WorkUnit
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec, Manifest
 from puppi.project.modes import strategy_of
-from puppi.state.records import AssetState, Latest, Materialization
+from puppi.state.records import AssetState, Latest, Materialization, PartitionSet, partition_set_of
 
 # By partition label: where its latest goes. None removes a partition that had no earlier version.
 Moves = Mapping[str | None, Materialization | None]
@@ -43,10 +44,22 @@ class Step:
         return "repointed" if self.repoint or self.removed else "kept"
 
 
+def leaving_latests(
+    state: AssetState, history: Sequence[Materialization], to: str | None, label: str | None
+) -> list[Materialization]:
+    """List the latests that a rollback takes away. With partitions and no choice, those are the last run's."""
+    if found := next((each for each in history if str(each.id) == to), None):
+        return replaced_by(state, found)
+    held = [each.materialization for each in state.latests.values()]
+    if label is not None:
+        return [found for found in held if found.label == label]
+    return [found for found in held if state.newest and found.run == state.newest.run]
+
+
 def first_moves(
     asset: AssetSpec, state: AssetState, history: Sequence[Materialization], to: str | None, label: str | None
 ) -> Moves:
-    """Choose where the named asset goes. With partitions and no choice, those that its last run changed go back."""
+    """Choose where the named asset goes."""
     if refusal := strategy_of(asset).rollback_refusal(asset):
         raise PuppiError(refusal)
     if state.newest is None:
@@ -56,10 +69,10 @@ def first_moves(
     by_id = {str(found.id): found for found in history}
     if to is not None:
         return _move_to(asset, state, by_id.get(to), to, label)
-    leaving = [each.materialization for each in state.latests.values()]
-    leaving = [m for m in leaving if (m.label == label if label is not None else m.run == state.newest.run)]
-    if all(found.parent is None for found in leaving) and (label is not None or len(leaving) == len(state.latests)):
-        raise PuppiError(f"The latest of {asset.key} is its first version, so there is none to go back to.")
+    leaving = leaving_latests(state, history, None, label)
+    if label is None and len(leaving) == len(state.latests) and all(found.parent is None for found in leaving):
+        remedy = " To remove a partition, name it with --partition." if state.scheme else ""
+        raise PuppiError(f"The latest of {asset.key} is its first version, so there is none to go back to.{remedy}")
     if any(found.parent is not None and str(found.parent) not in by_id for found in leaving):
         raise PuppiError(
             f"Retention has removed the version that the latest of {asset.key} replaced. Choose another with --to."
@@ -75,6 +88,8 @@ def _move_to(asset: AssetSpec, state: AssetState, found: Materialization | None,
             f"{to} is quarantined, and was never published. To publish it: `puppi release {asset.key} {to}`."
         )
     latest = state.latests.get(found.label)
+    if latest is None and found.scheme == state.scheme:
+        raise PuppiError(f"{to} is of the partition {found.label!r}, which has been removed. Run that again.")
     if latest is None or latest.materialization.partition != found.partition or found.content.role is Role.DESTINATION:
         raise PuppiError(
             f"{to} is from when {asset.key} was partitioned or declared differently, so it cannot be latest."
@@ -82,6 +97,16 @@ def _move_to(asset: AssetSpec, state: AssetState, found: Materialization | None,
     if found.sequence >= (latest.materialization.sequence or 0):
         raise PuppiError(f"{to} is not older than the latest of {asset.key}, which is {latest.materialization.id}.")
     return {found.label: found}
+
+
+def emptied(planner: Planner, moves: Moves) -> PartitionSet | None:
+    """If the moves remove every partition, return the record that keeps the asset published, with no rows."""
+    asset = planner.asset
+    if not moves or any(moves.values()) or len(moves) < len(planner.state.latests):
+        return None
+    # It follows from no inputs, or failing those from no code, so that the next run builds a model's keys again.
+    built = attrs.evolve(partition_set_of(asset, {}), scheme=planner.state.scheme or "")
+    return built if asset.deps else attrs.evolve(built, code_version="")
 
 
 def consumed_by(found: Materialization, inputs: Consumed) -> Consumed:
@@ -142,7 +167,7 @@ def predict(
 ) -> list[Step]:
     """Predict the whole walk, supposing that each rebuild gives new rows."""
     walked = manifest.reach([key], downstream=True)
-    after = {**states, key: _moved(states[key], moves)}
+    after = {**states, key: _moved(Planner(manifest, manifest.by_key[key], states), moves)}
     future = itertools.count(2**62)
     steps = []
     for each in walked[1:]:
@@ -153,7 +178,7 @@ def predict(
         for label in planner.latests if step.rebuild and planner.splits else [unit.label for unit in step.rebuild]:
             number = next(future)
             changes[label] = attrs.evolve(planner.latests[label].materialization, id=number, sequence=number)
-        after[each] = _moved(after[each], changes)
+        after[each] = _moved(planner, changes)
     return steps
 
 
@@ -180,7 +205,8 @@ def next_run_warning(planner: Planner, moves: Moves) -> str | None:
     return None
 
 
-def _moved(state: AssetState, moves: Moves) -> AssetState:
+def _moved(planner: Planner, moves: Moves) -> AssetState:
+    state = planner.state
     latests, undone = dict(state.latests), state.metadata.undone
     for label, found in moves.items():
         left = latests.pop(label)
@@ -188,4 +214,7 @@ def _moved(state: AssetState, moves: Moves) -> AssetState:
             latests[label] = Latest(found, left.consumed, left.checked_at)
         first = min(left.materialization.sequence or 0, (found.sequence or 0) + 1 if found else 2**62)
         undone = add_commits(undone, ((first, 2**61),))
-    return attrs.evolve(state, latests=latests, metadata=attrs.evolve(state.metadata, undone=undone))
+    built = emptied(planner, moves) or state.metadata.partition_set
+    return attrs.evolve(
+        state, latests=latests, metadata=attrs.evolve(state.metadata, undone=undone, partition_set=built)
+    )

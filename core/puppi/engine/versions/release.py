@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import threading
+
+from puppi.engine.planning.marks import expect_unmoved, mark_of, replaced_by
 from puppi.engine.versions.lookup import find_materialization
 from puppi.engine.versions.presence import is_intact
 from puppi.engine.versions.publisher import Candidate, Publisher
@@ -12,11 +15,23 @@ from puppi.project.manifest import AssetSpec, Manifest
 from puppi.state.records import AssetState, Materialization, scheme_of
 
 
-def release(workspace: Workspace, manifest: Manifest, asset: AssetSpec, number: str) -> Materialization:
-    """Make a quarantined version the latest, and return it. A destination's is only checked: it must be delivered."""
+def release_mark(workspace: Workspace, key: str, number: str) -> str:
+    """Return the mark of the latests that releasing a version would replace."""
+    state = workspace.store.states([key])[key]
+    return mark_of(replaced_by(state, find_materialization(workspace, key, number)))
+
+
+def release(
+    workspace: Workspace, manifest: Manifest, asset: AssetSpec, number: str, seen: str, cancel: threading.Event
+) -> Materialization:
+    """Make a quarantined version the latest in place of those that `seen` marks, and return it.
+
+    A destination's is only checked: it must be delivered.
+    """
     key = asset.key
-    with workspace.lock(key) as lock, workspace.storages(manifest) as storages:
+    with workspace.lock(key, cancel) as lock, workspace.storages(manifest) as storages:
         found, state = find_materialization(workspace, key, number), workspace.store.states([key])[key]
+        expect_unmoved(key, replaced_by(state, found), seen, "released")
         _expect_releasable(found, state)
         if found.content.role is not asset.role or found.scheme != scheme_of(asset):
             raise PuppiError(f"{number} is from when {key} was partitioned or declared differently. Run it again.")

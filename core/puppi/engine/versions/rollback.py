@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import threading
 
+import attrs
+
+from puppi.engine.planning.marks import expect_unmoved, mark_of
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.staleness import Planner
-from puppi.engine.planning.walk import Moves, consumed_by, first_moves
+from puppi.engine.planning.walk import Moves, consumed_by, emptied, first_moves, leaving_latests
 from puppi.engine.versions.presence import is_intact
 from puppi.engine.versions.publisher import Publisher
 from puppi.engine.versions.workspace import Workspace
@@ -15,34 +18,44 @@ from puppi.project.manifest import AssetSpec, Manifest
 from puppi.spi.sessions import Storages
 
 
-def choose_moves(
-    workspace: Workspace, storages: Storages, planner: Planner, to: str | None, label: str | None
-) -> Moves:
-    """Choose the versions to go back to, and refuse any whose data is gone."""
-    moves = first_moves(planner.asset, planner.state, workspace.history(planner.asset.key), to, label)
+@attrs.frozen
+class Choice:
+    """What a caller asks of a rollback. With `if_latest`, it is refused unless that marks the latests that go."""
+
+    to: str | None = None
+    label: str | None = None
+    if_latest: str | None = None
+
+
+def choose_moves(workspace: Workspace, storages: Storages, planner: Planner, choice: Choice) -> tuple[Moves, str]:
+    """Choose the versions to go back to, and refuse any whose data is gone. Return the mark of those that go too."""
+    asset, history = planner.asset, workspace.history(planner.asset.key)
+    leaving = leaving_latests(planner.state, history, choice.to, choice.label)
+    if choice.if_latest is not None:
+        expect_unmoved(asset.key, leaving, choice.if_latest, "rolled back")
+    moves = first_moves(asset, planner.state, history, choice.to, choice.label)
     for found in filter(None, moves.values()):
         if not is_intact(storages, found):
             raise PuppiError(f"The stored data of materialization {found.id} is missing. Choose another with --to.")
-    return moves
+    return moves, mark_of(leaving)
 
 
 def roll_back(
-    workspace: Workspace,
-    manifest: Manifest,
-    asset: AssetSpec,
-    to: str | None,
-    label: str | None,
-    cancel: threading.Event,
-) -> tuple[Planner, Moves]:
-    """Move an asset's latests back. Return the planner from before that, and the moves."""
+    workspace: Workspace, manifest: Manifest, asset: AssetSpec, choice: Choice, cancel: threading.Event
+) -> tuple[Planner, Moves, str]:
+    """Move an asset's latests back, unless they move first. Return the planner from before, the moves and the mark."""
+    # Decided before the wait for the lock, since whoever holds that may be about to publish.
+    with workspace.storages(manifest) as storages:
+        _, seen = choose_moves(workspace, storages, workspace.planner(manifest, asset), choice)
     with workspace.lock(asset.key, cancel) as lock, workspace.storages(manifest) as storages:
         planner = workspace.planner(manifest, asset)
-        moves = choose_moves(workspace, storages, planner, to, label)
+        moves, _ = choose_moves(workspace, storages, planner, attrs.evolve(choice, if_latest=seen))
         Publisher(workspace, lock, storages, planner.state, asset.role).repoint(
             {
                 each: (found, consumed_by(found, planner.unit(each, Request()).inputs)) if found else None
                 for each, found in moves.items()
             },
             rolled_back=True,
+            partition_set=emptied(planner, moves),
         )
-    return planner, moves
+    return planner, moves, seen
