@@ -11,7 +11,7 @@ from litestar.openapi import ResponseSpec
 from litestar.params import Dependency, Parameter
 
 from puppi import PuppiError, TransientError
-from puppi.engine.planning.marks import LatestMoved
+from puppi.engine.planning.seen import LatestMoved
 from puppi.errors import NotFound
 from puppi_server.backend import Backend
 from puppi_server.shapes import Fault

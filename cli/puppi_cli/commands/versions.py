@@ -78,7 +78,7 @@ def diff(invocation: Invocation, key: str, ids: tuple[str, ...], partition: str 
     ]
     if marked:
         say()
-        table(["", *marked[0][1]], [[mark, *map(cell, row.values())] for mark, row in marked], styled=False)
+        table(["", *marked[0][1]], [[tag, *map(cell, row.values())] for tag, row in marked], styled=False)
     return None
 
 
@@ -126,9 +126,9 @@ def rollback(
         for line in report["warnings"]:
             say(f"\n{line}")
         if dry_run:
-            # An older server gives no mark.
-            mark = report.get("if_latest")
-            advice = f" To do this only if latest has not moved since, add --if-latest {mark}." if mark else ""
+            # An older server gives no tag.
+            tag = report.get("if_latest")
+            advice = f" To do this only if latest has not moved since, add --if-latest {tag}." if tag else ""
             say(f"\nNothing was changed.{advice}")
     return int(report.get("status", RunStatus.SUCCEEDED) != RunStatus.SUCCEEDED)
 
@@ -137,7 +137,7 @@ def _step_note(step: dict[str, Any]) -> str:
     moves = step.get("moves", ())
     if len(moves) > 5:
         return count(len(moves), "partition")
-    words = [named(f"{move['from']} -> {move['to'] or 'none'}", move["partition"]) for move in moves]
+    words = [named(f"{move['from'] or 'none'} -> {move['to'] or 'none'}", move["partition"]) for move in moves]
     return "; ".join([*words, *filter(None, [step["status"], step["note"]])])
 
 

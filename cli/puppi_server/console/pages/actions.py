@@ -8,8 +8,8 @@ from concurrent.futures import Future
 
 from puppi import PuppiError
 from puppi.engine.api.local import LocalEngine
-from puppi.engine.planning.marks import LatestMoved
 from puppi.engine.planning.requests import Request
+from puppi.engine.planning.seen import LatestMoved
 from puppi.plugin import Event
 from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
 from puppi_server.console.pages.versions import version_page

@@ -16,15 +16,15 @@ def version(context: PageContext) -> Page:
 
 def version_page(context: PageContext, number: str, *, moved: bool = False) -> Page:
     """Show a version. `moved` adds that its release was refused, since the latest had moved."""
-    mark = None
+    tag = None
     # Read first, so that the form never carries a newer latest than the page shows.
     with contextlib.suppress(NotFound):
-        mark = context.engine.release_mark(context.key, number)
+        tag = context.engine.release_tag(context.key, number)
     history = context.engine.history(context.key)
     if (found := next((each for each in history if each["id"] == number), None)) is None:
         raise NotFound(f"{context.key} has no version {number!r}. Retention may have removed it.")
     latest = next((each for each in history if each["latest"] and each["partition"] == found["partition"]), None)
-    shown = {"version": found, "latest": latest, "mark": mark, "preview": preview(context, number, None)}
+    shown = {"version": found, "latest": latest, "tag": tag, "preview": preview(context, number, None)}
     return context.render("version", 409 if moved else 200, moved=moved, **shown)
 
 

@@ -200,12 +200,12 @@ class LocalEngine(Engine):
 
     def release(self, key: str, materialization: str, *, if_latest: str | None = None) -> Json:
         from puppi.engine.execution.release import ReleaseTurn
-        from puppi.engine.planning.marks import LatestMoved
+        from puppi.engine.planning.seen import LatestMoved
         from puppi.engine.versions.release import release
 
         asset = self._manifest.asset(key)
         # Read before the wait for the lock, since whoever holds that may be about to publish.
-        seen = self.release_mark(key, materialization) if if_latest is None else if_latest
+        seen = self.release_tag(key, materialization) if if_latest is None else if_latest
         found = release(self._workspace, self._manifest, asset, materialization, seen, self.cancel)
         if asset.role is Role.DESTINATION:
             run = self._start_run(Request(kind=RunKind.RELEASE, select=(key,)), [key])
@@ -218,11 +218,11 @@ class LocalEngine(Engine):
         latest = self._workspace.store.states([key])[key].latests[found.label]
         return {"asset": key, **materialization_report(latest.materialization, latest=True)}
 
-    def release_mark(self, key: str, materialization: str) -> str:
+    def release_tag(self, key: str, materialization: str) -> str:
         """Return the `if_latest` that a release of this materialization needs as things stand."""
-        from puppi.engine.versions.release import release_mark
+        from puppi.engine.versions.release import release_tag
 
-        return release_mark(self._workspace, key, materialization)
+        return release_tag(self._workspace, key, materialization)
 
     def rollback(
         self,

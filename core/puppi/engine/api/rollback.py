@@ -13,7 +13,7 @@ from puppi.engine.execution.run import Run
 from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.planning.staleness import Planner
-from puppi.engine.planning.walk import Moves, Step, next_run_warning, predict
+from puppi.engine.planning.walk import Moves, Step, crosses, next_run_warning, predict
 from puppi.engine.versions.presence import is_intact
 from puppi.engine.versions.rollback import Choice, choose_moves, roll_back
 from puppi.engine.versions.workspace import Workspace
@@ -25,9 +25,9 @@ def preview_rollback(workspace: Workspace, manifest: Manifest, key: str, choice:
     asset = manifest.asset(key)
     with workspace.storages(manifest) as storages:
         planner = Planner(manifest, asset, workspace.store.states(manifest.by_key))
-        moves, mark = choose_moves(workspace, storages, planner, choice)
+        moves, tag = choose_moves(workspace, storages, planner, choice)
         steps = predict(manifest, key, moves, planner.states, workspace.history, functools.partial(is_intact, storages))
-    return _report(planner, moves, mark, [_step_report(step, ()) for step in steps], dry_run=True)
+    return _report(planner, moves, tag, [_step_report(step, ()) for step in steps], dry_run=True)
 
 
 def execute_rollback(
@@ -41,19 +41,21 @@ def execute_rollback(
     manifest, asset = workers.manifest, workers.manifest.asset(key)
     walked = manifest.reach([key], downstream=True)
     workers.expect_bound(walked[1:])
-    planner, moves, mark = roll_back(workers.workspace, manifest, asset, choice, cancel)
+    planner, moves, tag = roll_back(workers.workspace, manifest, asset, choice, cancel)
     steps = {each: Step(manifest.by_key[each]) for each in walked[1:]}
     run = start_run(Request(kind=RunKind.ROLLBACK, select=(key,)), walked[1:])
     report = run.execute(functools.partial(RollbackTurn, walked, steps))
     reports = [_step_report(step, run.results.get(each, ())) for each, step in steps.items()]
-    return _report(planner, moves, mark, reports, dry_run=False) | {"run": report["id"], "status": report["status"]}
+    return _report(planner, moves, tag, reports, dry_run=False) | {"run": report["id"], "status": report["status"]}
 
 
-def _report(planner: Planner, moves: Moves, mark: str, steps: list[Json], *, dry_run: bool) -> Json:
-    before = planner.state.latests
-    moved = [
-        {"partition": label, "from": str(before[label].materialization.id), "to": found and str(found.id)}
-        for label, found in moves.items()
+def _report(planner: Planner, moves: Moves, tag: str, steps: list[Json], *, dry_run: bool) -> Json:
+    before = {label: str(latest.materialization.id) for label, latest in planner.state.latests.items()}
+    moved: list[Json] = []
+    if crosses(planner.state, moves):
+        moved, before = [{"partition": label, "from": number, "to": None} for label, number in before.items()], {}
+    moved += [
+        {"partition": label, "from": before.get(label), "to": found and str(found.id)} for label, found in moves.items()
     ]
     first = {
         "asset": planner.asset.key,
@@ -64,7 +66,7 @@ def _report(planner: Planner, moves: Moves, mark: str, steps: list[Json], *, dry
         "error": None,
     }
     warning = next_run_warning(planner, moves)
-    return {"steps": [first, *steps], "warnings": [warning] if warning else [], "dry_run": dry_run, "if_latest": mark}
+    return {"steps": [first, *steps], "warnings": [warning] if warning else [], "dry_run": dry_run, "if_latest": tag}
 
 
 def _step_report(step: Step, results: Sequence[AttemptResult]) -> Json:

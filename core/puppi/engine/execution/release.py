@@ -6,8 +6,8 @@ from typing import Any
 
 from puppi.data.versions import same_inputs
 from puppi.engine.execution.turns import Turn
-from puppi.engine.planning.marks import LatestMoved, expect_unmoved, replaced_by
 from puppi.engine.planning.requests import Request
+from puppi.engine.planning.seen import LatestMoved, expect_unmoved, replaced_by
 from puppi.engine.planning.turns import TurnPlan
 from puppi.errors import PuppiError
 from puppi.state.records import Materialization
@@ -16,7 +16,7 @@ from puppi.state.records import Materialization
 class ReleaseTurn(Turn):
     """A destination's rows are its upstream's, so to release them is to deliver them again, without the checks.
 
-    `seen` marks the latest that the caller saw. If that has moved, the turn fails, and leaves its error in `refusals`.
+    `seen` tags the latest that the caller saw. If that has moved, the turn fails, and leaves its error in `refusals`.
     """
 
     def __init__(self, quarantined: Materialization, seen: str, refusals: list[LatestMoved], *turn: Any) -> None:

@@ -30,6 +30,9 @@ class RollbackTurn(Turn):
         step = step_for(planner, self._walked, self._workspace.history, functools.partial(is_intact, storages))
         self._steps[self._asset.key] = step
         self._remove_orphans()
+        if step.restore:
+            self._publisher.restore_former(step.restore)
+            self._report(step.restore)
         if step.repoint:
             self._repoint(step.repoint)
         if not step.rebuild:
@@ -43,6 +46,12 @@ class RollbackTurn(Turn):
             {found.label: (found, consumed) for found, consumed in moves},
             partition_set=built and attrs.evolve(built, consumed=moves[0][1]),
         )
-        results = [self._skipped(found, f"repointed to {found.id}") for found, _ in moves]
+        self._report(moves)
+
+    def _report(self, moves: Sequence[tuple[Materialization, Consumed]]) -> None:
+        results = [
+            attrs.evolve(self._skipped(found, f"repointed to {found.id}"), partition=found.partition)
+            for found, _ in moves
+        ]
         self._run.recorder.finish(results)
         self.results += results

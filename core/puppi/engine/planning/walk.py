@@ -9,16 +9,18 @@ import attrs
 
 from puppi.data.tables import add_commits
 from puppi.data.versions import Consumed, same_inputs
-from puppi.engine.planning.marks import replaced_by
+from puppi.engine.planning.former import Restored, former_latests, is_left_behind, matching_former
 from puppi.engine.planning.requests import Request
+from puppi.engine.planning.seen import replaced_by
 from puppi.engine.planning.staleness import Planner, States, WorkUnit
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec, Manifest
 from puppi.project.modes import strategy_of
-from puppi.state.records import AssetState, Latest, Materialization, PartitionSet, partition_set_of
+from puppi.state.records import AssetState, Latest, Materialization, PartitionSet, partition_set_of, scheme_of
 
 # By partition label: where its latest goes. None removes a partition that had no earlier version.
+# Versions of another scheme take the place of all the latests.
 Moves = Mapping[str | None, Materialization | None]
 HistoryOf = Callable[[str], Sequence[Materialization]]
 
@@ -28,6 +30,7 @@ class Step:
     """What a rollback does to one downstream asset.
 
     `repoint` has the kept materializations that were made from the new inputs, and `rebuild` the units that have none.
+    `restore` has such materializations from before a change of partitioning, which replace all its latests.
     """
 
     asset: AssetSpec
@@ -35,13 +38,14 @@ class Step:
     rebuild: Sequence[WorkUnit] = ()
     removed: Sequence[str] = ()
     note: str | None = None
+    restore: Restored = ()
 
     @property
     def action(self) -> str:
         # A view holds no rows, so going back to an earlier one is creating it again.
-        if self.rebuild or (self.repoint and not strategy_of(self.asset).holds_rows):
+        if self.rebuild or ((self.repoint or self.restore) and not strategy_of(self.asset).holds_rows):
             return "rebuilt"
-        return "repointed" if self.repoint or self.removed else "kept"
+        return "repointed" if self.repoint or self.restore or self.removed else "kept"
 
 
 def leaving_latests(
@@ -62,15 +66,20 @@ def first_moves(
     """Choose where the named asset goes."""
     if refusal := strategy_of(asset).rollback_refusal(asset):
         raise PuppiError(refusal)
-    if state.newest is None:
+    former = {found.label: found for found in former_latests(state, history)} if label is None else {}
+    if state.newest is None and not former:
         raise PuppiError(f"{asset.key} has nothing published, so there is nothing to roll back.")
     if label is not None and label not in state.latests:
         raise PuppiError(f"{asset.key} has no partition {label!r}. `puppi assets {asset.key}` lists them.")
     by_id = {str(found.id): found for found in history}
+    if any(str(found.id) == to for found in former.values()):
+        return former
     if to is not None:
         return _move_to(asset, state, by_id.get(to), to, label)
     leaving = leaving_latests(state, history, None, label)
     if label is None and len(leaving) == len(state.latests) and all(found.parent is None for found in leaving):
+        if former:
+            return former
         remedy = " To remove a partition, name it with --partition." if state.scheme else ""
         raise PuppiError(f"The latest of {asset.key} is its first version, so there is none to go back to.{remedy}")
     if any(found.parent is not None and str(found.parent) not in by_id for found in leaving):
@@ -90,6 +99,11 @@ def _move_to(asset: AssetSpec, state: AssetState, found: Materialization | None,
     latest = state.latests.get(found.label)
     if latest is None and found.scheme == state.scheme:
         raise PuppiError(f"{to} is of the partition {found.label!r}, which has been removed. Run that again.")
+    if (former := state.metadata.former) and found.scheme == former.scheme != state.scheme:
+        raise PuppiError(
+            f"{to} is from when {asset.key} was partitioned differently. To go back to all that it last held then: "
+            f"`puppi rollback {asset.key} --to {former.ids[-1]}`."
+        )
     if latest is None or latest.materialization.partition != found.partition or found.content.role is Role.DESTINATION:
         raise PuppiError(
             f"{to} is from when {asset.key} was partitioned or declared differently, so it cannot be latest."
@@ -97,6 +111,11 @@ def _move_to(asset: AssetSpec, state: AssetState, found: Materialization | None,
     if found.sequence >= (latest.materialization.sequence or 0):
         raise PuppiError(f"{to} is not older than the latest of {asset.key}, which is {latest.materialization.id}.")
     return {found.label: found}
+
+
+def crosses(state: AssetState, moves: Moves) -> bool:
+    """Say whether the moves go back across a change of partitioning."""
+    return any(found and found.scheme != state.scheme for found in moves.values())
 
 
 def emptied(planner: Planner, moves: Moves) -> PartitionSet | None:
@@ -121,6 +140,10 @@ def step_for(
     intact: Callable[[Materialization], bool],
 ) -> Step:
     """Work out the step of one asset, once the `walked` assets upstream of it have taken theirs."""
+    if is_left_behind(planner, walked):
+        if (former := matching_former(planner, history(planner.asset.key))) and all(intact(m) for m, _ in former):
+            return Step(planner.asset, restore=former)
+        return Step(planner.asset, note="It keeps rolled-back rows until a run builds it under one partitioning.")
     asset, request, orphans = planner.asset, Request(), planner.orphans()
     labels = (
         [None] if planner.splits and planner.latests else [label for label in planner.latests if label not in orphans]
@@ -174,7 +197,7 @@ def predict(
         planner = Planner(manifest, manifest.by_key[each], after)
         steps.append(step := step_for(planner, walked, history, intact))
         changes: dict[str | None, Materialization | None] = dict.fromkeys(step.removed)
-        changes |= {found.label: found for found, _ in step.repoint}
+        changes |= {found.label: found for found, _ in (*step.repoint, *step.restore)}
         for label in planner.latests if step.rebuild and planner.splits else [unit.label for unit in step.rebuild]:
             number = next(future)
             changes[label] = attrs.evolve(planner.latests[label].materialization, id=number, sequence=number)
@@ -185,6 +208,11 @@ def predict(
 def next_run_warning(planner: Planner, moves: Moves) -> str | None:
     """Warn if the next run will undo a rollback of the planner's asset."""
     asset = planner.asset
+    if any(found and found.scheme != scheme_of(asset) for found in moves.values()):
+        return (
+            f"{asset.key} is not declared with the partitioning that it goes back to, so the next run will refuse "
+            "it or undo this rollback. Revert the declaration too."
+        )
     if asset.is_source:
         if all(found and planner.ran_since_closing(label) for label, found in moves.items()):
             return None
@@ -208,6 +236,11 @@ def next_run_warning(planner: Planner, moves: Moves) -> str | None:
 def _moved(planner: Planner, moves: Moves) -> AssetState:
     state = planner.state
     latests, undone = dict(state.latests), state.metadata.undone
+    if crosses(state, moves):
+        former = [found for found in moves.values() if found]
+        undone = add_commits(undone, ((max(found.sequence or 0 for found in former) + 1, 2**61),))
+        restored = {found.label: Latest(found, found.input_sets[-1], found.verified_at) for found in former}
+        return attrs.evolve(state, latests=restored, metadata=attrs.evolve(state.metadata, undone=undone))
     for label, found in moves.items():
         left = latests.pop(label)
         if found:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 
-from puppi.engine.planning.marks import expect_unmoved, mark_of, replaced_by
+from puppi.engine.planning.seen import expect_unmoved, replaced_by, tag_of
 from puppi.engine.versions.lookup import find_materialization
 from puppi.engine.versions.presence import is_intact
 from puppi.engine.versions.publisher import Candidate, Publisher
@@ -15,16 +15,16 @@ from puppi.project.manifest import AssetSpec, Manifest
 from puppi.state.records import AssetState, Materialization, scheme_of
 
 
-def release_mark(workspace: Workspace, key: str, number: str) -> str:
-    """Return the mark of the latests that releasing a version would replace."""
+def release_tag(workspace: Workspace, key: str, number: str) -> str:
+    """Return the tag of the latests that releasing a version would replace."""
     state = workspace.store.states([key])[key]
-    return mark_of(replaced_by(state, find_materialization(workspace, key, number)))
+    return tag_of(replaced_by(state, find_materialization(workspace, key, number)))
 
 
 def release(
     workspace: Workspace, manifest: Manifest, asset: AssetSpec, number: str, seen: str, cancel: threading.Event
 ) -> Materialization:
-    """Make a quarantined version the latest in place of those that `seen` marks, and return it.
+    """Make a quarantined version the latest in place of those that `seen` tags, and return it.
 
     A destination's is only checked: it must be delivered.
     """

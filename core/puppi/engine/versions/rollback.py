@@ -6,10 +6,11 @@ import threading
 
 import attrs
 
-from puppi.engine.planning.marks import expect_unmoved, mark_of
+from puppi.engine.planning.former import former_inputs
 from puppi.engine.planning.requests import Request
+from puppi.engine.planning.seen import expect_unmoved, tag_of
 from puppi.engine.planning.staleness import Planner
-from puppi.engine.planning.walk import Moves, consumed_by, emptied, first_moves, leaving_latests
+from puppi.engine.planning.walk import Moves, consumed_by, crosses, emptied, first_moves, leaving_latests
 from puppi.engine.versions.presence import is_intact
 from puppi.engine.versions.publisher import Publisher
 from puppi.engine.versions.workspace import Workspace
@@ -20,7 +21,7 @@ from puppi.spi.sessions import Storages
 
 @attrs.frozen
 class Choice:
-    """What a caller asks of a rollback. With `if_latest`, it is refused unless that marks the latests that go."""
+    """What a caller asks of a rollback. With `if_latest`, it is refused unless that tags the latests that go."""
 
     to: str | None = None
     label: str | None = None
@@ -28,7 +29,7 @@ class Choice:
 
 
 def choose_moves(workspace: Workspace, storages: Storages, planner: Planner, choice: Choice) -> tuple[Moves, str]:
-    """Choose the versions to go back to, and refuse any whose data is gone. Return the mark of those that go too."""
+    """Choose the versions to go back to, and refuse any whose data is gone. Return the tag of those that go too."""
     asset, history = planner.asset, workspace.history(planner.asset.key)
     leaving = leaving_latests(planner.state, history, choice.to, choice.label)
     if choice.if_latest is not None:
@@ -37,25 +38,30 @@ def choose_moves(workspace: Workspace, storages: Storages, planner: Planner, cho
     for found in filter(None, moves.values()):
         if not is_intact(storages, found):
             raise PuppiError(f"The stored data of materialization {found.id} is missing. Choose another with --to.")
-    return moves, mark_of(leaving)
+    return moves, tag_of(leaving)
 
 
 def roll_back(
     workspace: Workspace, manifest: Manifest, asset: AssetSpec, choice: Choice, cancel: threading.Event
 ) -> tuple[Planner, Moves, str]:
-    """Move an asset's latests back, unless they move first. Return the planner from before, the moves and the mark."""
+    """Move an asset's latests back, unless they move first. Return the planner from before, the moves and the tag."""
     # Decided before the wait for the lock, since whoever holds that may be about to publish.
     with workspace.storages(manifest) as storages:
         _, seen = choose_moves(workspace, storages, workspace.planner(manifest, asset), choice)
     with workspace.lock(asset.key, cancel) as lock, workspace.storages(manifest) as storages:
         planner = workspace.planner(manifest, asset)
         moves, _ = choose_moves(workspace, storages, planner, attrs.evolve(choice, if_latest=seen))
-        Publisher(workspace, lock, storages, planner.state, asset.role).repoint(
-            {
-                each: (found, consumed_by(found, planner.unit(each, Request()).inputs)) if found else None
-                for each, found in moves.items()
-            },
-            rolled_back=True,
-            partition_set=emptied(planner, moves),
-        )
+        publisher = Publisher(workspace, lock, storages, planner.state, asset.role)
+        if crosses(planner.state, moves):
+            former = filter(None, moves.values())
+            publisher.restore_former([(found, consumed_by(found, former_inputs(planner, found))) for found in former])
+        else:
+            publisher.repoint(
+                {
+                    each: (found, consumed_by(found, planner.unit(each, Request()).inputs)) if found else None
+                    for each, found in moves.items()
+                },
+                rolled_back=True,
+                partition_set=emptied(planner, moves),
+            )
     return planner, moves, seen

@@ -21,7 +21,7 @@ def replaced_by(state: AssetState, found: Materialization) -> list[Materializati
     return [each for each in held if each.partition == found.partition or each.scheme != found.scheme]
 
 
-def mark_of(latests: Collection[Materialization]) -> str:
+def tag_of(latests: Collection[Materialization]) -> str:
     """Spell one latest as its id, and several as the id of the newest with a hash of them all."""
     if not latests:
         return NONE
@@ -30,8 +30,8 @@ def mark_of(latests: Collection[Materialization]) -> str:
 
 
 def expect_unmoved(key: str, latests: Collection[Materialization], seen: str, action: str) -> None:
-    """Raise unless `seen` is the mark of these latests. `action` is a past participle, such as "released"."""
-    if seen != (now := mark_of(latests)):
+    """Raise unless `seen` is the tag of these latests. `action` is a past participle, such as "released"."""
+    if seen != (now := tag_of(latests)):
         raise LatestMoved(
             f"The latest of {key} has moved from {seen[:40]} to {now}, so nothing was {action}. "
             f"See what has changed with `puppi history {key}`, and decide again."
