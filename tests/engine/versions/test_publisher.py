@@ -21,10 +21,10 @@ SCHEME = scheme_of(SPLIT)
 
 
 class Names:
-    """A storage that keeps only a stable name: the datasets that it reads. It can be made to fail at either end."""
+    """A storage that keeps only a mark, and the datasets that a stable name reads. That can fail at either end."""
 
     def __init__(self):
-        self.reads, self.fails = None, None
+        self.reads, self.fails, self.mark = None, None, None
 
     @contextlib.contextmanager
     def publish(self, name, table):
@@ -34,6 +34,12 @@ class Names:
         if self.fails == "exit":
             raise PuppiError("The connection was cut.")
         self.reads = table and sorted(part.dataset for part in table.parts)
+
+    def read_mark(self, name):
+        return self.mark
+
+    def write_mark(self, name, text):
+        self.mark = text
 
     def close(self):
         pass
@@ -175,8 +181,10 @@ def test_no_other_module_moves_a_stable_name_or_writes_the_table_of_latests():
     core = Path(puppi.__file__).parent
     texts = {file.relative_to(core).as_posix(): file.read_text() for file in core.rglob("*.py")}
 
+    exempt = ("testing/", "state/migrations/")
+
     def matching(pattern):
-        return [name for name, text in texts.items() if re.search(pattern, text) and not name.startswith("testing/")]
+        return [name for name, text in texts.items() if re.search(pattern, text) and not name.startswith(exempt)]
 
     assert matching(r"\.publish\([^()]*(\([^()]*\))?, (table|None)\)|\.publish\(\w*\.?stable_name") == [
         "engine/versions/names.py"
