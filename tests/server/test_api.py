@@ -105,3 +105,10 @@ def test_schemathesis_finds_no_500(project, serve, request, state):
     assert (done.returncode, "Fuzzing" in done.stdout) == (0, True), (
         done.stdout[-5000:] + done.stderr + server.command.said()[-3000:]
     )
+
+
+def test_a_latest_that_has_moved_is_a_conflict(server):
+    held = server.api.get("/environments/dev/history/s/open").json()["items"][0]["id"]
+    for action, body in (("rollback", {}), ("release", {"materialization": held})):
+        response = server.api.post(f"/environments/dev/{action}", json={"key": "s/open", "if_latest": "0", **body})
+        assert (response.status_code, f"from 0 to {held}" in response.json()["error"]) == (409, True)

@@ -174,7 +174,7 @@ def test_a_poll_is_answered_only_once_something_changed(server):
 
 
 def test_a_link_works_once_and_only_the_walk_that_was_shown_is_taken(project):
-    project.declare('source("s/a", run=lambda ctx: fed())')
+    project.declare('source("s/a", run=lambda ctx: fed(), checks=[check("not_null", columns=["n"])])')
     for n in (1, 2):
         project.load([{"n": n}])
     with contextlib.closing(Server(project, "dev")) as server, visiting(server) as first, visiting(server) as second:
@@ -187,3 +187,11 @@ def test_a_link_works_once_and_only_the_walk_that_was_shown_is_taken(project):
         form = dict(re.findall(r'name="(\w+)" value="(\w+)"', response.text))
         assert [first.post("/env/dev/rollback/s/a", data=form).status_code for _ in range(2)] == [303, 409]
         assert project.rows("s/a") == [{"n": 2}]
+
+        project.load([{"n": None}], code=1)
+        page = first.get(f"/env/dev/versions/{project.json('history', 's/a')[0]['id']}/s/a")
+        project.load([{"n": 4}])
+        for status, rows in ((409, [{"n": 4}]), (303, [{"n": None}])):
+            page = first.post("/env/dev/release/s/a", data=dict(re.findall(r'name="(\w+)" value="(\w+)"', page.text)))
+            assert (page.status_code, project.rows("s/a")) == (status, rows)
+            assert ("nothing was released" in page.text) == (status == 409)

@@ -64,6 +64,11 @@ def root_of(connection):
     return Path(connection.config["root"])
 
 
+def drop_file_column(connection, address, environment):
+    file = root_of(connection) / address.path
+    pq.write_table(pq.read_table(file).drop_columns("note"), file)
+
+
 def temporary(request):
     return request.getfixturevalue("tmp_path")
 
@@ -75,6 +80,7 @@ TestFiles = target_suite(
     read=file_reader(puppi_adapter_filesystem),
     drop=lambda connection, address, _: (root_of(connection) / address.path).unlink(),
     forget=lambda connection, *_: shutil.rmtree(root_of(connection) / ".puppi-targets"),
+    drop_column=drop_file_column,
 )
 
 
@@ -101,6 +107,7 @@ TestPostgres = target_suite(
     read=table_reader(puppi_adapter_postgres),
     drop=executing(puppi_adapter_postgres, "drop table {table}"),
     forget=executing(puppi_adapter_postgres, "drop table {environment}_suite._puppi_deliveries"),
+    drop_column=executing(puppi_adapter_postgres, "alter table {table} drop column note"),
 )
 TestSqlite = target_suite(
     "sql",
@@ -110,6 +117,7 @@ TestSqlite = target_suite(
     read=read_sqlite,
     drop=executing(puppi_adapter_sql, "drop table {table}"),
     forget=executing(puppi_adapter_sql, "drop table _puppi_receipts"),
+    drop_column=executing(puppi_adapter_sql, "alter table {table} drop column note"),
 )
 
 

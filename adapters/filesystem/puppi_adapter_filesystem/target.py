@@ -21,6 +21,7 @@ from puppi.plugin import (
     Column,
     Connection,
     Dataset,
+    Drift,
     Environment,
     Owner,
     Part,
@@ -35,6 +36,7 @@ from puppi.plugin import (
     same_key,
     widen_columns,
 )
+from puppi_adapter_filesystem.drift import file_drift
 from puppi_adapter_filesystem.duck import DuckSession
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.formats import choose_format, looks_like_formula, render
@@ -69,6 +71,12 @@ class FileTarget(Target):
     def receipt(self) -> Receipt | None:
         return _receipt_of(self._current()[1])
 
+    def drift(self) -> Drift:
+        if (last := self._current()[1]) is None:
+            return Drift()
+        names = [name for name, *_ in last["columns"]]
+        return file_drift(self._folder, self._path, last.get("written_as", self._format), names, last["rows"])
+
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
         self._connection.expect_writable()
         number, last = self._current()
@@ -97,6 +105,7 @@ class FileTarget(Target):
             "rows": rows,
             "columns": [[column.name, column.type, column.scale] for column in columns],
             "file": file,
+            "written_as": self._format,
         }
         # A receipt that was long since cleared away can be created again, so being the highest is checked too.
         if (
@@ -187,4 +196,4 @@ class FileTarget(Target):
 
 
 def _receipt_of(record: dict[str, Any] | None) -> Receipt | None:
-    return Receipt(record["attempt"], record["content"]) if record else None
+    return Receipt(record["attempt"], record["content"], record["asset"]) if record else None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from puppi import PuppiError, TransientError
 from puppi.plugin import (
     Address,
     Batch,
     Connection,
+    Drift,
     Environment,
     Owner,
     Receipt,
@@ -27,6 +28,8 @@ from puppi_adapter_postgres.server import Server
 from puppi_adapter_postgres.storage import PostgresStorage
 
 _STAGED = "pg_temp._puppi_batch"
+# The key, beside those of the receipt in `content`, of the `_layout` that the delivery left.
+_LAYOUT = "_puppi_columns"
 
 
 class _Record(NamedTuple):
@@ -37,7 +40,7 @@ class _Record(NamedTuple):
     environment: str
     asset: str
     attempt: int
-    content: dict[str, object]
+    content: dict[str, Any]
     # Whether Puppi made the table, whether it left rows in it, and every column that it has delivered.
     created: bool
     filled: bool
@@ -93,6 +96,18 @@ class TableTarget(Target):
     def receipt(self) -> Receipt | None:
         return self._receipt_of(self._record())
 
+    def drift(self) -> Drift:
+        if (record := self._record()) is None:
+            return Drift()
+        now, was = self._layout(), record.content.get(_LAYOUT, {})
+        return Drift(
+            missing=tuple(name for name in record.columns if name not in now),
+            retyped=tuple(name for name in record.columns if name in now and was.get(name, now[name]) != now[name]),
+        )
+
+    def holds_rows(self) -> bool:
+        return bool(self._kind() and self._server.value(f"select true from {self._table} limit 1"))
+
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
         self._connection.expect_writable()
         server, table = self._server, self._table
@@ -110,11 +125,11 @@ class TableTarget(Target):
                 )
             created = new or bool(record and record.created)
             values = ColumnMapping(server, table, _STAGED, created).values(batch.columns)
-            delivered = list(dict.fromkeys([*(record.columns if record else ()), *values]))
+            layout = self._layout()
+            delivered = [n for n in dict.fromkeys([*(record.columns if record else ()), *values]) if n in layout]
             self._write(batch, values, [name for name in delivered if name not in values])
             if created and batch.key and values:
                 self._index(batch.key)
-            filled = bool(server.value(f"select true from {table} limit 1"))
             environment = self._environment
             row = _Record(
                 schemas.FORMAT,
@@ -122,9 +137,9 @@ class TableTarget(Target):
                 environment.name,
                 self._address.asset,
                 receipt.attempt,
-                receipt.content,
+                receipt.content | {_LAYOUT: {name: layout[name] for name in delivered}},
                 created,
-                filled,
+                self.holds_rows(),
                 delivered,
             )
             slots = ", ".join(f"${number + 2}" for number in range(len(row)))
@@ -145,6 +160,14 @@ class TableTarget(Target):
             self._parts[-1],
         )
         return found
+
+    def _layout(self) -> dict[str, str]:
+        """Spell each column's type, with its number, which shows one that was dropped and added again."""
+        sql = (
+            "select attname, attnum || ' ' || format_type(atttypid, atttypmod) from pg_attribute "
+            "where attrelid = $1::regclass and attnum > 0 and not attisdropped"
+        )
+        return {row[0]: row[1] for row in self._server.rows(sql, self._table)}
 
     def _record(self) -> _Record | None:
         """Read the record of the last delivery, if any. Raise unless this destination may write the table."""
@@ -170,7 +193,8 @@ class TableTarget(Target):
         must_hold = record.filled and record.content.get("write") != WriteMode.APPEND
         if must_hold and not self._server.value(f"select true from {self._table} limit 1"):
             return None
-        return Receipt(record.attempt, record.content)
+        content = {name: value for name, value in record.content.items() if name != _LAYOUT}
+        return Receipt(record.attempt, content, record.asset)
 
     def _create_receipts_table(self) -> None:
         server = self._server
@@ -187,7 +211,8 @@ class TableTarget(Target):
 
         server, source = self._server, batch.source
         server.run(f"create table {_STAGED} ({definitions(batch.columns)}) on commit drop")
-        if batch.columns and isinstance(source, PostgresStorage) and source.server.options == server.options:
+        same_server = isinstance(source, PostgresStorage) and source.server.options == server.options
+        if batch.columns and same_server and not batch.needs_session:
             server.run(f"insert into {_STAGED} {batch.sql}")
         elif batch.columns:
             copy_in(server, _STAGED, batch.rows())
@@ -203,11 +228,8 @@ class TableTarget(Target):
             same = " and ".join(f"t.{quote(name)} = {values[name]}" for name in batch.key if name in values) or "false"
             if batch.delete_missing:
                 server.run(f"delete from {table} t where not exists (select from {_STAGED} s where {same})")
-            held = {
-                name for (name,) in server.rows("select attname from pg_attribute where attrelid = $1::regclass", table)
-            }
             changes = {name: value for name, value in values.items() if name not in batch.key}
-            if changes := changes | {name: "null" for name in vanished if name in held}:
+            if changes := changes | dict.fromkeys(vanished, "null"):
                 listed = ", ".join(f"{quote(name)} = {value}" for name, value in changes.items())
                 differs = " or ".join(f"t.{quote(n)}::text is distinct from ({v})::text" for n, v in changes.items())
                 server.run(f"update {table} t set {listed} from {_STAGED} s where {same} and ({differs})")

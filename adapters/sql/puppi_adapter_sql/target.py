@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
 from puppi import PuppiError, TransientError
 from puppi.plugin import (
@@ -15,6 +16,7 @@ from puppi.plugin import (
     Batch,
     Column,
     Connection,
+    Drift,
     Environment,
     Owner,
     Receipt,
@@ -50,7 +52,7 @@ class TableTarget(Target):
             sa.MetaData(),
             sa.Column("target", sa.String(64), primary_key=True),
             sa.Column("attempt", sa.BigInteger, nullable=False),
-            sa.Column("record", sa.Text, nullable=False),
+            sa.Column("record", sa.Text().with_variant(mysql.LONGTEXT(), "mysql", "mariadb"), nullable=False),
             schema=self._schema,
         )
         self._is_own_receipt = self._receipts.c.target == self._id
@@ -61,6 +63,20 @@ class TableTarget(Target):
     def receipt(self) -> Receipt | None:
         with explaining(), self._engine.connect() as db:
             return self._receipt_of(db, self._record(db))
+
+    def drift(self) -> Drift:
+        with explaining(), self._engine.connect() as db:
+            if (record := self._record(db)) is None:
+                return Drift()
+            now, was = _types(db, self._reflected(db)), record.get("types", {})
+        return Drift(
+            missing=tuple(name for name in record["columns"] if name not in now),
+            retyped=tuple(name for name in record["columns"] if name in now and was.get(name, now[name]) != now[name]),
+        )
+
+    def holds_rows(self) -> bool:
+        with explaining(), self._engine.connect() as db:
+            return self._has_rows(db)
 
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
         self._connection.expect_writable()
@@ -91,10 +107,12 @@ class TableTarget(Target):
                         staged,
                         [name for name in record["columns"] if name not in names and name in table.c],
                     )
+                types = {n: kind for n, kind in _types(db, table).items() if n in names or n in record["columns"]}
                 delivered = {
                     "attempt": receipt.attempt,
                     "content": receipt.content,
-                    "columns": sorted({*names, *record["columns"]}),
+                    "columns": sorted(types),
+                    "types": types,
                 }
                 delivered |= {"asset": self._address.asset, "filled": self._has_rows(db)}
                 db.execute(
@@ -140,7 +158,7 @@ class TableTarget(Target):
             return None
         # Whoever reads appended rows may clear them away, and they must not come again.
         lost = record["filled"] and record["content"].get("write") != WriteMode.APPEND and not self._has_rows(db)
-        return None if lost else Receipt(record["attempt"], record["content"])
+        return None if lost else Receipt(record["attempt"], record["content"], record["asset"])
 
     def _create_receipts(self, db: sa.Connection) -> None:
         """Create the table of receipts, unless it exists or another destination's first delivery gets there first."""
@@ -160,6 +178,11 @@ class TableTarget(Target):
             record = {"format": FORMAT, **owner, "attempt": 0, "content": None, "created": table is None, "columns": []}
             db.execute(self._receipts.delete().where(self._is_own_receipt))
             db.execute(self._receipts.insert().values(target=self._id, attempt=0, record=json.dumps(record)))
+        if table is not None and (lost := [name for name in record["columns"] if name not in table.c]):
+            # Added again, such a column is empty until the rows commit, and must count as changed if they never do.
+            record = record | {"types": record.get("types", {}) | dict.fromkeys(lost, "")}
+            own = self._receipts.update().where(self._is_own_receipt, self._receipts.c.attempt == record["attempt"])
+            db.execute(own.values(record=json.dumps(record)))
         columns = [sa.Column(c.name, type_for(c, dialect, key=c.name in batch.key)) for c in batch.columns]
         if table is None and columns:
             index = [sa.Index(f"_puppi_{self._id[:16]}", *batch.key)] if batch.key else []
@@ -192,6 +215,14 @@ class TableTarget(Target):
 
 def _dialect(db: sa.Connection) -> str:
     return "mariadb" if getattr(db.dialect, "is_mariadb", False) else db.dialect.name
+
+
+def _types(db: sa.Connection, table: sa.Table | None) -> dict[str, str]:
+    """Spell each column's type as the database does."""
+    return {
+        column.name: "unknown" if isinstance(column.type, sa.types.NullType) else column.type.compile(db.dialect)
+        for column in (() if table is None else table.c)
+    }
 
 
 def _write(db: sa.Connection, batch: Batch, table: sa.Table, staged: sa.Table, vanished: list[str]) -> None:

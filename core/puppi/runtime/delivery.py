@@ -16,15 +16,17 @@ from puppi.data.versions import Version
 from puppi.errors import PuppiError
 from puppi.project.enums import WriteMode
 from puppi.project.modes import strategy_of
-from puppi.project.modes.delivery import DeliveryPlan
+from puppi.project.modes.delivery import Delivered, DeliveryPlan, place_of
 from puppi.protocol.assignments import Purpose
 from puppi.protocol.results import CheckOutcome, Output
+from puppi.runtime.comparison import Comparison, accumulates, last_of_each_key
+from puppi.runtime.origins import ORIGIN, Origin, engine_of, origin_in
 from puppi.runtime.session import Session
 from puppi.runtime.write.base import Steps, Writer, Written
 from puppi.runtime.write.drafts import Draft, new_draft, unchanged_draft
 from puppi.runtime.write.keys import check_key
 from puppi.spi.queries import copy_table, digest, first_row
-from puppi.spi.target import Batch, Receipt, Target
+from puppi.spi.target import Batch, Difference, Drift, Receipt, Target, drift_of
 
 
 class DeliveryWriter(Writer[DeliveryPlan]):
@@ -56,9 +58,65 @@ class _Delivery:
         self.target = str(target)
         # What a preview shows.
         self.batch = Table(self.upstream.columns)
+        self._origin = origin_in(self._receipt)
+        self._expect_unshared()
+        self.drift = drift_of(target, self.upstream.columns) if self._receipt else Drift()
+        last = self._last_delivered()
+        self._earlier = last.version if last else None
+        self._same_upstream = bool(last and last.upstream == asset.upstream)
+        self.is_older = bool(last and self._same_upstream and plan.sequence < last.sequence)
+        self.rolled_back = plan.rolled_back or self.is_older
+        self.accumulates = accumulates(self._input.version) or bool(self._earlier and accumulates(self._earlier))
+
+    def _expect_unshared(self) -> None:
+        """Refuse a target whose receipt is that of another destination, which is still declared to deliver there."""
+        receipt, origin = self._receipt, self._origin
+        other = origin.asset if origin else receipt and receipt.asset
+        if not receipt or not other or (place := self._plan.neighbours.get(other)) is None:
+            return
+        theirs = receipt.content
+        # Upserts that delete nothing can share a table, since delivering again changes nothing.
+        if self.write == theirs.get("write") == WriteMode.MERGE and self.key and theirs.get("key"):
+            harmful = self.delete_missing or theirs.get("delete_missing") or self.full_refresh
+        else:
+            harmful = origin or WriteMode.APPEND in (self.write, theirs.get("write"))
+        if harmful and (origin is None or origin.place == place):
+            raise PuppiError(
+                f"{other} delivers to {self._target} too, and a target has one receipt, so nothing was written. "
+                "Give each destination its own target, or join their upstreams in a model."
+            )
+
+    def _last_delivered(self) -> Delivered | None:
+        """Return what the receipt stands for. The state's record of that comes first, since gc keeps its rows."""
+        known, receipt = self._plan.last, self._receipt
+        if receipt and known and known.version and known.version.state.get("receipt") == receipt.attempt:
+            return known
+        return self._origin.delivered if self._origin else None
 
     def delivered(self) -> dict[str, Any] | None:
-        return self._receipt.content if self._receipt else None
+        return {name: v for name, v in self._receipt.content.items() if name != ORIGIN} if self._receipt else None
+
+    def may_hold_earlier_rows(self) -> bool:
+        last, target = self._plan.last, self._target
+        return bool(last and not self._receipt and isinstance(target, Target) and target.holds_rows())
+
+    def repeats_last(self) -> bool | None:
+        return self._comparison.is_repeat() if self._comparison else False
+
+    def difference(self) -> Difference | None:
+        return self._comparison.difference() if self._comparison else None
+
+    @functools.cached_property
+    def _comparison(self) -> Comparison | None:
+        if self._earlier is None:
+            return None
+        moved = self._earlier.storage != self._input.version.storage or bool(
+            self._origin and self._origin.engine != engine_of(self.source)
+        )
+        return Comparison(self._session, self._input, self._earlier, moved=moved, swapped=not self._same_upstream)
+
+    def last_of_each_key(self, rows: Table) -> Table:
+        return last_of_each_key(self.source, rows, self.key)
 
     def digest(self) -> str:
         return self._digest
@@ -99,11 +157,20 @@ class _Delivery:
                 sql=sql,
                 key=key,
                 delete_missing=delete_missing,
+                needs_session=any(part.temporary for part in rows.stored_parts()),
             )
-            receipt = Receipt(attempt, record)
+            receipt = Receipt(attempt, record | {ORIGIN: self._new_origin().to_json()})
             self._target.deliver(batch, receipt, self._receipt)
             self._receipt = receipt
         self._output = Output(version=self._version(), checks=checks, written=count)
+
+    def _new_origin(self) -> Origin:
+        asset, version = self._asset, self._input.version
+        # Only an append ever compares rows, and deltas say what is new by their history.
+        compared = strategy_of(asset).needs_every_delta and self.upstream.history is None
+        rows = Version(table=version.table, storage=version.storage, row_count=version.row_count) if compared else None
+        delivered = Delivered(upstream=asset.upstream or "", sequence=self._plan.sequence, version=rows)
+        return Origin(asset=asset.key, place=place_of(asset), engine=engine_of(self.source), delivered=delivered)
 
     def output(self) -> Output:
         if self._output:

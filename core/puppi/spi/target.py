@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
@@ -38,10 +38,29 @@ def address_of(asset: AssetSpec, environment: str) -> Address:
 
 @attrs.frozen
 class Receipt:
-    """The record of a delivery. The target stores it in the same commit as the rows."""
+    """The record of a delivery. The target stores it in the same commit as the rows.
+
+    `asset` is for a target to fill in when it reads one back: the key of the destination that made the delivery.
+    """
 
     attempt: int
     content: dict[str, Any]
+    asset: str | None = attrs.field(default=None, eq=False)
+
+
+@attrs.frozen(kw_only=True)
+class Drift:
+    """The delivered columns that someone else has since dropped or renamed, or given another type.
+
+    It is `restorable` if the target keeps its own copy of the rows, from which any delivery puts them back.
+    """
+
+    missing: tuple[str, ...] = ()
+    retyped: tuple[str, ...] = ()
+    restorable: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.missing or self.retyped)
 
 
 @attrs.frozen(kw_only=True)
@@ -50,7 +69,7 @@ class Batch:
 
     `write` is the text of a `WriteMode`. A merge upserts on `key`, and with `delete_missing` the batch is the
     whole upstream, and other keys are removed. `rows()` opens the stream. A target on the upstream's own server may
-    run `sql` on `source` instead.
+    run `sql` on `source` instead, and in a session of its own unless `needs_session`.
     """
 
     write: str
@@ -60,6 +79,7 @@ class Batch:
     sql: str
     key: tuple[str, ...] = ()
     delete_missing: bool = False
+    needs_session: bool = False
 
 
 class Target(ABC):
@@ -77,8 +97,35 @@ class Target(ABC):
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
         """Commit the batch and `receipt` together. Raise `TransientError` unless the last receipt is `expected`."""
 
+    def drift(self) -> Drift:
+        """Say how the columns have changed since the last delivery. One that was only added does not count."""
+        return Drift()
+
+    def holds_rows(self) -> bool:
+        """Say whether the target is known to have any row, whoever wrote it."""
+        return False
+
     def close(self) -> None:  # noqa: B027 - optional
         """Release the connections and files that the target opened."""
+
+
+def drift_of(target: Target, columns: Iterable[Column]) -> Drift:
+    """Return the drift of a target that has a receipt, in these columns alone."""
+    names, found = {column.name for column in columns}, target.drift() if isinstance(target, Target) else Drift()
+    missing, retyped = (tuple(name for name in each if name in names) for each in (found.missing, found.retyped))
+    return attrs.evolve(found, missing=missing, retyped=retyped)
+
+
+@attrs.frozen(kw_only=True)
+class Difference:
+    """How the upstream differs from the version last delivered, in the columns that both have. Duplicates count."""
+
+    # The rows that it has gained and their number, and the number that it has lost.
+    rows: Table
+    gained: int
+    lost: int
+    # Whether it was made in another way, so that a row which differs may be the same row.
+    rebuilt: bool
 
 
 class Delivery(Protocol):
@@ -106,6 +153,34 @@ class Delivery(Protocol):
     @property
     def target(self) -> str:
         """The target's name, for people."""
+
+    @property
+    def rolled_back(self) -> bool:
+        """Whether the version last delivered has been rolled back."""
+
+    @property
+    def is_older(self) -> bool:
+        """Whether the upstream's version was published before the one last delivered."""
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether the upstream, or the version last delivered, reads deltas or partitions that later ones share."""
+
+    @property
+    def drift(self) -> Drift:
+        """The upstream's columns that were changed in the target from outside."""
+
+    def may_hold_earlier_rows(self) -> bool:
+        """Say whether a target with no receipt has rows, though this destination has delivered before."""
+
+    def repeats_last(self) -> bool | None:
+        """Say whether a version whose hash differs has the values last delivered. None if that cannot be told."""
+
+    def difference(self) -> Difference | None:
+        """Compare the upstream with the version last delivered, or return None if that cannot be read as it was."""
+
+    def last_of_each_key(self, rows: Table) -> Table:
+        """Keep, of the rows of some deltas, only those from the last delta that has their `key`."""
 
     def delivered(self) -> dict[str, Any] | None:
         """Return what the last `send` to this target recorded, as read from the target itself."""

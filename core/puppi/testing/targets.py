@@ -19,7 +19,7 @@ from puppi.errors import PuppiError, TransientError
 from puppi.project.enums import WriteMode
 from puppi.spi.connector import Connection, Environment
 from puppi.spi.storage import Storage
-from puppi.spi.target import Address, Batch, Receipt, Target
+from puppi.spi.target import Address, Batch, Drift, Receipt, Target, drift_of
 from puppi.testing.samples import NAMES
 from puppi.testing.suites import Values, connection_for, every_type, expect_equal, new_name, sample_rows, spelled, store
 
@@ -38,6 +38,7 @@ def target_suite(
     path: str | None = None,
     drop: Tamper | None = None,
     forget: Tamper | None = None,
+    drop_column: Tamper | None = None,
 ) -> Any:
     """Make a test class for the installed target of a connection type.
 
@@ -46,6 +47,7 @@ def target_suite(
     decoded. `columns` are those that it needs, with their types, for a target that stores some types as others.
     `drop` removes the table or file behind the plugin's back, and `forget` removes only its receipts. Each takes what
     `puppi_target` does, and its test is skipped if it is not given. `forget` gets an address that names no target.
+    `drop_column` is a third such function, for a target that implements `drift`. It removes the column `note`.
     `config` and `secrets` may be functions of pytest's `request`, to reach fixtures.
     """
     if "{name}" not in (table or path or "") or (table and path):
@@ -64,7 +66,7 @@ def target_suite(
                 Environment(name, name, str(tmp_path)),
             )
             with contextlib.closing(plugins.scratch_storage()) as source:
-                yield _Subject(plugins, connection, address, environment, source, read, drop, forget)
+                yield _Subject(plugins, connection, address, environment, source, read, drop, forget, drop_column)
 
     return Suite
 
@@ -81,6 +83,7 @@ class _Subject:
     read: Read
     drop: Tamper | None
     forget: Tamper | None
+    drop_column: Tamper | None
 
     def open(self) -> contextlib.closing[Target]:
         return contextlib.closing(self.plugins.target(self.connection, self.address, self.environment))
@@ -88,6 +91,10 @@ class _Subject:
     def receipt(self) -> Receipt | None:
         with self.open() as target:
             return target.receipt()
+
+    def drift(self, columns: Sequence[Column]) -> Drift:
+        with self.open() as target:
+            return drift_of(target, columns)
 
     def batch(self, write: WriteMode, columns: Sequence[Column], rows: Sequence[Sequence[Any]], **fields: Any) -> Batch:
         stored = tuple(columns) or (PLACEHOLDER,)
@@ -117,6 +124,7 @@ class _Subject:
     def expect(self, when: str, receipt: Receipt, columns: Sequence[Column], *rows: list[Any]) -> None:
         expect_equal(sorted(self.rows(columns), key=ascii), sorted(rows, key=ascii), f"the rows {when}")
         expect_equal(self.receipt(), receipt, f"the receipt {when}")
+        expect_equal(bool(self.drift(columns)), False, f"whether there is drift {when}")
 
 
 @contextlib.contextmanager
@@ -245,6 +253,16 @@ class _Suite:
         subject.drop(subject.connection, subject.address, subject.environment)
         expect_equal(subject.receipt(), None, "the receipt once the target is gone")
         subject.expect("when delivered again", subject.send(WriteMode.APPEND, [_ID], [2]), [_ID], [2])
+
+    def test_a_column_that_was_dropped_is_drift_until_the_next_delivery(self, subject: _Subject) -> None:
+        if subject.drop_column is None:
+            pytest.skip("Give target_suite `drop_column`, to test this.")
+        receipt = subject.send(WriteMode.REPLACE, [_ID, _NOTE], [1, "a"])
+        subject.drop_column(subject.connection, subject.address, subject.environment)
+        expect_equal(subject.drift([_ID, _NOTE]).missing, ("note",), "the missing columns")
+        expect_equal(subject.receipt(), receipt, "the receipt once a column is gone")
+        receipt = subject.send(WriteMode.REPLACE, [_ID, _NOTE], [1, "a"])
+        subject.expect("when delivered again", receipt, [_ID, _NOTE], [1, "a"])
 
     def test_a_target_that_puppi_did_not_create_is_refused_unless_it_is_named(self, subject: _Subject) -> None:
         if subject.forget is None:

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import attrs
-
 from puppi import Ctx, PuppiError
-from puppi.plugin import Delivery, History, Producer, Production, Table, WriteMode
-
-# What a receipt holds. Its keys are stored in targets.
-Record = dict[str, Any]
+from puppi.plugin import Delivery, Producer, Production, Table, WriteMode
+from puppi_plugins.producers.appends import Append, Record, delivered_history, expect_appends_kept
 
 
 class DeliveryProducer(Producer):
@@ -30,61 +24,59 @@ class DeliveryProducer(Producer):
             else None,
             "digest": None if history else delivery.digest(),
         }
-        _SENDERS[WriteMode(delivery.write)](delivery, record, delivery.delivered(), production.key)
+        last = delivery.delivered()
+        if not delivery.full_refresh:
+            expect_appends_kept(delivery, last, production.key)
+            _review_drift(ctx, delivery, production.key)
+        if delivery.write == WriteMode.APPEND:
+            Append(ctx, delivery, production.key, record, last).send()
+        elif delivery.write == WriteMode.MERGE and delivery.key:
+            _merge(delivery, record, last)
+        elif last != record or delivery.forced or delivery.drift:
+            delivery.send(WriteMode.REPLACE, delivery.upstream, record)
 
 
-def _delivered_history(last: Record | None) -> History | None:
-    found = last and last["history"]
-    return History(found["stream"], tuple((low, high) for low, high in found["commits"])) if found else None
-
-
-def _replace(delivery: Delivery, record: Record, last: Record | None, key: str) -> None:
-    if last != record or delivery.forced:
-        delivery.send(WriteMode.REPLACE, delivery.upstream, record)
-
-
-def _merge(delivery: Delivery, record: Record, last: Record | None, key: str) -> None:
-    if not delivery.key or delivery.full_refresh:
-        _replace(delivery, record, last, key)
+def _review_drift(ctx: Ctx, delivery: Delivery, key: str) -> None:
+    """Warn of columns that were changed from outside, or refuse if no delivery could make up for that."""
+    if not (drift := delivery.drift):
         return
-    if last == record and not delivery.forced:
+    faults = [f"{name!r} was dropped or renamed" for name in drift.missing]
+    faults += [f"{name!r} was given another type or replaced" for name in drift.retyped]
+    found = f"In {delivery.target}, column {', and '.join(faults[:5])}{', among others' * (len(faults) > 5)}."
+    restart = f"empty the target and deliver it all again with `puppi run {key} --full-refresh`"
+    keeps_others = delivery.write == WriteMode.MERGE and delivery.key and not delivery.delete_missing
+    if drift.restorable:
+        outcome = "The target is written again."
+    elif delivery.write == WriteMode.APPEND:
+        if drift.missing:
+            raise PuppiError(f"{found} Appending cannot fill it in again. Put it back, empty if need be, or {restart}.")
+        outcome = f"The rows that it holds are left as they are. If their values changed, {restart}."
+    elif keeps_others:
+        if set(drift.missing) & set(delivery.key):
+            raise PuppiError(f"{found} Without its key, a merge would double rows. Put it back, or {restart}.")
+        outcome = "The upstream is merged again. Rows whose keys it no longer has are left as they are."
+    else:
+        outcome = "The upstream is delivered again."
+    ctx.log(f"{found} {outcome}", "warn")
+
+
+def _merge(delivery: Delivery, record: Record, last: Record | None) -> None:
+    again = delivery.forced or delivery.full_refresh or delivery.drift
+    if last == record and not again:
         return
-    upstream, before = delivery.upstream, _delivered_history(last)
+    upstream, before = delivery.upstream, delivered_history(last)
     same_way = last is not None and all(last[field] == record[field] for field in ("write", "key", "delete_missing"))
     # Under another key than the upstream's, a changed row can take a key away.
     keys_may_leave = delivery.delete_missing and upstream.key not in ((), delivery.key)
-    if (
-        before
-        and upstream.history
-        and upstream.history.extends(before)
-        and same_way
-        and not (delivery.forced or keys_may_leave)
+
+    def send(write: WriteMode, rows: Table, *, delete_missing: bool = False) -> None:
+        delivery.send(write, delivery.last_of_each_key(rows), record, delete_missing=delete_missing)
+
+    if delivery.full_refresh:
+        send(WriteMode.REPLACE, upstream)
+    elif (
+        before and upstream.history and upstream.history.extends(before) and same_way and not (again or keys_may_leave)
     ):
-        delivery.send(WriteMode.MERGE, upstream.since(before), record)
+        send(WriteMode.MERGE, upstream.since(before))
     else:
-        delivery.send(WriteMode.MERGE, upstream, record, delete_missing=delivery.delete_missing)
-
-
-def _append(delivery: Delivery, record: Record, last: Record | None, key: str) -> None:
-    # Without its key, a table of deltas is every row that any of them added.
-    deltas = attrs.evolve(delivery.upstream, key=())
-    before = _delivered_history(last)
-    if delivery.full_refresh or last is None:
-        delivery.send(WriteMode.REPLACE if delivery.full_refresh else WriteMode.APPEND, deltas, record)
-    elif deltas.history is None and before is None:
-        if last["digest"] != record["digest"]:
-            delivery.send(WriteMode.APPEND, deltas, record)
-        elif delivery.forced:
-            delivery.send(WriteMode.APPEND, Table(deltas.columns), record)
-    elif before is None or deltas.history is None or not deltas.history.extends(before):
-        raise PuppiError(
-            f"The upstream no longer extends what was appended to {delivery.target}: it was rolled back, rebuilt or "
-            f"swapped. Appending would double rows. To empty the target and deliver it all again, run "
-            f"`puppi run {key} --full-refresh`."
-        )
-    elif deltas.history != before or delivery.forced:
-        delivery.send(WriteMode.APPEND, deltas.since(before), record)
-
-
-# Each is given the record of this delivery, that of the last one, and the destination's key.
-_SENDERS = {WriteMode.REPLACE: _replace, WriteMode.MERGE: _merge, WriteMode.APPEND: _append}
+        send(WriteMode.MERGE, upstream, delete_missing=delivery.delete_missing)

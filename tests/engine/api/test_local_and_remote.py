@@ -57,9 +57,13 @@ def test_running_and_reading(reached):
     assert [report["ok"] for report in reached.json("doctor")] == [True]
     assert [found["active"] for found in reached.json("deployments")] == [True]
 
-    assert {step["action"] for step in reached.json("rollback", "s/a")["steps"]} == {"repointed", "rebuilt"}
+    rollback = "rollback", "s/a", "--if-latest", reached.json("rollback", "s/a", "--dry-run")["if_latest"]
+    assert {step["action"] for step in reached.json(*rollback)["steps"]} == {"repointed", "rebuilt"}
+    assert "has moved" in reached.fails(*rollback)
     assert reached.load([{"id": 3, "v": None}], code=1)["m/b"] == "blocked"
-    assert reached.json("release", "s/a", reached.json("history", "s/a")[0]["id"])["latest"]
+    held, *_, latest = (found["id"] for found in reached.json("history", "s/a"))
+    assert "has moved" in reached.fails("release", "s/a", held, "--if-latest", "none")
+    assert reached.json("release", "s/a", held, "--if-latest", latest)["latest"]
     assert (reached.json("gc")["versions"], reached.json("env", "pause")["paused"]) == (0, True)
 
     for command, words in {

@@ -122,3 +122,65 @@ def test_a_stable_name_keeps_grants_and_dependents(project, connect, db):
     project.run()
     found = db.sql("""select id, has_table_privilege('public', 'dev_core."order"', 'select') from dev_core."order" """)
     assert found == [("retyped", True)]
+
+
+BY_DAY = 'partitioning={"by": "time", "grain": "day"}'
+DAYS = f"""
+    source("s/a", {BY_DAY}, run=lambda ctx: [{{"n": fed()}}])
+    model("m/day", {BY_DAY}, sql='select n * 10 as n from {{{{ input("s/a") }}}}')
+    model("m/sum", sql='select count(n) as n from {{{{ input("m/day") }}}}')
+    destination("bi/day", from_="m/day", connection="out", write="replace")
+"""
+
+
+def test_a_first_load_is_removed_with_its_downstream_down_to_the_last(stored, connect, db):
+    connect("out", "postgres")
+    stored.declare(DAYS)
+    stored.load(1, "--from", "2025-01-01", "--to", "2025-01-02")
+    assert "name it with --partition" in stored.fails("rollback", "s/a")
+    if stored.kind == "postgres":
+        db.sql("create view mine as select a.n from dev_s.a a, dev_m.day")
+    for left, day in ((1, "2025-01-01"), (0, "2025-01-02")):
+        command = "rollback", "s/a", "--partition", day
+        expected = {"s/a": "repointed", "m/day": "repointed", "m/sum": "rebuilt", "bi/day": "rebuilt"}
+        assert actions(stored.json(*command, "--dry-run")) == actions(stored.json(*command)) == expected
+        assert (stored.tuples("s/a"), stored.tuples("m/sum")) == ([(1,)] * left, [(left,)])
+        assert stored.json("query", "select n from m.day") == [{"n": 10}] * left
+        assert db.sql("select n from dev_bi.day") == [(10,)] * left
+        assert stored.kind == "files" or db.sql("select n from mine") == [(1,)] * left
+    assert stored.stale() == {}
+    stored.run("m/*", "bi/*")
+    stored.load(2, "--partition", "2025-01-02")
+    assert (stored.tuples("m/sum"), db.sql("select n from dev_bi.day")) == ([(1,)], [(20,)])
+
+
+def test_a_models_only_key_is_built_again_by_the_next_run(project):
+    project.declare("""model("m/k", partitioning={"by": "key", "column": "k"}, sql="select 'x' as k")""")
+    project.run()
+    project.json("rollback", "m/k", "--partition", "x")
+    assert (project.rows("m/k"), list(project.stale())) == ([], ["m/k"])
+    project.run()
+    assert project.tuples("m/k") == [("x",)]
+
+
+@pytest.mark.parametrize("reverted_first", [False, True])
+def test_going_back_across_a_change_of_partitioning(stored, connect, db, reverted_first):
+    connect("out", "postgres")
+    stored.declare(DAYS)
+    stored.load(1, "--from", "2025-01-01", "--to", "2025-01-02")
+    former = stored.json("history", "s/a")[0]["id"]
+    stored.edit(f"{BY_DAY}, ", "")
+    stored.load(7, "s/a+", "--full-refresh")
+    if reverted_first:
+        stored.declare(DAYS)
+    command = "rollback", "s/a", *["--to", former] * reverted_first
+    dry, report = stored.json(*command, "--dry-run"), stored.json(*command)
+    # While the models are declared without partitions, they are built that way from the restored rows.
+    models = dict.fromkeys(("m/day", "m/sum"), "repointed" if reverted_first else "rebuilt")
+    expected = {"s/a": "repointed", **models, "bi/day": "rebuilt"}
+    assert actions(dry) == actions(report) == expected
+    assert any("Revert the declaration" in warning for warning in report["warnings"]) != reverted_first
+    assert stored.json("query", "select a.n, s.n as count from s.a a, m.sum s") == [{"n": 1, "count": 2}] * 2
+    assert db.sql("select n from dev_bi.day") == [(10,), (10,)]
+    assert stored.kind == "files" or db.sql("select n from dev_m.day") == [(10,), (10,)]
+    assert stored.stale() == {}

@@ -7,10 +7,20 @@ from typing import Any
 
 import attrs
 
+from puppi.data.versions import Version
 from puppi.errors import PuppiError
-from puppi.project.enums import Role
+from puppi.project.enums import Mode, Reason, Role, WriteMode
 from puppi.project.manifest import AssetSpec, Manifest
 from puppi.project.modes.base import Situation, Strategy, WritePlan
+
+
+@attrs.frozen(kw_only=True)
+class Delivered:
+    """A version of an upstream, with its place in commit order. The names of its fields are stored in receipts."""
+
+    upstream: str
+    sequence: int
+    version: Version | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -20,6 +30,44 @@ class DeliveryPlan(WritePlan):
     # Whether to write even the rows that the target holds: the run is forced, or the declaration changed.
     forced: bool = False
     skip_checks: bool = False
+    # The upstream's place in commit order.
+    sequence: int = 0
+    # What the state knows of the last delivery, wherever that went, and whether it was rolled back.
+    last: Delivered | None = None
+    rolled_back: bool = False
+    # The `place_of` each other destination, by its key.
+    neighbours: dict[str, str] = attrs.field(factory=dict)
+
+    @property
+    def optional_storages(self) -> tuple[str, ...]:
+        storage = self.last and self.last.version and self.last.version.storage
+        return (storage,) if storage else ()
+
+
+def place_of(asset: AssetSpec) -> str:
+    """Spell where a destination is declared to deliver. It is stored in receipts."""
+    return f"{asset.connection}:{asset.table or asset.path or ''}"
+
+
+def repeats_warning(asset: AssetSpec, assets: Mapping[str, AssetSpec]) -> str | None:
+    """Warn of an `append` destination whose upstream copies, into each version, the rows that others accumulate."""
+    if asset.write is not WriteMode.APPEND:
+        return None
+    seen, todo = set(), [(asset.upstream or "", "")]
+    while todo:
+        key, copier = todo.pop()
+        if (key, bool(copier)) in seen or (found := assets.get(key)) is None:
+            continue
+        seen.add((key, bool(copier)))
+        if not (found.yields_deltas or found.partitioned):
+            todo += [(dep, copier or ("" if found.mode is Mode.VIEW else key)) for dep in found.deps]
+        elif copier:
+            return (
+                f"{copier!r} is a whole copy that reads the {'deltas' if found.yields_deltas else 'partitions'} of "
+                f"{key!r}, so each change appends all its rows again. To append only what is new, make it "
+                'incremental or a view. Or use write="merge".'
+            )
+    return None
 
 
 class _DeliveryStrategy(Strategy):
@@ -31,7 +79,22 @@ class _DeliveryStrategy(Strategy):
             raise PuppiError('`delete_missing` needs write="merge". Set that, or remove it.')
 
     def plan(self, situation: Situation) -> WritePlan:
-        plan = DeliveryPlan(**situation.common_fields(), skip_checks=situation.skip_checks)
+        asset, latest, last = situation.asset, situation.latest, None
+        # An asset of another role may have had this key before.
+        if latest and "receipt" in latest.version.state:
+            for key, ref in latest.consumed.items():
+                if key == asset.upstream or last is None:
+                    last = Delivered(upstream=key, sequence=ref.sequence, version=latest.version)
+        others = situation.manifest.assets if situation.manifest and (asset.table or asset.path) else ()
+        upstream = situation.inputs.get(asset.upstream or "")
+        plan = DeliveryPlan(
+            **situation.common_fields(),
+            skip_checks=situation.skip_checks,
+            sequence=upstream.sequence if upstream else 0,
+            last=last,
+            rolled_back=Reason.ROLLBACK_UNFINISHED in situation.reasons,
+            neighbours={e.key: place_of(e) for e in others if e.role is Role.DESTINATION and e.key != asset.key},
+        )
         return attrs.evolve(plan, forced=situation.forced or (plan.previous is not None and not plan.may_be_unchanged))
 
     def rollback_refusal(self, asset: AssetSpec) -> str:
@@ -47,11 +110,6 @@ class AppendDelivery(_DeliveryStrategy):
 
     needs_every_delta = True
     follows_rollback = False
-
-    def check_upstream(self, asset: AssetSpec, upstream: AssetSpec) -> str | None:
-        if upstream.key == asset.upstream and upstream.partitioned:
-            return f"each change to {upstream.key!r} appends all its partitions again."
-        return None
 
     def rollback_note(self, asset: AssetSpec, manifest: Manifest) -> str:
         return "Rows that it has appended stay in the target: a rollback cannot take them back."
