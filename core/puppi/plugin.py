@@ -34,7 +34,7 @@ from puppi.spi.executor import Cancelled, Executor, Job
 from puppi.spi.producer import Producer, Production
 from puppi.spi.site import Site
 from puppi.spi.storage import Storage, check_widening, projection
-from puppi.spi.target import Address, Batch, Delivery, Owner, Receipt, Target, check_owner
+from puppi.spi.target import Address, Batch, Delivery, Difference, Drift, Owner, Receipt, Target, check_owner
 from puppi.sql.dialect import Dialect, literal, quote, quote_all, same_key
 from puppi.sql.relations import in_commits
 from puppi.sql.tokens import Token, subquery, tokenize
@@ -70,6 +70,8 @@ __all__ = [
     "Dataset",
     "Delivery",
     "Dialect",
+    "Difference",
+    "Drift",
     "Environment",
     "Event",
     "Executor",

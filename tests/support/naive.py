@@ -83,6 +83,8 @@ class Naive:
         self.code = {key: 1 for key in DEPS if key[0] == "m"}
         self.history = {key: [] for key in DEPS}
         self.latest, self.consumed, self.targets, self._delivered = {}, {}, {}, {}
+        # The rows of each copy that d/copies has appended, and of those of them that were rolled back.
+        self._copies, self._undone = [], []
 
     def downstream(self, key):
         found = [key]
@@ -218,6 +220,16 @@ class Naive:
         whole = upserted(held, rows) if "keyed" in key else sorted(held + rows)
         return Version(whole, deltas=deltas + ((next(_numbers), rows),) * bool(rows), is_delta=bool(base)), rows
 
+    def _is_new_copy(self, key, rows, last):
+        if last and last.rows == rows:
+            return False
+        if last and (rows in self._undone or (rows in self._copies and "rollback_unfinished" in self.reasons(key))):
+            since = self._copies[len(self._copies) - self._copies[::-1].index(rows) :]
+            self._undone = [each for each in self._undone if each != rows] + since
+            return False
+        self._copies, self._undone = [*(self._copies if last else ()), rows], []
+        return True
+
     def _deliver(self, key, upstream, refresh):
         last = None if refresh else self._delivered.get(key)
         held = self.targets[key] if last else []
@@ -226,7 +238,7 @@ class Naive:
                 return "failed"
             self.targets[key] = sorted(held + upstream.since(last))
         elif key == "d/copies":
-            self.targets[key] = held if last and last.rows == upstream.rows else sorted(held + upstream.rows)
+            self.targets[key] = sorted(held + upstream.rows) if self._is_new_copy(key, upstream.rows, last) else held
         else:
             self.targets[key] = upserted(held, upstream.rows) if key == "d/merge" else upstream.rows
         self._delivered[key], self.consumed[key] = upstream, self._inputs(key)

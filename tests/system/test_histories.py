@@ -243,13 +243,17 @@ class Partitions(History):
         # Sources come up more often, since their walks are the longest.
         key = self.chance.choice([*self.STORED, "s/day", "s/day", "s/key", "s/key"])
         latest, how = self.naive.latest[key], self.chance.choice(["last run", "partition", "version"])
+        firsts = [label for label in latest if label and not latest[label].parent]
         if how == "last run":
             flags, moves = [], {version.label: version.parent for version in self.naive.last_changed(key)}
             if moves == dict.fromkeys(latest) or any(to and to.expired for to in moves.values()):
                 assert "error" in self.command("rollback", key, succeeds=False)
                 return True
+        elif how == "partition" and len(latest) > 1 and firsts and self.chance.random() < 0.5:
+            # Never the last one, since the model has no asset without partitions.
+            label = self.chance.choice(sorted(firsts))
+            flags, moves = ["--partition", label], {label: None}
         else:
-            # Only to an earlier version, since `rollback --partition` refuses a partition's first load.
             published = [version for version in self.naive.history(key) if version.order and version.label in latest]
             older = [version for version in published if version.order < latest[version.label].order]
             if how == "partition":

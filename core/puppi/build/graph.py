@@ -13,6 +13,7 @@ from puppi.errors import PuppiError, suggest
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec
 from puppi.project.modes import strategy_of
+from puppi.project.modes.delivery import repeats_warning
 from puppi.sdk.declarations import Group
 
 
@@ -51,6 +52,8 @@ def check_graph(declarations: Sequence[Declaration], problems: Problems) -> None
                         f"It depends on the unknown asset {key!r}.{suggest(key, set(assets) - {spec.key})}"
                     )
                 _check_edge(spec, assets[key], problems)
+        if warning := repeats_warning(spec, assets):
+            problems.warn(spec.location, f"{spec.key!r}: {warning}")
     _check_cycles(assets, problems)
 
 

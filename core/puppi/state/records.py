@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from puppi.data.columns import PLACEHOLDER
+from puppi.data.columns import PLACEHOLDER, Column
 from puppi.data.tables import Commits, Table, add_commits, union
 from puppi.data.versions import Consumed, Ref, Version
 from puppi.errors import PuppiError
@@ -113,6 +113,8 @@ class PartitionSet:
     code_version: str
     storage: str | None
     consumed: Consumed
+    # Those of its last partitions, once all have been removed, so that its readers go on working.
+    columns: tuple[Column, ...] = ()
 
 
 def partition_set_of(asset: AssetSpec, consumed: Consumed) -> PartitionSet:
@@ -278,8 +280,11 @@ class AssetState:
     @functools.cached_property
     def _whole_input(self) -> Input:
         if self.newest is None:
-            storage = self.metadata.partition_set.storage if self.metadata.partition_set else None
-            return Input(role=Role.MODEL, version=Version(table=Table((PLACEHOLDER,)), storage=storage, row_count=0))
+            built = self.metadata.partition_set
+            empty = Table(built.columns if built and built.columns else (PLACEHOLDER,))
+            return Input(
+                role=Role.MODEL, version=Version(table=empty, storage=built.storage if built else None, row_count=0)
+            )
         content, versions = (
             self.newest.content,
             [self.contents[label].version for label in sorted(self.contents, key=str)],

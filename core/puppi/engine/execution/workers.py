@@ -69,6 +69,9 @@ class Workers:
             None, (found.version.storage for found in (*task.inputs.values(), *task.whole_inputs.values()))
         )
         names = {*task.asset.needed_connections, *storages}
+        for name in set(task.plan.optional_storages) - names:
+            with contextlib.suppress(PuppiError):
+                names |= self._connections([name]).keys()
         return self.job(task, names, name=task.asset.key, timeout=task.asset.timeout, scratch=scratch)
 
     def _unpack(self) -> tuple[Path, Path]:

@@ -33,6 +33,7 @@ def situation_of(planner: Planner, unit: WorkUnit, request: Request, missing: Co
     readers = (manifest.by_key[key] for key in manifest.children[planner.asset.key])
     return Situation(
         asset=planner.asset,
+        manifest=manifest,
         latest=baseline(unit.label) if unit.label in latests else None,
         partitions=partitions,
         inputs=unit.inputs,

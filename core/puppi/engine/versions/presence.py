@@ -12,7 +12,7 @@ from puppi.engine.versions.workspace import Workspace
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec
 from puppi.spi.sessions import Storages
-from puppi.spi.target import address_of
+from puppi.spi.target import address_of, drift_of
 from puppi.state.records import Materialization, storages_of
 
 
@@ -62,5 +62,6 @@ def _is_delivered(workspace: Workspace, planner: Planner, latest: Materializatio
     target = workspace.plugins.target(connection, address_of(asset, environment.name), environment)
     with contextlib.closing(target):
         receipt = target.receipt()
-    # A receipt that the state never heard of is from a delivery whose engine died.
-    return receipt is not None and receipt.attempt == latest.version.state.get("receipt")
+        # A receipt that the state never heard of is from a delivery whose engine died.
+        is_known = receipt is not None and receipt.attempt == latest.version.state.get("receipt")
+        return is_known and not drift_of(target, latest.table.columns)

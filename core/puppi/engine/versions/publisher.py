@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
-from puppi.data.tables import add_commits, commits_after, commits_through
+from puppi.data.tables import Table, add_commits, commits_after, commits_through, union
 from puppi.data.versions import Consumed, Version
 from puppi.engine.versions.marks import StoredMark, advanced
 from puppi.engine.versions.names import Changes, NameSwitch, StableNameOf
@@ -216,7 +216,9 @@ class Publisher:
         """Make the stable name follow the latests, as after a crash, or if someone dropped it."""
         self._expect_lock()
         with self.mutex:
-            versions = self._versions()
+            versions, built = self._versions(), self.state.metadata.partition_set
+            if not versions and built and built.columns:
+                versions = {None: self.state.input().version}
             for storage in storages_of(versions.values()):
                 self._claim_or_warn(storage)
             with (switch := self._name.switch(versions, None)).context:
@@ -249,7 +251,9 @@ class Publisher:
         before = self.state
         seen = {latest.materialization.partition: latest.materialization.id for latest in before.latests.values()}
         slots = {slot(scheme, label) for label in labels} | (seen.keys() if starts_over else set())
-        switch = self._ready(changes, starts_over=starts_over) if changes or starts_over else NameSwitch()
+        empty = None if starts_over else self._emptied(changes)
+        shown = {**changes, None: empty} if empty else changes
+        switch = self._ready(shown, starts_over=starts_over) if changes or starts_over else NameSwitch()
         try:
             with switch.context:
                 with self._store.writing() as state:
@@ -259,6 +263,10 @@ class Publisher:
                         self._displace(state, latests)
                     apply(state, latests)
                     metadata = state.versions.metadata(self.key)
+                    if empty and empty.table and (built := metadata.partition_set):
+                        metadata = attrs.evolve(
+                            metadata, partition_set=attrs.evolve(built, columns=empty.table.columns)
+                        )
                     if marked or switch.is_stored:
                         pending = metadata.name_pending or switch.is_stored or switch.waits
                         metadata = attrs.evolve(metadata, mark=advanced(metadata.mark), name_pending=pending)
@@ -284,6 +292,14 @@ class Publisher:
                 self._name.remove_from(storage)
             if self.state.metadata.name_pending:
                 self._name_has_followed()
+
+    def _emptied(self, changes: Changes) -> Version | None:
+        """If the changes remove the last partitions, return a version with their columns and no rows."""
+        newest = self.state.newest
+        if newest is None or any(changes.values()) or not changes.keys() >= self.state.contents.keys():
+            return None
+        whole = union([version.table for version in self._versions().values() if version.table])
+        return Version(table=Table(whole.columns), storage=newest.version.storage, row_count=0)
 
     def _ready(self, changes: Changes, *, starts_over: bool) -> NameSwitch:
         """Check that the latests can be read together after these changes, and prepare the stable name for them."""

@@ -31,6 +31,7 @@ class Situation:
     """All that a strategy may go by when it plans one attempt."""
 
     asset: AssetSpec
+    manifest: Manifest | None = None
     latest: Baseline | None = None
     # For an attempt that splits its rows by key: the latest of each partition, in commit order.
     partitions: Mapping[str, Baseline] | None = None
@@ -76,6 +77,11 @@ class WritePlan(Variant):
     def nothing_new(self) -> bool:
         """Whether the producer need not run, since it has nothing to read."""
         return False
+
+    @property
+    def optional_storages(self) -> tuple[str, ...]:
+        """The connections that the attempt may want to read, and can do without."""
+        return ()
 
     def commits_needed(self, asset: AssetSpec) -> int:
         """Count the commit numbers that the attempt may use."""
