@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
 from puppi.data.enums import TextEnum
+from puppi.data.json_text import from_json, to_json
 
 if TYPE_CHECKING:
     import cattrs
@@ -79,16 +80,30 @@ class Scalar:
 
     @classmethod
     def of(cls, value: Any) -> Scalar:
+        """Spell any value that a column can hold, or raise ValueError."""
         if isinstance(value, dt.datetime):
             return cls("timestamp" if value.utcoffset() is None else "timestamptz", value.isoformat())
         if isinstance(value, dt.date):
             return cls("date", value.isoformat())
-        return cls({str: "string", int: "integer", float: "float", Decimal: "decimal"}[type(value)], str(value))
+        if isinstance(value, bytes):
+            return cls("binary", value.hex())
+        if kind := {str: "string", int: "integer", float: "float", Decimal: "decimal"}.get(type(value)):
+            return cls(kind, str(value))
+        return cls("json", to_json(value))
 
     @property
     def value(self) -> Any:
-        if self.type.startswith("timestamp"):
-            return dt.datetime.fromisoformat(self.text)
-        if self.type == "date":
-            return dt.date.fromisoformat(self.text)
-        return {"string": str, "integer": int, "float": float, "decimal": Decimal}[self.type](self.text)
+        return _PARSERS[self.type](self.text)
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "string": str,
+    "integer": int,
+    "float": float,
+    "decimal": Decimal,
+    "date": dt.date.fromisoformat,
+    "timestamp": dt.datetime.fromisoformat,
+    "timestamptz": dt.datetime.fromisoformat,
+    "binary": bytes.fromhex,
+    "json": from_json,
+}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import datetime as dt
+import logging
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -11,21 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from puppi.data.arrow import convert
-from puppi.data.columns import ISO_PATTERNS, ORDER, Column
+from puppi.data.columns import ISO_PATTERNS, Column
 from puppi.data.records import Scalar
-from puppi.data.values import to_values
+from puppi.data.values import array_of, to_values
 from puppi.data.versions import Watermark
 from puppi.errors import PuppiError
 from puppi.project.manifest import AssetSpec
 from puppi.runtime.ingest.spool import Spool
+from puppi.runtime.ingest.text_order import EXACT, FINER, NUMBER, PATTERNS, order_column, split
 
-_NUMBER_TEXT = r"-?\d{1,28}(\.\d{1,9})?"
-_TEXT_ORDERS = {**ISO_PATTERNS, "decimal": _NUMBER_TEXT}
 _ORDERED = ("integer", "float", "decimal", "date", "timestamp", "timestamptz", "string")
+_log = logging.getLogger("puppi")
 
 
 class Cursor:
-    """An append source's cursor column. Text that spells instants or numbers compares as those, in a hidden column."""
+    """An append source's cursor column. Text that spells instants or numbers compares as those, in hidden columns."""
 
     def __init__(self, column: Column, spool: Spool, before: Watermark | None) -> None:
         self.column, self.watermark = column, before
@@ -35,10 +37,13 @@ class Cursor:
                 "Give all its values one type: a number, a date, a timestamp or text."
             )
         self.order = self._order_of_text(spool, before) if column.type == "string" else column.type
-        self.hidden = Column(ORDER, self.order, 9 * (self.order == "decimal")) if self.order != column.type else None
+        self.hidden = order_column(self.order) if self.order != column.type else None
+        # The hidden columns by which staged rows compare. Only the first is stored.
+        self.staged_columns = (self.hidden, FINER) if self.hidden else ()
+        self._warned = False
 
-    def note(self, batch: pa.RecordBatch, first_row: int) -> pa.Array:
-        """Raise the watermark to cover a batch, and return the values by which its rows compare."""
+    def note(self, batch: pa.RecordBatch, first_row: int) -> tuple[Any, ...]:
+        """Raise the watermark to cover a batch, and return the batch's values for `staged_columns`."""
         values = batch.column(self.column.name)
         missing = pc.is_null(values, nan_is_null=True)
         if pc.any(missing).as_py():
@@ -46,27 +51,34 @@ class Cursor:
                 f"The cursor {self.column.name!r} is null in row {first_row + pc.index(missing, True).as_py() + 1}. "
                 "Every row of an append source needs one; fill it in, or choose another column."
             )
-        ordered = self._ordered(values)
-        greatest = to_values(values.slice(pc.index(ordered, pc.max(ordered)).as_py(), 1))[0]
+        hidden = self.split(values) if self.hidden else ()
+        greatest = _greatest(values, hidden or (values,))
+        if self.watermark and self.order == "string":
+            self._warn_of_numbers(greatest, self.watermark.scalar.text)
         if self.watermark is None or self._key(greatest) > self._key(self.watermark.scalar.value):
             self.watermark = Watermark(Scalar.of(greatest), self.order)
         else:
             self.watermark = Watermark(self.watermark.scalar, self.order)
-        return ordered
+        return hidden
+
+    def split(self, texts: Any) -> tuple[Any, Any]:
+        """Return the typed forms of some of a text cursor's values, and the digits that those leave out."""
+        if (found := split(texts, self.order)) is None:
+            raise PuppiError(f"The cursor {self.column.name!r} holds text that is not a real {self.order}. Correct it.")
+        return found
 
     def _key(self, value: Any) -> Any:
-        return to_values(self._ordered(pa.array([value])))[0] if self.hidden else value
+        return [to_values(each)[0] for each in self.split(pa.array([value]))] if self.hidden else value
 
-    def _ordered(self, values: Any) -> Any:
-        if not self.hidden:
-            return values
-        ordered = values.cast(self.hidden.arrow_type()) if self.order == "decimal" else convert(values, self.hidden)
-        if ordered is None and self.order != "date":
-            # Finer than a microsecond: rows that differ only past that are a tie, which is safe.
-            ordered = convert(pc.replace_substring_regex(values, r"(\.\d{6})\d+", r"\1"), self.hidden)
-        if ordered is None:
-            raise PuppiError(f"The cursor {self.column.name!r} holds text that is not a real {self.order}. Correct it.")
-        return ordered
+    def _warn_of_numbers(self, text: str, watermark: str) -> None:
+        numbers = re.fullmatch(NUMBER, text, re.ASCII) and re.fullmatch(NUMBER, watermark, re.ASCII)
+        if numbers and text < watermark and Decimal(text) > Decimal(watermark) and not self._warned:
+            self._warned = True
+            _log.warning(
+                "The cursor %r compares as text, so %r comes before the watermark %r. If all its values are numbers, "
+                "run the source with --full-refresh, and they compare as numbers.",
+                *(self.column.name, text, watermark),
+            )
 
     def _order_of_text(self, spool: Spool, before: Watermark | None) -> str:
         if before and before.order == "string":
@@ -74,8 +86,8 @@ class Cursor:
         examples = {before.order: before.scalar.text} if before else {}
         for batch in spool.batches([self.column]):
             rest = batch.column(0).drop_null()
-            for order, pattern in _TEXT_ORDERS.items():
-                matches = pc.match_substring_regex(rest, f"^{pattern.replace('0{0,3}', '[0-9]{0,3}')}$")
+            for order, pattern in PATTERNS.items():
+                matches = pc.match_substring_regex(rest, f"^{pattern}$")
                 if pc.any(matches).as_py():
                     examples.setdefault(order, rest.filter(matches)[0].as_py())
                     rest = rest.filter(pc.invert(matches))
@@ -88,6 +100,14 @@ class Cursor:
                 "Write all its values in one form, each with a time zone or none."
             )
         return next(iter(examples)) if len(examples) == 1 else "string"
+
+
+def _greatest(values: Any, keys: Sequence[Any]) -> Any:
+    """Return the value whose keys are greatest, taking each key in turn."""
+    while keys:
+        top = pc.equal(keys[0], pc.max(keys[0]))
+        values, keys = values.filter(top), [key.filter(top) for key in keys[1:]]
+    return to_values(values.slice(0, 1))[0]
 
 
 def resume_from(asset: AssetSpec, watermark: Watermark | None) -> Any:
@@ -104,15 +124,28 @@ def resume_from(asset: AssetSpec, watermark: Watermark | None) -> Any:
             f"`lookback` does not suit the cursor value {watermark.scalar.text!r}. "
             "Use a duration for dates and timestamps, and a number for numbers."
         )
-    if temporal:
-        moved = _earlier(value, dt.timedelta(seconds=float(asset.lookback.text)))
-    else:
-        difference = Decimal(str(value)) - Decimal(asset.lookback.text)
-        moved = type(value)(difference // 1 if type(value) is int else difference)
+    try:
+        if temporal:
+            moved = _earlier(value, dt.timedelta(seconds=float(asset.lookback.text)))
+        else:
+            moved = _less(value, Decimal(asset.lookback.text))
+    except OverflowError:
+        # Before the year 1, and so before every row.
+        return start
     try:
         return moved if start is None or isinstance(moved, str) else max(moved, min(start, value))
     except TypeError:
         return moved
+
+
+def _less(value: Any, by: Decimal) -> Any:
+    difference = EXACT.subtract(Decimal(str(value)), by)
+    if not isinstance(value, str):
+        return type(value)(difference)
+    # With its leading zeros, since the source may compare the text.
+    width = len(value.partition(".")[0]) if re.match(r"0\d", value) else 0
+    whole, point, fraction = format(difference, "f").partition(".")
+    return whole.zfill(width) + point + fraction
 
 
 def _earlier(value: Any, by: dt.timedelta) -> Any:
@@ -126,6 +159,8 @@ def _earlier(value: Any, by: dt.timedelta) -> Any:
     # In the source's own spelling, since it may compare the text.
     precision = "microseconds" if re.search(r"\.\d{4}", value) else "milliseconds" if "." in value else "seconds"
     text = moment.isoformat(value[10], precision)
+    if finer := re.search(r"\.\d{6}(\d+)", value):
+        text = re.sub(r"\.\d{6}", lambda found: found[0] + finer[1], text)
     return text.replace("+00:00", "Z") if value.endswith("Z") else text
 
 
@@ -134,5 +169,9 @@ def _typed_start(asset: AssetSpec) -> Any:
         return None
     value = asset.cursor_start.value
     kinds = [field.kind for field in asset.schema.columns if field.name == asset.cursor] if asset.schema else []
-    typed = convert(pa.array([value]), Column("", kinds[0])) if kinds and type(value) in (str, int) else None
+    typed = (
+        convert(array_of("cursor_start", [value]), Column("", kinds[0]))
+        if kinds and type(value) in (str, int)
+        else None
+    )
     return value if typed is None else to_values(typed)[0]

@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from puppi.data.columns import POSITION, Column, arrow_schema
-from puppi.data.records import Scalar, dump
 from puppi.data.tables import Table
 from puppi.data.versions import Watermark
 from puppi.data.widen import widen
@@ -19,7 +18,7 @@ from puppi.runtime.ingest.cursors import Cursor, resume_from
 from puppi.runtime.ingest.emitter import Emitter
 from puppi.runtime.session import Session
 from puppi.runtime.write.delta import DeltaWriter
-from puppi.runtime.write.discard import without_discarded
+from puppi.runtime.write.discard import discard_call, without_discarded
 
 
 class AppendWriter(DeltaWriter[AppendPlan]):
@@ -31,8 +30,7 @@ class AppendWriter(DeltaWriter[AppendPlan]):
         self._discarded = list(session.task.checkpoint.discarded) if session.task.checkpoint else []
 
     def discard(self, column: str, values: Iterable[Any]) -> None:
-        listed = [values] if isinstance(values, str) else values
-        self._discarded.append([column, [dump(Scalar.of(value)) for value in listed]])
+        self._discarded.append(discard_call(column, values))
 
     @property
     def discarded(self) -> Sequence[Any]:
@@ -61,14 +59,14 @@ class AppendWriter(DeltaWriter[AppendPlan]):
                 raise self._fault
             return super()._stage(emitter)
         cursor = self._cursor = Cursor(found, spool, self._before.watermark)
-        stored = (*columns, POSITION, *([cursor.hidden] if cursor.hidden else []))
+        stored = (*columns, POSITION, *cursor.staged_columns)
 
         def batches() -> Iterator[pa.RecordBatch]:
             start = 0
             for batch in spool.batches(columns):
-                arrays = [*batch.columns, positions(start, batch.num_rows), cursor.note(batch, start)]
+                arrays = [*batch.columns, positions(start, batch.num_rows), *cursor.note(batch, start)]
                 start += batch.num_rows
-                yield pa.RecordBatch.from_arrays(arrays[: len(stored)], schema=arrow_schema(stored))
+                yield pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(stored))
 
         reader = pa.RecordBatchReader.from_batches(arrow_schema(stored), batches())
         return session.write(session.dataset(temporary=True), reader, stored)

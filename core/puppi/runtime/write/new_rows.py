@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
 
-from puppi.data.columns import COMMIT, POSITION, REPLACES, TEXT, Column
-from puppi.data.tables import Part, Table
+import pyarrow as pa
+
+from puppi.data.arrow import normalized
+from puppi.data.columns import COMMIT, ORDER, POSITION, REPLACES, TEXT, Column, arrow_schema
+from puppi.data.tables import Table
 from puppi.runtime.ingest.cursors import Cursor
+from puppi.runtime.ingest.text_order import FINER
 from puppi.runtime.session import Session
+from puppi.runtime.write.repeats import Repeats
 
 
 class NewRows:
@@ -19,7 +25,7 @@ class NewRows:
         self._session, self._dialect = session, session.dialect
         self._base, self._staged, self._columns, self._cursor = base, staged, columns, cursor
         self._typed = [cursor.hidden] if cursor and cursor.hidden else []
-        self._all = [*columns, *self._typed, *([POSITION] if cursor else [])]
+        self._all = [*columns, *([*cursor.staged_columns, POSITION] if cursor else [])]
         self._rows = session.parts_sql(staged.parts, self._all)
         self._position = self._dialect.quote(POSITION.name)
 
@@ -28,7 +34,8 @@ class NewRows:
         dialect, key, position = self._dialect, self._base.key, self._position
         rows, listed, replaces = self._rows, dialect.quote_all(key), dialect.quote(REPLACES.name)
         if self._cursor:
-            rank = f"row_number() over (partition by {listed} order by {self._order()} desc, {position} desc)"
+            finer = f"{self._finer()} desc, " if self._typed else ""
+            rank = f"row_number() over (partition by {listed} order by {self._order()} desc, {finer}{position} desc)"
             nulls = " or ".join(f"{dialect.quote(name)} is null" for name in key)
             # Ranked on the narrow columns alone. Rows with a null key go on, to be refused by name.
             winners = (
@@ -40,7 +47,15 @@ class NewRows:
             return f"select s.*, false as {replaces} from ({rows}) s"
         stored = self._session.parts_sql(self._base.parts, [*self._columns, *self._typed, COMMIT])
         fingerprint = dialect.fingerprint(self._columns)
-        order = f", {self._order()} as _puppi_held" if self._cursor else ""
+        order = newer = joined = ""
+        if self._cursor:
+            order, newer = f", {self._order()} as _puppi_held", f" and {self._order('n.')} >= c._puppi_held"
+            if digits := self._finer_digits(stored):
+                order += f", {dialect.quote(self._cursor.column.name)} as _puppi_text"
+                joined = f" left join ({self._session.parts_sql(digits.parts, digits.parts[0].columns)}) f"
+                joined += " on f._puppi_text = c._puppi_text"
+                held = f"coalesce(f.{dialect.quote(FINER.name)}, '')"
+                newer += f" and ({self._order('n.')} > c._puppi_held or {self._finer('n.')} >= {held})"
         matches = (
             f"select * from ({stored}) b "
             f"where exists (select 1 from ({self._rows}) s where {dialect.same_key(key, 's', 'b')})"
@@ -50,11 +65,10 @@ class NewRows:
             f"(partition by {listed} order by {dialect.quote(COMMIT.name)} desc) as _puppi_rank from ({matches}) b) b "
             "where _puppi_rank = 1"
         )
-        newer = f" and {self._order('n.')} >= c._puppi_held" if self._cursor else ""
         return (
             f"select n.*, c._puppi_print is not null as {replaces} "
             f"from (select s.*, {fingerprint} as _puppi_new from ({rows}) s) n left join ({current}) c on "
-            f"{dialect.same_key(key, 'n', 'c')} "
+            f"{dialect.same_key(key, 'n', 'c')}{joined} "
             f"where c._puppi_print is null or (c._puppi_print <> n._puppi_new{newer})"
             + (f" order by n.{position}" if self._cursor else "")
         )
@@ -65,11 +79,18 @@ class NewRows:
         if not self._cursor or not self._base.parts:
             return rows
         window = f"{self._order()} >= {self._bound('min', rows)}"
+        if self._cursor.order == "string":
+            # Text such as a file's name comes in no order, so the window alone may hold most of the table.
+            window += f" and {self._order()} in (select {self._order()} from ({rows}) s)"
         # Newest first: a row should cancel against the part that knows the most about it.
         for part in reversed(self._base.parts):
             stored = f"select * from ({session.parts_sql([part], [*self._columns, *self._typed])}) b where {window}"
             if highest := self._bound("max", stored):
-                kept = self._without(rows, f"{self._order()} <= {highest}", stored, part)
+                overlap = f"select * from ({rows}) s where {self._order()} <= {highest}"
+                repeats = Repeats(session, self._columns, self._staged.columns, part, overlap, stored)
+                repeats.warn_of_guesses()
+                again = f"select 1 from ({repeats.positions}) a where a.{self._position} = s.{self._position}"
+                kept = f"select * from ({rows}) s where not exists ({again})"
                 table = session.copy(session.dataset(temporary=True), kept, self._all)[0]
                 rows = session.parts_sql(table.parts, self._all)
         return rows
@@ -83,30 +104,30 @@ class NewRows:
         text = self._session.first_row(f"select {value} as v from ({rows}) s")[0]
         return None if text is None else dialect.cast(dialect.literal(text), column)
 
-    def _without(self, rows: str, overlap: str, stored: str, part: Part) -> str:
-        dialect, position = self._dialect, self._position
-        # A column that was added or dropped since must not make a re-read row look new.
-        both = {column.name for column in part.columns} & {column.name for column in self._staged.columns}
-        fingerprint = dialect.fingerprint([column for column in self._columns if column.name in both])
-        unseen = [f"{dialect.quote(c.name)} is not null" for c in self._staged.columns if c.name not in both]
-        ranked = (
-            f"select {position}, _puppi_print, row_number() over (partition by _puppi_print "
-            f"order by _puppi_fuller, {position}) as _puppi_rank from (select {position}, {fingerprint} as "
-            f"_puppi_print, {' or '.join(unseen) or 'false'} as _puppi_fuller from ({rows}) s where {overlap}) s"
-        )
-        counts = (
-            f"select _puppi_print, count(*) as n from (select {fingerprint} as _puppi_print from ({stored}) b) b "
-            "group by _puppi_print"
-        )
-        again = (
-            f"select r.{position} from ({ranked}) r join ({counts}) c on r._puppi_print = c._puppi_print and "
-            "r._puppi_rank <= c.n"
-        )
-        return (
-            f"select * from ({rows}) s where not exists (select 1 from ({again}) a where a.{position} = s.{position})"
-        )
+    def _finer_digits(self, stored: str) -> Table | None:
+        """Tabulate the finer digits of the stored cursor values that tie with a staged row's in their typed form."""
+        session, dialect, cursor = self._session, self._dialect, self._cursor
+        if not cursor or not cursor.hidden or cursor.order == "date":
+            return None
+        name, same = dialect.quote(cursor.column.name), dialect.same_key([*self._base.key, ORDER], "s", "b")
+        ties = f"select distinct b.{name} from ({stored}) b join ({self._rows}) s on {same} where s.{name} <> b.{name}"
+        columns = (Column("_puppi_text", "string"), FINER)
+        schema, count = arrow_schema(columns), 0
+        # Through a file, since a storage cannot write while it reads.
+        with tempfile.TemporaryFile(dir=session.scratch) as file:
+            with pa.ipc.new_stream(file, schema) as writer:
+                for batch in filter(len, normalized(session.storage.query(ties))):
+                    writer.write_batch(pa.record_batch([batch.column(0), cursor.split(batch.column(0))[1]], schema))
+                    count += len(batch)
+            file.seek(0)
+            return (
+                session.write(session.dataset(temporary=True), pa.ipc.open_stream(file), columns)[0] if count else None
+            )
 
     def _order(self, alias: str = "") -> str:
         assert self._cursor
         name = alias + self._dialect.quote((self._cursor.hidden or self._cursor.column).name)
         return self._dialect.in_byte_order(name) if self._cursor.order == "string" else name
+
+    def _finer(self, alias: str = "") -> str:
+        return self._dialect.in_byte_order(alias + self._dialect.quote(FINER.name))
