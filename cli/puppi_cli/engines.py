@@ -95,10 +95,12 @@ def open_engine(
     *,
     report_build: bool = False,
     needs_worker: bool = False,
+    makes_room: bool = False,
 ) -> Iterator[Engine]:
     """Open the engine that a command talks to. A server goes by its active deployment.
 
     Locally, `report_build` shows the build's warnings and writes its files, and `needs_worker` starts a worker early.
+    With `makes_room`, it opens even on a full disk.
     """
     if (choice := choose_engine(invocation)).url:
         from puppi_cli.remote import ApiClient, RemoteEngine
@@ -118,7 +120,7 @@ def open_engine(
         if needs_worker:
             # First, so that it loads while the engine does.
             spare.warm()
-        with _local_engine(invocation, choice, plugins, code, observe, report_build, spare) as engine:
+        with _local_engine(invocation, choice, plugins, code, observe, report_build, spare, makes_room) as engine:
             yield engine
 
 
@@ -131,10 +133,12 @@ def _local_engine(
     observe: Callable[[Event], None],
     report_build: bool,
     spare: Executor,
+    makes_room: bool,
 ) -> Iterator[Engine]:
     from puppi.engine.api.local import LocalEngine
     from puppi.engine.hosting.dispatcher import fail_orphaned_runs
     from puppi.project.deployment import Deployment
+    from puppi.state.database import StateFull
 
     deployment = None
     logging.getLogger("puppi").addHandler(_WarningHandler(invocation))
@@ -148,11 +152,13 @@ def _local_engine(
         if code == "current" or not (invocation.root / STATE_FOLDER / "state.db").exists():
             raise
         warn(f"Going by the code of the last run, since the project does not build. {error}")
-    with contextlib.closing(local_host(invocation, choice, plugins)) as host:
+    with contextlib.closing(local_host(invocation, choice, plugins, makes_room=makes_room)) as host:
         host.spare = spare
         workspace = host.workspace(choice.environment)
         invocation.redact = lambda text: workspace.redactor.text(text)
-        fail_orphaned_runs(host)
+        # Or a full disk would stop the commands that only read, and gc.
+        with contextlib.suppress(StateFull):
+            fail_orphaned_runs(host)
         yield LocalEngine(host, workspace, deployment, observe)
 
 
@@ -173,14 +179,29 @@ def open_administration(invocation: Invocation, named: str | None = None) -> Ite
         yield LocalAdministration(host), host.workspace(choice.environment).environment.name
 
 
-def local_host(invocation: Invocation, choice: EngineChoice, plugins: Plugins, secret_key: str | None = None) -> Host:
+def local_host(
+    invocation: Invocation,
+    choice: EngineChoice,
+    plugins: Plugins,
+    secret_key: str | None = None,
+    *,
+    makes_room: bool = False,
+) -> Host:
     from puppi.build.project import expect_project
     from puppi.engine.hosting.host import Host
 
     expect_project(root := invocation.root)
     home = private_folder(root / STATE_FOLDER)
     local = choice.environment, choice.bindings
-    return Host(home=home, folder=root, plugins=plugins, local=local, secret_key=secret_key, **invocation.execution)
+    return Host(
+        home=home,
+        folder=root,
+        plugins=plugins,
+        local=local,
+        secret_key=secret_key,
+        makes_room=makes_room,
+        **invocation.execution,
+    )
 
 
 @contextlib.contextmanager

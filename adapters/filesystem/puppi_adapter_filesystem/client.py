@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import builtins
-import glob
-import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import IO, Any, Unpack
 
 from puppi import PuppiError, QueryResult
 from puppi.plugin import fields_of_schema, suggest
 from puppi_adapter_filesystem.folder import Folder
+from puppi_adapter_filesystem.listing import stamps
 from puppi_adapter_filesystem.readers.options import ReadOptions, check_options
 
 
@@ -47,7 +45,7 @@ class FileClient:
 
     def list(self, pattern: str = "**") -> builtins.list[str]:
         """List the files that match a glob, sorted. Hidden ones are left out unless the pattern asks for them."""
-        return [*self._stamps(pattern)]
+        return sorted(name for name, _ in self._stamps(pattern))
 
     def read(self, glob: str, schema: Any = None, **options: Unpack[ReadOptions]) -> QueryResult[dict[str, Any]]:
         """Stream the rows of the files that match: CSV, TSV, JSON, JSON Lines, Parquet or xlsx, plain or compressed."""
@@ -65,28 +63,5 @@ class FileClient:
 
         return Reader(self._folder, () if schema is None else fields_of_schema(schema), options, known).batches(names)
 
-    def _stamps(self, pattern: str) -> dict[str, str]:
-        """Map each file that matches a glob to a stamp: text that changes when the file does."""
-        folder = self._folder
-        path = folder.path(pattern)
-        with folder.explaining("read"):
-            # A name such as `report [1].csv` means itself, if there is such a file.
-            found = {path: folder.fs.info(path)} if "*" not in pattern and folder.fs.isfile(path) else {}
-            found = found or folder.fs.glob(f"{glob.escape(folder.root)}/{pattern}", detail=True)
-            stamps = {
-                name[len(folder.root) :].lstrip("/"): _stamp(name, entry, folder) for name, entry in found.items()
-            }
-        hidden = "/." in f"/{pattern}"
-        return {
-            name: stamp
-            for name, stamp in sorted(stamps.items())
-            if stamp and (hidden or not re.search(r"(^|/)(\.|~\$)", name))
-        }
-
-
-def _stamp(path: str, entry: dict[str, Any], folder: Folder) -> str | None:
-    if not folder.local:
-        return None if entry["type"] == "directory" or path.endswith("/") else f"{entry['size']} {entry.get('ETag')}"
-    # With the change time, which no copy can carry over from another file.
-    found = Path(path).stat() if Path(path).is_file() else None
-    return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}" if found else None
+    def _stamps(self, pattern: str) -> Iterator[tuple[str, str]]:
+        return stamps(self._folder, pattern)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from puppi.plugin import Commits
 
 WHOLE_COPY_FILE = "data.parquet"
-_NAME = re.compile(r"(\d+)-(\d+)\.\w+\.parquet")
+_NAME = re.compile(r"(\d+)-(\d+)\.(?:(\d+)_)?\w+\.parquet")
 _SMALL_BYTES, _MERGED_BYTES, _MERGED_FILES = 8_000_000, 64_000_000, 10_000
 
 
@@ -22,17 +22,24 @@ class Piece(NamedTuple):
     high: int
     name: str
     size: int
+    # How many times it has been written again with fewer rows.
+    edition: int = 0
 
 
-def piece_name(commits: tuple[int, int] | None) -> str:
-    return f"{commits[0]}-{commits[1]}.{uuid.uuid4().hex[:12]}.parquet" if commits else WHOLE_COPY_FILE
+def piece_name(commits: tuple[int, int] | None, edition: int = 0) -> str:
+    unique = f"{edition}_" * bool(edition) + uuid.uuid4().hex[:12]
+    return f"{commits[0]}-{commits[1]}.{unique}.parquet" if commits else WHOLE_COPY_FILE
 
 
 def live_pieces(entries: Mapping[str, int]) -> list[Piece]:
-    """List a dataset's pieces in commit order, without those that were merged into a wider one."""
-    found = [Piece(int(m[1]), int(m[2]), name, size) for name, size in entries.items() if (m := _NAME.fullmatch(name))]
+    """List a dataset's pieces in commit order, without those that were merged into a wider one or written again."""
+    found = [
+        Piece(int(m[1]), int(m[2]), name, size, int(m[3] or 0))
+        for name, size in entries.items()
+        if (m := _NAME.fullmatch(name))
+    ]
     live: list[Piece] = []
-    for piece in sorted(found, key=lambda piece: (piece.low, -piece.high, piece.size)):
+    for piece in sorted(found, key=lambda piece: (piece.low, -piece.high, -piece.edition, piece.size)):
         if not live or piece.high > live[-1].high:
             live.append(piece)
     return live

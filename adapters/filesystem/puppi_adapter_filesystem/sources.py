@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from typing import Any
 
 from puppi import Asset, Ctx, PuppiError, source
@@ -11,6 +12,9 @@ from puppi_adapter_filesystem.client import FileClient
 from puppi_adapter_filesystem.readers.options import ReadOptions, check_options
 
 FILE = "_file"
+MAX_FILES = 2_000_000
+# How many listed files are looked up in the ledger at once.
+_BATCH = 100_000
 
 
 def files(key: str, glob: str, *, connection: str, schema: Any = None, **settings: Any) -> Asset:
@@ -38,18 +42,7 @@ def files(key: str, glob: str, *, connection: str, schema: Any = None, **setting
 def _load(ctx: Ctx, client: FileClient, glob: str, schema: Any, options: ReadOptions) -> None:
     import pyarrow as pa
 
-    # Short hashes, so that tens of thousands of files fit in the state: of the name, to the stamp's and the content's.
-    loaded: dict[str, str] = ctx.state.setdefault("files", {})
-    new, changed = [], []
-    for name, stamp in client._stamps(glob).items():
-        before = loaded.get(short := _brief(name, 14), "")
-        if before[:6] != (stamp := _brief(stamp, 6)):
-            with client.open(name) as file:
-                content = hashlib.file_digest(file, "sha256").hexdigest()[:12]  # type: ignore[call-overload]
-            loaded[short] = stamp + content
-            if content != before[6:]:
-                new.append(name)
-                changed += [name] * bool(before)
+    new, changed = _unloaded(ctx, client, glob)
     if changed:
         ctx.log(f"Changed, and so loaded again: {', '.join(changed[:20])}")
         ctx.discard(FILE, changed)
@@ -57,6 +50,37 @@ def _load(ctx: Ctx, client: FileClient, glob: str, schema: Any, options: ReadOpt
         if FILE in batch.schema.names:
             raise PuppiError(f"{name} has a column named {FILE!r}, which this source adds. Rename it.")
         ctx.emit(batch.append_column(FILE, pa.repeat(name, batch.num_rows)))
+
+
+def _unloaded(ctx: Ctx, client: FileClient, glob: str) -> tuple[list[str], list[str]]:
+    """List the files to load, and those of them that were loaded with other content. Enter each in the ledger.
+
+    An entry maps a hash of the name to the hashes of the stamp and of the content. Their spelling is stored.
+    """
+    # Release 0.1.0 kept the same entries in the state.
+    if (earlier := ctx.state.pop("files", None)) is not None:
+        ctx.ledger.update(earlier)
+        ctx.state["file_count"] = len(earlier)
+    count, touched = ctx.state.get("file_count", 0), []
+    listing = client._stamps(glob)
+    while batch := [(name, _brief(name, 14), _brief(stamp, 6)) for name, stamp in itertools.islice(listing, _BATCH)]:
+        loaded = ctx.ledger.lookup(key for _, key, _ in batch)
+        touched += [(*file, before) for file in batch if (before := loaded.get(file[1], ""))[:6] != file[2]]
+        if (count := count + len(batch) - len(loaded)) > MAX_FILES:
+            raise PuppiError(
+                f"With the files that match {glob!r}, it would have loaded over {MAX_FILES:,}, which is the limit for "
+                "a drop folder. Have new files land in another folder, with a source of its own."
+            )
+    ctx.state["file_count"] = count
+    new, changed = [], []
+    for name, key, stamp, before in sorted(touched):
+        with client.open(name) as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()[:12]  # type: ignore[call-overload]
+        ctx.ledger.update({key: stamp + content})
+        if content != before[6:]:
+            new.append(name)
+            changed += [name] * bool(before)
+    return new, changed
 
 
 def _brief(text: str, length: int) -> str:

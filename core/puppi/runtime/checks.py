@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,8 +11,10 @@ import attrs
 
 from puppi.data.columns import Column, Field
 from puppi.data.json_text import shown, to_json
+from puppi.data.tables import Table, commits_after, commits_through, union
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
+from puppi.project.partitions import Partition, partition_of
 from puppi.protocol.results import CheckOutcome
 from puppi.runtime.ingest.results import Queries
 from puppi.runtime.reporter import Reporter
@@ -24,7 +27,7 @@ _MAX_DETAIL = 4000
 _MAX_ROWS, _MAX_COLUMNS, _MAX_VALUE, _MAX_SAMPLE = 20, 40, 200, 16_000
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class _Subject:
     """The `CheckSubject` of a draft."""
 
@@ -34,10 +37,25 @@ class _Subject:
     _reporter: Reporter
     _readable: Sequence[str]
     function: Callable[..., Any] | None
+    _is_whole: bool = False
 
     def _named(self, what: str, table: Any) -> str:
         partition = "" if self._draft.partition is None else f" {self._draft.partition.encode().hex()}"
         return self._session.expose(f"@ {what}{partition}", table, self._draft.rows_of)
+
+    @functools.cached_property
+    def _table(self) -> Table:
+        assert self._draft.version.table
+        return (_all_partitions(self._session, self._draft) if self._is_whole else None) or self._draft.version.table
+
+    @property
+    def partition(self) -> Partition | None:
+        label = self._draft.partition
+        return None if label is None else partition_of(label, self._session.asset.partitioning)
+
+    @functools.cached_property
+    def whole(self) -> _Subject:
+        return attrs.evolve(self, is_whole=True)
 
     @property
     def dialect(self) -> Dialect:
@@ -45,18 +63,17 @@ class _Subject:
 
     @property
     def output(self) -> str:
-        return self._named("output", self._draft.version.table)
+        if self._table is self._draft.version.table:
+            return self._named("output", self._table)
+        return self._session.expose("@ whole", self._table)
 
     @property
     def added(self) -> str:
-        return (
-            self.output if self._draft.added == self._draft.version.table else self._named("added", self._draft.added)
-        )
+        return self.output if self._draft.added == self._table else self._named("added", self._draft.added)
 
     @property
     def columns(self) -> Sequence[Column]:
-        assert self._draft.version.table
-        return self._draft.version.table.columns
+        return self._table.columns
 
     @property
     def added_columns(self) -> Sequence[Column]:
@@ -69,7 +86,9 @@ class _Subject:
 
     @property
     def row_count(self) -> int:
-        return self._draft.version.row_count
+        if self._table is self._draft.version.table:
+            return self._draft.version.row_count
+        return int(self._session.first_row(f"select count(*) as n from {self.output} t")[0])
 
     @property
     def previous_row_count(self) -> int | None:
@@ -78,7 +97,12 @@ class _Subject:
     def input(self, key: str) -> str:
         if key not in self._readable:
             raise PuppiError(f"This check cannot read {key!r}. Its kind must list it in `dependencies`.")
-        return self.output if key == self._session.asset.key else self._session.input(key)
+        if key == self._session.asset.key:
+            return self.output
+        if self._is_whole and (found := self._session.task.whole_inputs.get(key)):
+            assert found.version.table
+            return self._session.expose(f"@{key}*", found.version.table, found)
+        return self._session.input(key)
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> Any:
         result = self._queries.start(sql, params)
@@ -87,6 +111,29 @@ class _Subject:
 
     def log(self, message: object, level: str = "info") -> None:
         self._reporter.log(message, level)
+
+
+def _all_partitions(session: Session, draft: Draft) -> Table | None:
+    """Join a partition's draft with the asset's other partitions, if the attempt has those."""
+    if draft.whole:
+        return draft.whole
+    found = session.task.whole_inputs.get(session.asset.key)
+    if not (found and found.version.table and draft.version.table) or found.version.storage != session.asset.storage:
+        return None
+    replaced = (
+        {part.dataset: part.commits for part in draft.previous.table.parts}
+        if draft.previous and draft.previous.table
+        else {}
+    )
+    others = []
+    for part in found.version.table.parts:
+        commits = part.commits or ()
+        for low, high in replaced.get(part.dataset) or ():
+            commits = (*commits_through(commits, low - 1), *commits_after(commits, high))
+        # Data that has been lost must not stop its own rebuild.
+        if commits and session.storage.exists([rest := attrs.evolve(part, commits=commits)]):
+            others.append(rest)
+    return union([attrs.evolve(found.version.table, parts=tuple(others)), draft.version.table])
 
 
 def run_checks(

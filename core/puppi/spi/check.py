@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import attrs
 
 from puppi.data.columns import Column, Field
+from puppi.project.partitions import Partition
 from puppi.sql.dialect import Dialect
 
 if TYPE_CHECKING:
@@ -60,8 +61,20 @@ class CheckSubject(Protocol):
     def function(self) -> Callable[..., Any] | None:
         """The function given to `check`, if one was."""
 
+    @property
+    def partition(self) -> Partition | None:
+        """The partition under check, if the asset has any."""
+
+    @property
+    def whole(self) -> CheckSubject:
+        """The same subject, with every partition in its `input`s.
+
+        So has its `output`, if `dependencies` lists the asset itself, or for an `always` check of an open period. The
+        other partitions are then as they were when the asset's turn began.
+        """
+
     def input(self, key: str) -> str:
-        """Return the SQL name of an asset that the kind's `dependencies` listed."""
+        """Return the SQL name of an asset that the kind's `dependencies` listed. An aligned one shows one partition."""
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
 
@@ -73,6 +86,7 @@ class CheckKind(ABC):
 
     name: str
     # True for a verdict that can change while the data does not, so it runs on skipped and unchanged attempts too.
+    # A period that has been checked since it ended is left alone.
     always: bool = False
 
     def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import re
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator
@@ -21,6 +23,10 @@ _WRITERS_LOCK = 0x7075707069
 _OUTAGE_SECONDS = 60
 
 
+class StateFull(PuppiError):
+    """The disk has no room for a change to the state."""
+
+
 class Database:
     """A SQLite file in WAL mode, or Postgres. Writers queue, across threads and processes, and readers never wait."""
 
@@ -35,6 +41,9 @@ class Database:
             url, connect_args=options, max_overflow=-1, hide_parameters=True, pool_pre_ping=self.shared
         )
         sa.event.listen(self._engine, "connect", _configure_postgres if self.shared else _configure_sqlite)
+        if not self.shared:
+            sa.event.listen(self._engine, "do_connect", _connect_sqlite)
+            sa.event.listen(self._engine, "checkin", _close_if_exclusive)
         self._writer = threading.Lock()
         self._patience = 0
         with self.reading() as connection:
@@ -68,9 +77,9 @@ class Database:
             fault = f"Cannot use the state in {self._name}: {' '.join(str(error.orig).split())}."
             if self.shared and isinstance(error, sa.exc.OperationalError):
                 raise TransientError(f"{fault} Check that the server is up, and the state's URL.") from error
-            full = "full" in fault or "I/O" in fault
-            remedy = "Free some space on its disk." if full else "Check its permissions, or restore it from a backup."
-            raise PuppiError(f"{fault} {remedy}") from error
+            if re.search("full|I/O", str(error.orig)):
+                raise StateFull(f"{fault} Free some space on its disk, as `puppi gc` does.") from error
+            raise PuppiError(f"{fault} Check its permissions, or restore it from a backup.") from error
 
     def _connect(self, patience: float) -> sa.Connection:
         """Connect, and wait out a restart of the server, so that runs under way can go on."""
@@ -133,6 +142,26 @@ def _revision(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table(_REVISIONS.name):
         return None
     return connection.scalar(sa.select(_REVISIONS))
+
+
+def _connect_sqlite(_dialect: object, record: Any, arguments: Any, options: Any) -> sqlite3.Connection:
+    """Connect. On a disk too full for the log's shared index, keep that in memory, which shuts all others out."""
+    connection: sqlite3.Connection = sqlite3.connect(*arguments, **options)
+    try:
+        connection.execute("pragma schema_version").fetchall()
+    except sqlite3.Error as error:
+        connection.close()
+        if not error.sqlite_errorname.startswith(("SQLITE_IOERR_SHM", "SQLITE_FULL")):
+            raise
+        connection = sqlite3.connect(*arguments, **options)
+        connection.execute("pragma locking_mode = exclusive")
+        record.info["exclusive"] = True
+    return connection
+
+
+def _close_if_exclusive(_connection: object, record: Any) -> None:
+    if record.info.pop("exclusive", False):
+        record.invalidate()
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:

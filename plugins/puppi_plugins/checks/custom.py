@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from puppi import CheckResult, PuppiError, QueryResult
+from puppi import CheckResult, Partition, PuppiError, QueryResult
 from puppi.plugin import CheckKind, CheckSubject
 from puppi_plugins.checks.common import expect_options
 
@@ -59,6 +59,10 @@ class _Context:
     @property
     def output(self) -> str:
         return self._subject.output
+
+    @property
+    def partition(self) -> Partition | None:
+        return self._subject.partition
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
         return self._subject.query(sql, params)

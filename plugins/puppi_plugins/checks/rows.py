@@ -116,7 +116,7 @@ def _as_type(value: Any, kind: str) -> Any:
 
 
 class References(CheckKind):
-    """The check that columns match a row of another asset. A row with a null in one refers to nothing, and passes."""
+    """The check that columns match a row in any partition of an asset. A row with a null in one of them passes."""
 
     name = "references"
 
@@ -137,10 +137,11 @@ class References(CheckKind):
             return verdict
         if any(column.type == "null" for column in subject.columns if column.name in names):
             return PASSED
-        pairs, quote = zip(names, options["to_columns"], strict=True), subject.dialect.quote
-        match = " and ".join(f"t.{quote(theirs)} = a.{quote(ours)}" for ours, theirs in pairs)
-        rows = (
-            f"select * from {subject.added} a where {_all_present(subject, names, 'a')} "
-            f"and not exists (select 1 from {subject.input(options['to'])} t where {match})"
-        )
+        dialect, target = subject.dialect, subject.whole.input(options["to"])
+        rows = f"select * from {subject.added} a where {_all_present(subject, names, 'a')}"
+        # An asset with no rows may not have the columns either.
+        if subject.query(dialect.limit(f"select 1 as n from {target} t", 1)).rows:
+            pairs = zip(names, options["to_columns"], strict=True)
+            match = " and ".join(f"t.{dialect.quote(theirs)} = a.{dialect.quote(ours)}" for ours, theirs in pairs)
+            rows += f" and not exists (select 1 from {target} t where {match})"
         return fail_if_any(subject, rows, f"({', '.join(names)}) is not in {options['to']}")

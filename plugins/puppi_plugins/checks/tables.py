@@ -39,7 +39,10 @@ class Volume(CheckKind):
 
 
 class Freshness(CheckKind):
-    """The check that a column's newest value is recent. One with no time zone is in UTC, and a date is its midnight."""
+    """The check that a column's newest value is recent. One with no time zone is in UTC, and a date is its midnight.
+
+    Of an asset partitioned by time, it judges the open period, and counts the rows of all periods.
+    """
 
     name = "freshness"
     always = True
@@ -49,6 +52,17 @@ class Freshness(CheckKind):
         return {"column": one_column(self.name, options["column"]), "max_age": seconds(options["max_age"], "max_age")}
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
+        partition = subject.partition
+        if partition and partition.end:
+            if partition.end <= dt.datetime.now(dt.UTC):
+                return CheckResult(True, "The period has ended, so it is not judged.")
+            # A period that has just begun may well be empty.
+            return PASSED if self._judge(subject, options).passed else self._judge(subject.whole, options)
+        if partition and subject.row_count == subject.previous_row_count == 0:
+            return CheckResult(True, "The key has no rows any more, so it is not judged.")
+        return self._judge(subject, options)
+
+    def _judge(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
         name = options["column"]
         if verdict := check_columns_exist(subject, [name]):
             return CheckResult(False, verdict.detail)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime as dt
+import errno
 import functools
 import re
 import shutil
@@ -16,6 +17,7 @@ import attrs
 from puppi.discovery import Plugins
 from puppi.engine.execution.workers import Workers
 from puppi.engine.hosting.locks import FileLocks, LeasedLocks, Locks
+from puppi.engine.hosting.reserve import Reserve
 from puppi.engine.hosting.secrets import SecretCipher, StoredSecrets
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError, suggest
@@ -49,6 +51,8 @@ class Host:
     # One for `folder` that is already warm, which the first run there takes over.
     spare: Executor | None = attrs.field(init=False, default=None)
     clock: Callable[[], dt.datetime] = lambda: dt.datetime.now(dt.UTC)
+    # Whether it is opened for gc, and so has to start on a full disk.
+    makes_room: bool = False
 
     owner: str = attrs.field(init=False, factory=lambda: uuid.uuid4().hex)
     database: Database = attrs.field(init=False)
@@ -56,6 +60,7 @@ class Host:
     locks: Locks = attrs.field(init=False)
     cipher: SecretCipher = attrs.field(init=False)
     scratch: Path = attrs.field(init=False)
+    reserve: Reserve = attrs.field(init=False)
     deployment: Callable[[int], Deployment] = attrs.field(init=False)
     # Whether attempts run on other machines.
     remote: bool = attrs.field(init=False)
@@ -69,8 +74,10 @@ class Host:
         self.scratch = self.home / "tmp" / self.owner
         self.cipher = SecretCipher(self.secret_key, self.home / "secret.key")
         self.deployment = functools.lru_cache(8)(self._load_deployment)
+        self.reserve = Reserve(self.home / "reserve")
         try:
             self.home.mkdir(parents=True, exist_ok=True)
+            (self.reserve.release if self.makes_room else self.reserve.set_aside)()
             self.database = Database(self.state or self.home / STATE_FILE)
             self.store = Store(self.database)
             self.deferred = DeferredWrites(self.store)
@@ -78,11 +85,12 @@ class Host:
                 self.locks = LeasedLocks(self.store, self.owner)
             else:
                 self.locks = FileLocks(self.database.file.with_name("locks"), self.owner)
-            self.scratch.mkdir(parents=True)
+            with contextlib.suppress(*[OSError] * self.makes_room):
+                self.scratch.mkdir(parents=True)
         except OSError as error:
-            raise PuppiError(
-                f"Cannot write to {self.home}: {error.strerror}. Check its disk and permissions."
-            ) from None
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            remedy = "Free some space on its disk, as `puppi gc` does." if full else "Check its disk and permissions."
+            raise PuppiError(f"Cannot write to {self.home}: {error.strerror}. {remedy}") from None
 
     def workspace(self, name: str) -> Workspace:
         """Open an environment. The project's own is created on first use."""
@@ -140,11 +148,21 @@ class Host:
             return spare
         return self.plugins.executor(self.executor, str(project), self.executor_options)
 
+    def dead_owners(self) -> set[str]:
+        """List the engines that have gone for good, and left a run, a pin or temporary files behind."""
+        return set() if self.database.shared else self._silent_owners()
+
+    def _silent_owners(self) -> set[str]:
+        folders = {folder.name for folder in self.scratch.parent.glob("*")}
+        with self.store.reading() as state:
+            return self.locks.dead_owners(state, (state.overview.owners() | folders) - {self.owner})
+
     def fail_orphaned_runs(self) -> list[Record]:
         """Fail and return the runs of engines that were killed, and remove their locks and temporary files."""
-        folders = {folder.name for folder in self.scratch.parent.iterdir()}
-        with self.store.reading() as state:
-            dead = self.locks.dead_owners(state, (state.overview.owners() | folders) - {self.owner})
+        dead = self._silent_owners()
+        # Their files first, which may be what fills the disk. On a shared state, one may yet turn out to be alive.
+        for owner in () if self.database.shared else dead:
+            shutil.rmtree(self.scratch.with_name(owner), ignore_errors=True)
         runs: list[Record] = []
         for owner in dead:
             with self.store.writing() as state:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import attrs
 import pyarrow as pa
 
 from puppi.data.columns import POSITION, Column, arrow_schema
@@ -17,8 +18,11 @@ from puppi.runtime.ingest.checkpoints import positions
 from puppi.runtime.ingest.cursors import Cursor, resume_from
 from puppi.runtime.ingest.emitter import Emitter
 from puppi.runtime.session import Session
+from puppi.runtime.write.base import Steps, Written
 from puppi.runtime.write.delta import DeltaWriter
 from puppi.runtime.write.discard import discard_call, without_discarded
+from puppi.runtime.write.ledger import StoredLedger
+from puppi.spi.ledger import Ledger
 
 
 class AppendWriter(DeltaWriter[AppendPlan]):
@@ -28,12 +32,25 @@ class AppendWriter(DeltaWriter[AppendPlan]):
     def __init__(self, session: Session, plan: AppendPlan) -> None:
         super().__init__(session, plan)
         self._discarded = list(session.task.checkpoint.discarded) if session.task.checkpoint else []
+        self._ledger = StoredLedger(session, self._before.ledger)
+
+    def write(self, steps: Steps) -> Written:
+        written = super().write(steps)
+        (output,) = written.outputs
+        version = attrs.evolve(output.version, ledger=self._ledger.save())
+        return attrs.evolve(written, outputs=[attrs.evolve(output, version=version)])
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._ledger
 
     def discard(self, column: str, values: Iterable[Any]) -> None:
         self._discarded.append(discard_call(column, values))
 
     @property
     def discarded(self) -> Sequence[Any]:
+        if self._ledger.has_updates:
+            raise PuppiError("A checkpoint cannot hold updates of ctx.ledger. Make them after the last checkpoint.")
         return self._discarded
 
     @property

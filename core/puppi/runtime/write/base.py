@@ -15,6 +15,7 @@ from puppi.protocol.results import CheckOutcome, Output
 from puppi.runtime.ingest.emitter import Emitter
 from puppi.runtime.session import Session
 from puppi.runtime.write.drafts import Draft
+from puppi.spi.ledger import Ledger
 from puppi.spi.storage import Storage
 from puppi.spi.target import Delivery, Target
 
@@ -83,8 +84,13 @@ class Writer(ABC, Generic[P]):
         raise PuppiError('ctx.discard is for a source with mode="append", since others keep no earlier rows.')
 
     @property
+    def ledger(self) -> Ledger:
+        """The value of `ctx.ledger`."""
+        raise PuppiError('ctx.ledger is for a source with mode="append". Use ctx.state here.')
+
+    @property
     def discarded(self) -> Sequence[Any]:
-        """The calls of `discard` so far, as JSON for a checkpoint."""
+        """The calls of `discard` so far, as JSON for a checkpoint. Raise if a checkpoint would lose something."""
         return ()
 
     @property
