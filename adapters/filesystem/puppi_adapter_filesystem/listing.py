@@ -43,7 +43,7 @@ def _on_disk(folder: Folder, pattern: str, hidden: bool) -> Iterator[tuple[str, 
         return
     matches, steps = re.compile(glob_translate(pattern)).match, pattern.split("/")
     fixed = next((index for index, step in enumerate(steps) if glob.has_magic(step)), None)
-    if fixed is None:
+    if fixed is None or "//" in pattern:
         return
     waiting = ["".join(f"{step}/" for step in steps[:fixed])]
     while waiting:

@@ -15,6 +15,7 @@ FILE = "_file"
 MAX_FILES = 2_000_000
 # How many listed files are looked up in the ledger at once.
 _BATCH = 100_000
+_EMITTED_BYTES = 1_000_000
 
 
 def files(key: str, glob: str, *, connection: str, schema: Any = None, **settings: Any) -> Asset:
@@ -46,10 +47,20 @@ def _load(ctx: Ctx, client: FileClient, glob: str, schema: Any, options: ReadOpt
     if changed:
         ctx.log(f"Changed, and so loaded again: {', '.join(changed[:20])}")
         ctx.discard(FILE, changed)
+    # Small files are emitted together, since each batch has a cost of its own.
+    waiting: list[pa.RecordBatch] = []
+    size = 0
     for name, batch in client._batches(new, schema, options, ctx.state.setdefault("columns", {})):
         if FILE in batch.schema.names:
             raise PuppiError(f"{name} has a column named {FILE!r}, which this source adds. Rename it.")
-        ctx.emit(batch.append_column(FILE, pa.repeat(name, batch.num_rows)))
+        named = batch.append_column(FILE, pa.repeat(name, batch.num_rows))
+        size += named.nbytes + 1000
+        if waiting and (size > _EMITTED_BYTES or named.schema != waiting[0].schema):
+            ctx.emit(pa.concat_batches(waiting))
+            waiting, size = [], named.nbytes
+        waiting.append(named)
+    if waiting:
+        ctx.emit(pa.concat_batches(waiting))
 
 
 def _unloaded(ctx: Ctx, client: FileClient, glob: str) -> tuple[list[str], list[str]]:

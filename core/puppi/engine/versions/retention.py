@@ -160,6 +160,7 @@ class GarbageCollector:
         parts += [
             part for m in (*history, *borrowers) if m.id not in self._expired_ids for part in m.table.stored_parts()
         ]
+        parts += [part for m in history if m.id not in self._expired_ids for part in m.version.ledger]
         spans: dict[str, list[tuple[int, int]]] = {}
         for part in parts:
             spans.setdefault(part.dataset, []).extend(part.commits or ())

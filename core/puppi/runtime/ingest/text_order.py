@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from puppi.data.arrow import convert
 from puppi.data.columns import ISO_PATTERNS, ORDER, Column
 
-NUMBER = r"-?\d{1,1000}(\.\d{1,1000})?"
+NUMBER = r"-?\d+(\.\d+)?"
 PATTERNS = {
     **{order: pattern.replace("0{0,3}", "[0-9]*") for order, pattern in ISO_PATTERNS.items()},
     "decimal": NUMBER,
@@ -25,7 +25,7 @@ PATTERNS = {
 EXACT = decimal.Context(prec=decimal.MAX_PREC)
 # The digits that the typed form leaves out, in a staged table.
 FINER = Column("_puppi_finer", "string")
-_WHOLE_DIGITS, _SCALE = 28, 9
+_WHOLE_DIGITS, _SCALE, _MAX_DIGITS = 28, 9, 10_000
 _SHORT_NUMBER = rf"^-?\d{{1,{_WHOLE_DIGITS}}}(\.\d{{1,{_SCALE}}})?$"
 
 
@@ -40,6 +40,8 @@ def split(texts: Any, order: str) -> tuple[Any, Any] | None:
     if order == "decimal":
         if pc.all(pc.match_substring_regex(texts, _SHORT_NUMBER)).as_py():
             return texts.cast(column.arrow_type()), none
+        if pc.max(pc.binary_length(texts)).as_py() > _MAX_DIGITS:
+            return None
         typed, finer = zip(*map(_split_number, texts.to_pylist()), strict=True)
         return pa.array(typed, column.arrow_type()), pa.array(finer, pa.string())
     if (exact := convert(texts, column)) is not None:
