@@ -11,7 +11,7 @@ import attrs
 
 from puppi.data.columns import Column, Field
 from puppi.data.json_text import shown, to_json
-from puppi.data.tables import Table, commits_after, commits_through, union
+from puppi.data.tables import Table, subtract_commits, union
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
 from puppi.project.partitions import Partition, partition_of
@@ -127,9 +127,7 @@ def _all_partitions(session: Session, draft: Draft) -> Table | None:
     )
     others = []
     for part in found.version.table.parts:
-        commits = part.commits or ()
-        for low, high in replaced.get(part.dataset) or ():
-            commits = (*commits_through(commits, low - 1), *commits_after(commits, high))
+        commits = subtract_commits(part.commits or (), replaced.get(part.dataset) or ())
         # Data that has been lost must not stop its own rebuild.
         if commits and session.storage.exists([rest := attrs.evolve(part, commits=commits)]):
             others.append(rest)

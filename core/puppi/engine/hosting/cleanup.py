@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable
-from typing import Any
 
 from puppi.data.json_text import Json
 from puppi.engine.hosting.dispatcher import fail_orphaned_runs
@@ -38,7 +37,7 @@ def collect_everything(host: Host, make_collector: Callable[..., GarbageCollecto
     finally:
         host.reserve.set_aside()
     assets = [reports[key] for key in sorted(reports)]
-    totals: dict[str, Any] = {name: sum(report[name] for report in assets) for name in _WORK}
+    totals = {name: sum(report[name] for report in assets) for name in (*_WORK, "left_alone")}
     return {"dry_run": collector.dry_run, **totals, "runs": runs, "assets": assets}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
@@ -12,6 +12,8 @@ from puppi.data.tables import Commits, Dataset, Table, commits_through, table_of
 from puppi.project.enums import Mode
 from puppi.project.manifest import Manifest
 from puppi.project.modes import strategy_of
+from puppi.spi.queries import first_row
+from puppi.spi.removals import last_commit, record_removal, stored_tables
 from puppi.spi.storage import Storage, dialect_of
 from puppi.sql.relations import parts_sql
 
@@ -39,7 +41,7 @@ def remove_replaced_rows(storage: Storage, dataset: str, keep: Commits, kept: It
     No table's rows change. A row goes only if each table that has its commit also has a later row with its key, and the
     last such row stays. What a table has gained since an earlier one is among its rows, so readers of deltas lose none.
     """
-    tables = [table for each in kept for table in _stored_tables(each) if dataset in (p.dataset for p in table.parts)]
+    tables = [table for each in kept for table in stored_tables(each) if dataset in (p.dataset for p in table.parts)]
     if not tables or not all(table.key == tables[0].key != () for table in tables):
         return 0
     lineages = _lineages(tables)
@@ -60,29 +62,22 @@ def remove_replaced_rows(storage: Storage, dataset: str, keep: Commits, kept: It
     unwanted = Dataset(f"replaced_{uuid.uuid4().hex[:12]}", temporary=True)
     count = storage.copy(unwanted, sql, columns)
     rows = parts_sql(dialect, storage, table_of(unwanted, columns).parts, columns)
+    if count and not dry_run:
+        first = first_row(storage, f"select min({dialect.quote(COMMIT.name)}) as n from ({rows}) r")[0]
+        record_removal(storage, dataset, first, tables)
     return count if dry_run or storage.remove_rows(part, rows, names) else 0
-
-
-def _stored_tables(table: Table) -> Iterator[Table]:
-    yield table
-    for pinned in table.view.inputs.values() if table.view else ():
-        yield from _stored_tables(pinned)
 
 
 def _lineages(tables: Sequence[Table]) -> list[_Lineage]:
     """Group tables with those that they extend, so that a long history takes one query."""
     lineages: list[_Lineage] = []
-    for table in sorted(tables, key=_last_commit, reverse=True):
-        end = _last_commit(table)
+    for table in sorted(tables, key=last_commit, reverse=True):
+        end = last_commit(table)
         if found := next((each for each in lineages if _through(each.table, end) == _through(table, end)), None):
             found.ends.add(end)
         else:
             lineages.append(_Lineage(table, {end}))
     return lineages
-
-
-def _last_commit(table: Table) -> int:
-    return max((part.commits[-1][1] for part in table.parts if part.commits), default=0)
 
 
 def _through(table: Table, last: int) -> list[tuple[str, Commits]]:

@@ -1,4 +1,4 @@
-"""Removes what nothing needs: old versions, orphaned data, small files and old runs."""
+"""Removes what nothing needs: old versions, orphaned data, replaced rows, small files and old runs."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from typing import Any
 
 import attrs
 
-from puppi.data.tables import Commits, Part, add_commits
+from puppi.data.tables import Commits, Table, add_commits
 from puppi.engine.versions.marks import StoredMark, generation_of
+from puppi.engine.versions.replaced_rows import needs_every_delta, remove_replaced_rows
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.project.manifest import Manifest, Retention
 from puppi.spi.sessions import Storages
+from puppi.spi.storage import Storage
+from puppi.state.database import StateFull
 from puppi.state.records import Materialization, scheme_in, scheme_of
 from puppi.state.store import Transaction
 
@@ -66,6 +69,19 @@ def _is_kept(found: Materialization, place: int, retention: Retention, now: floa
     return young and place <= retention.versions
 
 
+@attrs.frozen
+class _Kept:
+    """What is left of an asset once its expired versions have gone."""
+
+    history: Sequence[Materialization]
+    expired_ids: Sequence[int]
+    # Its kept versions, and the views and deliveries that read it.
+    tables: Sequence[Table]
+    # By the dataset's name alone, since two connections may lead to one place.
+    commits: dict[str, Commits | None]
+    storages: Sequence[str]
+
+
 @attrs.define
 class GarbageCollector:
     """One pass of garbage collection. An asset that someone is building or reading is left for the next."""
@@ -76,6 +92,8 @@ class GarbageCollector:
     dry_run: bool = False
     # Whether to remove the data of other states too, which are then taken to be gone.
     reclaim: bool = False
+    # The engines that have gone, whose pins a full disk may have left in the state.
+    dead_owners: Collection[str] = ()
     reports: list[dict[str, Any]] = attrs.field(factory=list)
     _expired_ids: set[int] = attrs.field(factory=set)
     # The datasets of each session, by its `id`, in order. One that comes later is left for next time.
@@ -93,6 +111,7 @@ class GarbageCollector:
                     "datasets": 0,
                     "pieces": 0,
                     "compacted": 0,
+                    "replaced_rows": 0,
                     "left_alone": 0,
                     "busy": False,
                     "error": None,
@@ -110,54 +129,70 @@ class GarbageCollector:
 
     def _collect(self, key: str, storages: Storages, report: dict[str, Any]) -> bool:
         asset, prefix = self.manifest.by_key.get(key), self.workspace.data_prefix(key)
-        with self.workspace.store.writing() as state:
-            # A stable name that has yet to follow latest still reads an older version.
-            if key in state.journal.pinned() or state.versions.metadata(key).name_pending:
-                return False
-            history, latests = state.versions.history(key), state.versions.latest_ids(key)
-            scheme = next((scheme_in(stored) for stored in latests), scheme_of(asset) if asset else None)
-            expired_ids = expired(
-                history, set(latests.values()), asset.retention if asset else None, scheme, time.time()
-            )
-            self._expired_ids.update(expired_ids)
-            if not self.dry_run:
-                state.versions.delete(expired_ids)
-                if (former := state.versions.metadata(key).former) and self._expired_ids.intersection(former.ids):
-                    state.versions.update_metadata(key, former=None)
-                if asset is None:
-                    state.versions.clear_all_checkpoints(key)
-            needed, names = self._needed(state, key, history), state.versions.metadata(key).storages
-        report["versions"] = len(expired_ids)
-        names = tuple(
-            name for name in names if name in self.manifest.connections and name in self.workspace.bindings.bindings
-        )
+        if (kept := self._expire(key, report)) is None:
+            return False
+        bound = self.manifest.connections.keys() & self.workspace.bindings.bindings.keys()
+        names = [name for name in kept.storages if name in bound]
         # A storage may keep each role apart, and the asset may have had another.
-        roles = dict.fromkeys([*([asset.role] if asset else []), *(m.content.role for m in history)] or Role)
+        roles = dict.fromkeys([*([asset.role] if asset else []), *(m.content.role for m in kept.history)] or Role)
         sessions = {id(each): (name, each) for name in names for role in roles if (each := storages.get(name, role))}
         for session, (name, storage) in sessions.items():
             if session not in self._listings:
                 self._listings[session] = sorted(storage.datasets())
             listing = self._listings[session]
             found = listing[bisect.bisect_left(listing, prefix) : bisect.bisect_left(listing, f"{prefix}~")]
-            ours = self._claim(StoredMark(self.workspace, key, name, storage), found, history)
-            report["left_alone"] += len(set(found) - set(ours) - needed.keys())
-            found = ours
-            shared = {dataset: commits for dataset in found if (commits := needed.get(dataset))}
-            for dataset, commits in shared.items():
-                if self.thorough or storage.compact(dataset, commits, dry_run=True) >= _ROUTINE_PIECES:
-                    report["compacted"] += storage.compact(dataset, commits, dry_run=self.dry_run)
-            if not shared and needed.keys() >= set(found):
-                continue
-            # Asked again: a reader that came meanwhile may be using the files that were just merged.
+            ours = self._claim(StoredMark(self.workspace, key, name, storage), found, kept.history)
+            report["left_alone"] += len(set(found) - set(ours) - kept.commits.keys())
+            # Removing comes before rewriting, which needs room.
+            for dataset in ours:
+                if commits := kept.commits.get(dataset):
+                    report["pieces"] += storage.prune(dataset, commits, dry_run=self.dry_run)
+                elif dataset not in kept.commits:
+                    report["datasets"] += 1
+                    if not self.dry_run:
+                        storage.drop(dataset)
+            if not report["error"] and not all(self._rewrite(key, storage, each, kept, report) for each in ours):
+                return False
+        return True
+
+    def _expire(self, key: str, report: dict[str, Any]) -> _Kept | None:
+        """Remove an asset's expired versions from the state, and return what is left, or None if it is in use."""
+        try:
+            with self.workspace.store.writing() as state:
+                if (kept := self._kept(state, key)) and not self.dry_run:
+                    state.versions.delete(kept.expired_ids)
+                    if (former := state.versions.metadata(key).former) and self._expired_ids.intersection(former.ids):
+                        state.versions.update_metadata(key, former=None)
+                    if key not in self.manifest.by_key:
+                        state.versions.clear_all_checkpoints(key)
+        except StateFull as error:
+            if not self.thorough:
+                raise
+            # Their data goes first, then, to make room. Until the next pass, they are versions whose data is missing.
+            report["error"] = str(error)
             with self.workspace.store.reading() as state:
-                if key in state.journal.pinned():
-                    return False
-            for dataset, commits in shared.items():
-                report["pieces"] += storage.prune(dataset, commits, dry_run=self.dry_run)
-            for dataset in (dataset for dataset in found if dataset not in needed):
-                report["datasets"] += 1
-                if not self.dry_run:
-                    storage.drop(dataset)
+                return self._kept(state, key)
+        report["versions"] = len(kept.expired_ids) if kept else 0
+        return kept
+
+    def _rewrite(self, key: str, storage: Storage, dataset: str, kept: _Kept, report: dict[str, Any]) -> bool:
+        """Merge a shared dataset's small files, and remove its replaced rows. Return False if a reader has come."""
+        if not (commits := kept.commits.get(dataset)):
+            return True
+        if not self.thorough and storage.compact(dataset, commits, dry_run=True) < _ROUTINE_PIECES:
+            return True
+        report["compacted"] += storage.compact(dataset, commits, dry_run=self.dry_run)
+        if self.thorough and not needs_every_delta(self.manifest, key):
+            report["replaced_rows"] += remove_replaced_rows(
+                storage, dataset, commits, kept.tables, dry_run=self.dry_run
+            )
+        if self.dry_run:
+            return True
+        # Asked again: a reader that came meanwhile may be using the files that were just superseded.
+        with self.workspace.store.reading() as state:
+            if key in state.journal.pinned(self.dead_owners):
+                return False
+        report["pieces"] += storage.prune(dataset, commits)
         return True
 
     def _claim(self, mark: StoredMark, datasets: Sequence[str], history: Sequence[Materialization]) -> list[str]:
@@ -171,20 +206,26 @@ class GarbageCollector:
         prefix = self.workspace.data_prefix(mark.key)
         return [name for name in datasets if self.reclaim or generation_of(name, prefix) == generation]
 
-    def _needed(self, state: Transaction, key: str, history: Sequence[Materialization]) -> dict[str, Commits | None]:
-        """Return the commits to keep, by the dataset's name alone, since two connections may lead to one place."""
+    def _kept(self, state: Transaction, key: str) -> _Kept | None:
+        asset, metadata = self.manifest.by_key.get(key), state.versions.metadata(key)
+        # A stable name that has yet to follow latest still reads an older version.
+        if key in state.journal.pinned(self.dead_owners) or metadata.name_pending:
+            return None
+        history, latests = state.versions.history(key), state.versions.latest_ids(key)
+        scheme = next((scheme_in(stored) for stored in latests), scheme_of(asset) if asset else None)
+        expired_ids = expired(history, set(latests.values()), asset.retention if asset else None, scheme, time.time())
+        self._expired_ids.update(expired_ids)
         # What a destination once delivered is its upstream's to keep or remove.
         found = state.versions.borrowers(self.workspace.data_prefix(key))
         borrowers = [m for m, is_latest in found if is_latest or m.content.role is not Role.DESTINATION]
-        parts: list[Part] = [part for checkpoint in state.versions.checkpoints(key) for part in checkpoint.parts]
-        parts += [
-            part for m in (*history, *borrowers) if m.id not in self._expired_ids for part in m.table.stored_parts()
-        ]
-        parts += [part for m in history if m.id not in self._expired_ids for part in m.version.ledger]
+        kept = [m for m in (*history, *borrowers) if m.id not in self._expired_ids]
+        parts = [part for m in kept for part in (*m.table.stored_parts(), *m.version.ledger)]
+        parts += [part for checkpoint in state.versions.checkpoints(key) for part in checkpoint.parts if asset]
         spans: dict[str, list[tuple[int, int]]] = {}
         for part in parts:
             spans.setdefault(part.dataset, []).extend(part.commits or ())
-        return {dataset: add_commits((), tuple(each)) or None for dataset, each in spans.items()}
+        commits = {dataset: add_commits((), tuple(each)) or None for dataset, each in spans.items()}
+        return _Kept(history, expired_ids, [m.table for m in kept], commits, metadata.storages)
 
 
 def collect_after_run(workspace: Workspace, manifest: Manifest, keys: Iterable[str]) -> list[str]:
