@@ -48,7 +48,7 @@ def test_gc_frees_a_full_disk(project, on_small_disk, reserve):
         (project.root / ".puppi/reserve").unlink()
     done = on_small_disk(
         "cat /dev/zero > filler 2>/dev/null",
-        "puppi run >&2",
+        "puppi show s/a",
         "cat /dev/zero >> filler 2>/dev/null",
         "puppi --json gc && puppi run s/e >/dev/null",
     )
