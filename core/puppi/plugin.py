@@ -31,6 +31,7 @@ from puppi.sdk.tables import TableRead, split_table_name
 from puppi.spi.check import CheckKind, CheckSubject
 from puppi.spi.connector import Connection, Connector, Environment
 from puppi.spi.executor import Cancelled, Executor, Job
+from puppi.spi.ledger import Ledger
 from puppi.spi.producer import Producer, Production
 from puppi.spi.site import Site
 from puppi.spi.storage import Storage, check_widening, projection
@@ -78,6 +79,7 @@ __all__ = [
     "Field",
     "History",
     "Job",
+    "Ledger",
     "Owner",
     "Part",
     "Producer",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from puppi import PuppiError
 from puppi.plugin import (
+    COMMIT,
     Column,
     Commits,
     Connection,
@@ -134,6 +135,20 @@ class ParquetStorage(Storage):
             )
         return sum(map(len, runs))
 
+    def remove_rows(self, part: Part, rows: str, on: Sequence[str]) -> bool:
+        place, keep = self._place(part.dataset)[1], part.commits or ()
+        for piece in live_pieces(self._folder.entries(place)):
+            span, file = (piece.low, piece.high), read_parquet(self._folder, [f"{place}/{piece.name}"])
+            own = f"select * from ({rows}) r where {in_commits((span,))}"
+            # A merged file may also hold commits that are no longer kept.
+            stays = f"{in_commits(keep)} and not exists (from ({own}) r where {self.dialect.same_key(on, 'r', 'p')})"
+            if touches(keep, *span) and self._duck.execute(f"select 1 from {file} p where not ({stays}) limit 1"):
+                self._claim()
+                record_dropped(self._folder, place, [span], keep, self._environment.scratch)
+                sql = f"select * from {file} p where {stays} order by {COMMIT.name}"
+                self._store(Dataset(part.dataset, span), sql, (), piece.edition + 1)
+        return True
+
     def read_mark(self, name: str) -> str | None:
         found = self._folder.read(self._mark(name))
         return None if found is None else found.decode(errors="replace")
@@ -195,14 +210,14 @@ class ParquetStorage(Storage):
         pieces = covering(live_pieces(entries), part.commits)
         return [f"{place}/{piece.name}" for piece in pieces or ()]
 
-    def _writing(self, dataset: Dataset) -> Any:
+    def _writing(self, dataset: Dataset, edition: int = 0) -> Any:
         if not dataset.temporary:
             self._claim()
         folder, place = self._place(dataset.name, dataset.temporary)
-        return folder.writing(f"{place}/{piece_name(dataset.commits)}", self._environment.scratch)
+        return folder.writing(f"{place}/{piece_name(dataset.commits, edition)}", self._environment.scratch)
 
-    def _store(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> int:
-        with self._writing(dataset) as draft:
+    def _store(self, dataset: Dataset, sql: str, params: Sequence[Any], edition: int = 0) -> int:
+        with self._writing(dataset, edition) as draft:
             statement = f"copy ({sql}) to {literal(draft)} (format parquet, use_tmp_file false)"
             return int(self._duck.execute(statement, params)[0][0])
 

@@ -145,12 +145,13 @@ def _step_note(step: dict[str, Any]) -> str:
 @dry_run_option
 def gc(invocation: Invocation, dry_run: bool) -> int:
     """Remove old versions, orphaned data and old runs, and merge small files."""
-    with open_engine(invocation, "current") as engine:
+    with open_engine(invocation, "current", makes_room=True) as engine:
         report = engine.gc(dry_run=dry_run)
     if invocation.as_json:
         write_json(invocation, report)
     else:
         nouns = {"versions": "version", "datasets": "dataset", "pieces": "unused piece", "runs": "run"}
+        nouns |= {"replaced_rows": "replaced row"} if report.get("replaced_rows") else {}
         removed = ", ".join(count(report[name], noun) for name, noun in nouns.items())
         verbs = ("Would remove", "merge") if dry_run else ("Removed", "merged")
         say(f"{verbs[0]} {removed}, and {verbs[1]} {count(report['compacted'], 'small file')}.")

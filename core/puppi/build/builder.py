@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import importlib
 import os
 import sys
@@ -60,7 +61,9 @@ class Build:
                     draft.write_bytes(content)
                     draft.replace(path)
             except OSError as error:
-                raise PuppiError(f"Cannot write {path}: {error.strerror}. Check the folder's permissions.") from None
+                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+                remedy = "Free some space, as `puppi gc` does." if full else "Check the folder's permissions."
+                raise PuppiError(f"Cannot write {path}: {error.strerror}. {remedy}") from None
         return list(files)
 
 

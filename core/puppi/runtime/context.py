@@ -17,6 +17,7 @@ from puppi.runtime.session import Session
 from puppi.runtime.write.base import Writer
 from puppi.sdk.declarations import key_of
 from puppi.spi.context import Telemetry
+from puppi.spi.ledger import Ledger
 
 
 class Context:
@@ -116,6 +117,10 @@ class Context:
         if not isinstance(value, dict):
             raise PuppiError(f"ctx.state must be a dict, not a {type(value).__name__}.")
         self._state = value
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._writer.ledger
 
     def saved_state(self) -> dict[str, Any]:
         return dict(json_state(self._state, "ctx.state"))

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
 
 from puppi.project.partitions import Partition
+from puppi.spi.ledger import Ledger
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +71,7 @@ class Ctx(Protocol):
     def emit(self, rows: Any) -> None:
         """Add dicts, schema objects, a query result or any Arrow stream to this materialization."""
 
-    def discard(self, column: str, values: Iterable[Any]) -> None:
+    def discard(self, column: str, values: Any) -> None:
         """Leave out of an append source's new version the stored rows whose `column` is one of `values`."""
 
     def connection(self, name: Any) -> Any:
@@ -106,6 +107,10 @@ class Ctx(Protocol):
     def state(self, value: dict[str, Any]) -> None: ...
 
     @property
+    def ledger(self) -> Ledger:
+        """An append source's bookkeeping that is too large for `state`."""
+
+    @property
     def telemetry(self) -> Telemetry: ...
 
     @property
@@ -122,6 +127,9 @@ class CheckCtx(Protocol):
     @property
     def output(self) -> str:
         """The SQL name of the whole table, as it would be published."""
+
+    @property
+    def partition(self) -> Partition | None: ...
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from puppi.data.versions import Version
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
+from puppi.spi.removals import may_have_lost_rows
 from puppi.spi.storage import Storage
 
 
@@ -54,7 +55,8 @@ class Storages(contextlib.ExitStack):
 def expect_commits(storage: Storage, version: Version) -> None:
     """Raise if a shared dataset lacks some of a version's commits, since reading it would then give a short table."""
     shared = [part for part in version.table.stored_parts() if part.commits] if version.table else []
-    if lacking := next((part for part in shared if not storage.exists([part])), None):
+    short = shared and version.table and may_have_lost_rows(storage, version.table)
+    if lacking := next((part for part in shared if short or not storage.exists([part])), None):
         raise PuppiError(
             f"The stored data in {lacking.dataset} on {version.storage!r} is missing, in whole or in part. "
             "Run the asset that it belongs to, to build it again."

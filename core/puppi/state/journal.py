@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -100,8 +100,8 @@ class Journal(Statements):
     def unpin(self, number: int) -> None:
         self._connection.execute(pins.delete().where(pins.c.id == number))
 
-    def pinned(self) -> set[str]:
-        return {key for row in self._find(pins, self._here()) for key in row.assets}
+    def pinned(self, ignored_owners: Collection[str] = ()) -> set[str]:
+        return {key for row in self._find(pins, self._here()) if row.owner not in ignored_owners for key in row.assets}
 
     def expire(self, before: float, *, dry_run: bool) -> int:
         """Remove and count the finished runs that began before a time, with their logs and unused deployments."""

@@ -59,6 +59,10 @@ class Document:
     stream: IO[bytes]
     format: str
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Once it has been read, only its name and format are of use.
+        return Document, (self.name, io.BytesIO(), self.format)
+
     def error(self, what: str, row: int | None = None) -> PuppiError:
         return PuppiError(f"{self.name}{f', row {row:,}' if row else ''}: {what}")
 

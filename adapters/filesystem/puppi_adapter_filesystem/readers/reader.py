@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
@@ -42,15 +43,17 @@ class Reader:
 
     def batches(self, files: Iterable[str]) -> Iterator[tuple[str, pa.RecordBatch]]:
         """Yield the typed batches of these files, each with its file's name."""
-        with tempfile.TemporaryFile() as spool:
-            spooled = [
-                self._spool(file, found, spool)
-                for file in files
-                for found in documents(self._folder, file, self._options)
-            ]
+        # What is known of each document waits on disk too, since there may be a million.
+        with tempfile.TemporaryFile() as spool, tempfile.TemporaryFile() as notes:
+            count = 0
+            for file in files:
+                for found in documents(self._folder, file, self._options):
+                    pickle.dump(self._spool(file, found, spool), notes)
+                    count += 1
             self._known |= {name: widest(kinds) for name, kinds in self._kinds.items()}
             spool.seek(0)
-            for each in spooled:
+            notes.seek(0)
+            for each in (pickle.load(notes) for _ in range(count)):
                 for schema, size, text in each.batches:
                     yield (
                         each.file,

@@ -242,16 +242,10 @@ class LocalEngine(Engine):
         return execute_rollback(self._workers, key, choice, self.cancel, self._start_run)
 
     def gc(self, *, dry_run: bool = False) -> Json:
-        with self._workspace.store.reading() as state:
-            keys = state.versions.keys()
-        collector = GarbageCollector(self._workspace, self._manifest, thorough=True, dry_run=dry_run)
-        collector.collect(keys)
-        totals = {
-            name: sum(report[name] for report in collector.reports)
-            for name in ("versions", "datasets", "pieces", "compacted")
-        }
-        assets = sorted(collector.reports, key=lambda report: report["asset"])
-        return {"dry_run": dry_run, **totals, "runs": collector.expire_runs(), "assets": assets}
+        from puppi.engine.hosting.cleanup import collect_everything
+
+        collector = functools.partial(GarbageCollector, self._workspace, self._manifest, thorough=True, dry_run=dry_run)
+        return collect_everything(self._host, collector)
 
     def _start_run(self, request: Request, keys: Sequence[str]) -> Run:
         workers = self._workers

@@ -11,15 +11,21 @@ from puppi.engine.planning.staleness import Planner
 from puppi.engine.versions.workspace import Workspace
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec
+from puppi.spi.removals import may_have_lost_rows
 from puppi.spi.sessions import Storages
+from puppi.spi.storage import Storage
 from puppi.spi.target import address_of, drift_of
 from puppi.state.records import Materialization, storages_of
 
 
 def is_intact(storages: Storages, found: Materialization) -> bool:
     """Say whether all of a materialization's data is still stored."""
+    return _holds(storages.get(found.version.storage, found.content.role), found)
+
+
+def _holds(storage: Storage, found: Materialization) -> bool:
     parts = [*found.table.stored_parts(), *found.version.ledger]
-    return storages.get(found.version.storage, found.content.role).exists(parts)
+    return storage.exists(parts) and not may_have_lost_rows(storage, found.table)
 
 
 def missing_latests(workspace: Workspace, storages: Storages, planner: Planner) -> set[str | None]:
@@ -33,7 +39,7 @@ def missing_latests(workspace: Workspace, storages: Storages, planner: Planner) 
 
     def is_present(found: Materialization) -> bool:
         ours = found.version.storage == asset.storage and found.content.role is not Role.DESTINATION
-        return ours and storage.exists([*found.table.stored_parts(), *found.version.ledger])
+        return ours and _holds(storage, found)
 
     if len(latests) > 1:
         versions = [latest.materialization.version for latest in latests.values()]
