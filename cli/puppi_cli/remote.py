@@ -247,8 +247,8 @@ class RemoteEngine(Engine):
         choice = {"to": to, "partition": partition, "if_latest": if_latest}
         return self._post("/rollback", {"key": key, **choice, "dry_run": dry_run})
 
-    def gc(self, *, dry_run: bool = False) -> Json:
-        return self._post("/gc", {"dry_run": dry_run})
+    def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
+        return self._post("/gc", {"dry_run": dry_run} | ({"reclaim": True} if reclaim else {}))
 
     @contextlib.contextmanager
     def _rows(self, method: str, path: str, body: Any = None, **params: Any) -> Iterator[RowStream]:

@@ -49,6 +49,7 @@ class PreviewRequest:
 @attrs.define
 class GcRequest:
     dry_run: bool = False
+    reclaim: bool = False
 
 
 @attrs.define

@@ -143,10 +143,11 @@ def _step_note(step: dict[str, Any]) -> str:
 
 @command("gc")
 @dry_run_option
-def gc(invocation: Invocation, dry_run: bool) -> int:
+@click.option("--reclaim", is_flag=True, help="Also remove what another state wrote, if that state is gone for good.")
+def gc(invocation: Invocation, dry_run: bool, reclaim: bool) -> int:
     """Remove old versions, orphaned data and old runs, and merge small files."""
     with open_engine(invocation, "current", makes_room=True) as engine:
-        report = engine.gc(dry_run=dry_run)
+        report = engine.gc(dry_run=dry_run, reclaim=reclaim)
     if invocation.as_json:
         write_json(invocation, report)
     else:
@@ -155,6 +156,8 @@ def gc(invocation: Invocation, dry_run: bool) -> int:
         removed = ", ".join(count(report[name], noun) for name, noun in nouns.items())
         verbs = ("Would remove", "merge") if dry_run else ("Removed", "merged")
         say(f"{verbs[0]} {removed}, and {verbs[1]} {count(report['compacted'], 'small file')}.")
+        if left := report.get("left_alone"):
+            say(f"Left {count(left, 'dataset')} that another state may use. If that state is gone, add --reclaim.")
         for asset in report["assets"]:
             if asset["busy"] or asset["error"]:
                 say(f"{asset['asset']} was passed over: {asset['error'] or 'it is in use.'}")

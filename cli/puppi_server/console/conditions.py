@@ -14,12 +14,18 @@ CONDITIONS = ("failed", "quarantined", "running", "stale", "current")
 
 
 def condition_of(subject: Json, open_problems: Sequence[Json]) -> Json:
-    """Return the `condition` and `why` of an asset or a partition, whose report has `stale`, `reasons` and `latest`."""
+    """Return the `condition` and `why` of an asset or a partition, whose report has `stale`, `behind` and `latest`."""
     for status in (AttemptStatus.RUNNING, AttemptStatus.FAILED, AttemptStatus.QUARANTINED):
         if found := [attempt for attempt in open_problems if attempt["status"] == status]:
             return {"condition": status, "why": _why(found)}
     if subject["stale"]:
         return {"condition": "stale", "why": "; ".join(in_words(subject["reasons"]))}
+    if behind := subject["behind"]:
+        command = subject.get("catch_up")
+        return {
+            "condition": "stale",
+            "why": f"{count(behind, 'period')} behind, until {command}" if command else "behind",
+        }
     if not subject["latest"]:
         return {"condition": "stale", "why": "never materialized"}
     return {"condition": "current", "why": count(subject["latest"]["row_count"], "row")}

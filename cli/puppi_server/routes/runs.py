@@ -114,7 +114,7 @@ def roll_back(backend: InjectedBackend, environment: str, data: RollbackRequest)
 @endpoint("POST", f"{ENVIRONMENT}/gc", "admin", returns=Json)
 def collect_garbage(backend: InjectedBackend, environment: str, data: GcRequest) -> Any:
     """Remove what nothing needs."""
-    return backend.engine(environment).gc(dry_run=data.dry_run)
+    return backend.engine(environment).gc(dry_run=data.dry_run, reclaim=data.reclaim)
 
 
 @endpoint("POST", f"{ENVIRONMENT}/doctor", "admin")

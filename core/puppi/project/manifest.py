@@ -18,7 +18,7 @@ from puppi.data.tables import StableName
 from puppi.errors import NotFound, refuse_newer, suggest
 from puppi.project.enums import COPY_MODES, DELTA_MODES, Mode, Role, Types, WriteMode
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 DEFAULT_SCHEMA = "main"
 
 
@@ -150,12 +150,17 @@ class Notification:
 
 @attrs.frozen(kw_only=True, slots=False)
 class Manifest:
-    manifest_version: int = MANIFEST_VERSION
     entry: str
     assets: tuple[AssetSpec, ...]
     connections: dict[str, ConnectionSpec]
     groups: dict[str, str] = attrs.field(factory=dict)
     notify: tuple[Notification, ...] = ()
+    # An engine of 0.1.0 would ignore native types in silence, and can run anything else.
+    manifest_version: int = attrs.field()
+
+    @manifest_version.default
+    def _oldest_version_that_can_say_it(self) -> int:
+        return 2 if any(asset.types is Types.NATIVE for asset in self.assets) else 1
 
     def to_json(self) -> str:
         return self._text

@@ -241,10 +241,12 @@ class LocalEngine(Engine):
             return preview_rollback(self._workspace, self._manifest, key, choice)
         return execute_rollback(self._workers, key, choice, self.cancel, self._start_run)
 
-    def gc(self, *, dry_run: bool = False) -> Json:
+    def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
         from puppi.engine.hosting.cleanup import collect_everything
 
-        collector = functools.partial(GarbageCollector, self._workspace, self._manifest, thorough=True, dry_run=dry_run)
+        collector = functools.partial(
+            GarbageCollector, self._workspace, self._manifest, thorough=True, dry_run=dry_run, reclaim=reclaim
+        )
         return collect_everything(self._host, collector)
 
     def _start_run(self, request: Request, keys: Sequence[str]) -> Run:

@@ -101,8 +101,8 @@ class Engine(Protocol):
         It is refused if the latest moves first, or is not `if_latest`, which the report of a dry run gives.
         """
 
-    def gc(self, *, dry_run: bool = False) -> Json:
-        """Remove the versions, data and runs that nothing needs."""
+    def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
+        """Remove the versions, data and runs that nothing needs. With `reclaim`, another state's data goes too."""
 
 
 class Administration(Protocol):
