@@ -76,7 +76,9 @@ def _partitions(context: PageContext, asset: Json) -> Json:
     for label in _with_gaps(labels, summary):
         cell: Json = {"label": label, "condition": "missing", "why": "it has not run"}
         if label in known or label in open_problems:
-            cell |= condition_of(known.get(label) or {"stale": False, "latest": None}, open_problems.get(label, []))
+            cell |= condition_of(
+                known.get(label) or {"stale": False, "behind": False, "latest": None}, open_problems.get(label, [])
+            )
         row, cell["text"], cell["place"] = _place(label, summary)
         rows.setdefault(row, []).append(cell)
     return {"rows": dict(sorted(rows.items(), reverse=True))}

@@ -222,7 +222,7 @@ def next_run_warning(planner: Planner, moves: Moves) -> str | None:
         )
     for label, found in moves.items():
         inputs = planner.unit(label, Request()).inputs
-        if found and found.content.code_version != asset.code_version:
+        if found and planner.stamped(found.content.code_version) != asset.code_version:
             return f"The next run will undo this rollback, since the code of {asset.key} has changed. Revert that too."
         left_alone = planner.ran_since_closing(label) and planner.follows_clock
         if not found or (consumed_by(found, inputs) is not inputs and not left_alone):
