@@ -12,6 +12,7 @@ from puppi.project.manifest import AssetSpec, Partitioning
 from support.records import BY_KEY, DAILY, destination, model, planner, source, version
 
 LOG, DAYS = source(mode=Mode.APPEND, cursor="n"), source(partitioning=DAILY)
+DAY_MODEL, HOURLY = model("s/a", (), partitioning=DAILY), Partitioning("time", "hour")
 
 
 def test_the_table_has_every_field():
@@ -32,9 +33,12 @@ def test_the_table_has_every_field():
         (LOG, attrs.evolve(LOG, primary_key=("n",)), "`primary_key` changed from () to ('n',)"),
         (LOG, attrs.evolve(LOG, storage="other"), "`storage` changed from 'main' to 'other'"),
         (DAYS, source(), "`partitioning` changed from 'by day' to None"),
-        (DAYS, source(partitioning=Partitioning("time", "hour")), "`partitioning` changed from 'by day' to 'by hour'"),
+        (DAYS, source(partitioning=HOURLY), "`partitioning` changed from 'by day' to 'by hour'"),
         (DAYS, source(partitioning=BY_KEY), "`partitioning` changed from 'by day' to \"by column 'k'\""),
         (DAYS, attrs.evolve(DAYS, storage="other"), "`storage` changed from 'main' to 'other'"),
+        (DAY_MODEL, attrs.evolve(DAY_MODEL, partitioning=HOURLY), "`partitioning` changed from 'by day' to 'by hour'"),
+        (DAY_MODEL, model("s/a", ()), None),
+        (DAY_MODEL, attrs.evolve(DAY_MODEL, storage="other"), None),
         (LOG, attrs.evolve(LOG, partitioning=DAILY), None),
         (DAYS, attrs.evolve(DAYS, primary_key=("n",)), None),
         (source(), DAYS, None),
@@ -42,7 +46,7 @@ def test_the_table_has_every_field():
         (source(partitioning=BY_KEY), source(), None),
     ],
 )
-def test_a_source_never_loses_its_history_unasked(was, now, cause):
+def test_an_asset_never_loses_its_history_unasked(was, now, cause):
     found = planner([now], version(was, 1, label="2026-01-01" if was.partitioned else None))
     said = declaration_refusal(found, Request(force=True))
     assert f"since its {cause}." in said and "`puppi run s/a --full-refresh`" in said if cause else said is None

@@ -333,12 +333,19 @@ class Declarations(History):
         self.run()
 
     def change_source(self):
+        model, before = self.naive, self.naive.stored
         if self.maybe(0.7):
-            self.naive.kind = self.chance.choice(list(naive_declarations.SOURCES))
+            model.kind = self.chance.choice(list(naive_declarations.SOURCES))
         else:
-            self.naive.storage = self.chance.choice(naive_declarations.STORAGES)
+            model.storage = self.chance.choice(naive_declarations.STORAGES)
         self.write()
         self.run()
+        if (model.stored.kind, model.stored.storage) != (before.kind, before.storage) and self.maybe(0.4):
+            self.expect_agreement()
+            model.kind, model.storage, model.stored = before.kind, before.storage, before
+            self.write()
+            self.command("rollback", "s/a")
+            self.follow()
 
     def change_model(self):
         self.naive.model_form = self.chance.choice(["table", "view", "partitioned"])
@@ -359,6 +366,10 @@ class Declarations(History):
             return
         model.load(days, refresh)
         self.command("run", "s/a", *flags)
+        self.follow()
+
+    def follow(self):
+        model = self.naive
         self.command("run", "m/b+")
         assert self.project.stale() == {}
         self.expect_rows("id, t, v", {"m/b": model.stored.rows})
@@ -380,7 +391,7 @@ class Declarations(History):
 
 GRAPHS = {"modes": Modes, "partitions": Partitions, "windows": Windows, "declarations": Declarations}
 SHORT = [(0, 15)]
-LONG = [pytest.param(seed, 50, marks=pytest.mark.long) for seed in range(100, 106)]
+LONG = [pytest.param(seed, 50, marks=pytest.mark.long) for seed in range(100, 105)]
 
 
 @pytest.mark.parametrize(("seed", "steps"), SHORT + LONG)

@@ -45,7 +45,7 @@ CHANGES: dict[str, Effects] = {
     **dict.fromkeys(("cursor", "primary_key"), _SHAPES_DELTAS),
     **dict.fromkeys(("mode", "role", "partitioning", "storage", "types"), _SHAPES_HISTORY),
 }
-# The types that a column may have only because of the setting `types`. Text may be one too, which drift then names.
+# A column of any other type may owe it to the setting `types`. So may a text column, which drift then names.
 _PLAIN_TYPES = {
     "string",
     "integer",
@@ -76,29 +76,33 @@ class Built:
     columns: Collection[Column] = ()
 
 
-def refusal(asset: AssetSpec, was: Built) -> str | None:
+def refusal(asset: AssetSpec, was: Built, *, follows_clock: bool = False) -> str | None:
     """Say why a run under today's declaration would lose what the latests hold, or return None if it would not."""
-    if was.role in (Role.SOURCE, Role.RAW) and (was.grain or (was.mode and MODES[was.mode].keeps_history)):
-        kind = "source_by_time" if was.grain else "append_source"
-        changed = [item for item in _changes(asset, was).items() if getattr(CHANGES[item[0]], kind) is Effect.REFUSAL]
-    elif strategy_of(asset).keeps_history:
-        # What it holds has no watermark to go on from.
-        changed = [("mode", _changes(asset, was)["mode"])]
-    else:
+    changes = _changes(asset, was)
+    if (name := next((name for name in changes if name in _refused(asset, was, follows_clock)), None)) is None:
         return None
-    if not changed:
-        return None
-    name, (old, new) = changed[0]
+    old, new = changes[name]
     back = f'Give it types="{old}"' if name == "types" else "Put that back"
-    periods = (
-        " Add --from and --to to load earlier periods."
-        if name != "storage" and _grain(asset) != was.grain and _grain(asset)
-        else ""
-    )
+    has_new_periods = asset.partitioned and asset.partitioning.grain not in (None, was.grain)
     return (
         f"It cannot go on from its history, since its `{name}` changed from {old!r} to {new!r}. {back}, or load it "
-        f"again from the start with `puppi run {asset.key} --full-refresh`.{periods}"
+        f"again from the start with `puppi run {asset.key} --full-refresh`."
+        + " Add --from and --to to load earlier periods."
+        * has_new_periods
     )
+
+
+def _refused(asset: AssetSpec, was: Built, follows_clock: bool) -> Collection[str]:
+    """List the fields that may not change."""
+    if was.role in (Role.SOURCE, Role.RAW) and was.grain:
+        return [name for name, effects in CHANGES.items() if effects.source_by_time is Effect.REFUSAL]
+    if was.mode and MODES[was.mode].keeps_history:
+        return [name for name, effects in CHANGES.items() if effects.append_source is Effect.REFUSAL]
+    if was.grain and follows_clock:
+        # A plain run would put the current period alone in the place of all the closed ones.
+        return ["partitioning"]
+    # What it holds has no watermark to go on from.
+    return ["mode"] if strategy_of(asset).keeps_history else []
 
 
 def _changes(asset: AssetSpec, was: Built) -> dict[str, tuple[object, object]]:
@@ -121,7 +125,3 @@ def _changes(asset: AssetSpec, was: Built) -> dict[str, tuple[object, object]]:
     if affected and (chosen := str(asset.types or Types.PORTABLE)) not in types:
         pairs["types"] = types.pop(), chosen
     return {name: (old, new) for name, (old, new) in pairs.items() if old != new}
-
-
-def _grain(asset: AssetSpec) -> str | None:
-    return asset.partitioning.grain if asset.partitioned else None

@@ -32,7 +32,7 @@ def show_rows(
             content = find_materialization(workspace, key, at).content
             found = Input(role=content.role, version=content.version)
         else:
-            state = workspace.store.states([key])[key]
+            state = workspace.store.states([key], {key: ()} if label is None else None)[key]
             if state.scheme is None:
                 raise PuppiError(f"{key} has nothing published yet. Run it, or see `puppi history {key}`.")
             if label is not None and label not in state.latests:
@@ -55,7 +55,8 @@ def query_rows(workspace: Workspace, manifest: Manifest, sql: str) -> Iterator[R
         names = {stable_name(key): key for key in [*state.versions.keys(), *manifest.by_key]}
     named = {n: key for n, key in names.items() if n in dotted or (n.schema == DEFAULT_SCHEMA and n.name in words)}
     with workspace.pin(named.values()), workspace.storages(manifest) as storages:
-        states = workspace.store.states(named.values())
+        partitioned = {key: () for key in named.values() if key in manifest.by_key and manifest.by_key[key].partitioned}
+        states = workspace.store.states(named.values(), partitioned)
         inputs = {name: states[key].input() for name, key in named.items() if states[key].scheme is not None}
         if unpublished := [key for name, key in named.items() if name not in inputs and name in dotted]:
             raise PuppiError(

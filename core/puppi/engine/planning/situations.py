@@ -61,7 +61,7 @@ def declaration_refusal(planner: Planner, request: Request) -> str | None:
         types={found.content.types for found in state.samples},
         columns={column for found in state.samples for column in found.table.columns},
     )
-    return refusal(planner.asset, was)
+    return refusal(planner.asset, was, follows_clock=planner.follows_clock)
 
 
 def checkpoint_token(planner: Planner, unit: WorkUnit, plan: WritePlan) -> str:
