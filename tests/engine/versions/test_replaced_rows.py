@@ -1,8 +1,18 @@
+import contextlib
+import random
 import shutil
 
+import attrs
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from puppi.data.columns import COMMIT, REPLACES, Column, arrow_schema
+from puppi.data.tables import Dataset, Part, Table, add_commits
+from puppi.discovery import Plugins
+from puppi.engine.versions.replaced_rows import remove_replaced_rows
+from puppi.spi.queries import all_rows
+from puppi.spi.removals import may_have_lost_rows
 from support.pipelines import appending, events
 
 
@@ -94,3 +104,37 @@ def test_a_restored_state_does_not_read_a_version_whose_rows_have_gone(stored, t
     shutil.copytree(tmp_path / "backup", stored.root / ".puppi")
     assert "missing" in stored.fails("show", "s/e")
     assert "--full-refresh" in stored.fails("run")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_history_keeps_just_the_rows_that_its_kept_versions_show(seed):
+    chance, columns = random.Random(seed), (Column("id", "integer"), Column("v", "integer"))
+    stored = (*columns, REPLACES, COMMIT)
+    with contextlib.closing(Plugins().scratch_storage()) as storage:
+        # Each version adds a delta to any earlier one, as rollbacks allow. With it are the rows that it shows.
+        history = [(Table(columns, key=("id",)), {})]
+        for commit in range(1, 16):
+            table, shown = chance.choice(history[-3:])
+            delta = {key: commit * 10 + key for key in chance.sample(range(6), 2)}
+            rows = [(key, value, key in shown, commit) for key, value in delta.items()]
+            batch = pa.table(list(zip(*rows, strict=True)), schema=arrow_schema(stored))
+            storage.write(Dataset("d", (commit, commit)), batch.to_reader())
+            commits = add_commits(table.parts[0].commits if table.parts else (), ((commit, commit),))
+            history.append((attrs.evolve(table, parts=(Part("d", stored, commits),)), shown | delta))
+        kept = history[1:]
+        for size in (8, 4, 1):
+            kept = chance.sample(kept, size)
+            keep = add_commits((), tuple(span for table, _ in kept for span in table.parts[0].commits))
+            storage.compact("d", keep)
+            remove_replaced_rows(storage, "d", keep, [table for table, _ in kept], dry_run=False)
+            # Before the old files go, as after a crash, and then without them.
+            for _ in range(2):
+                for table, shown in kept:
+                    assert {row["id"]: row["v"] for row in all_rows(storage, storage.select(table))} == shown
+                    assert not may_have_lost_rows(storage, table)
+                storage.prune("d", keep)
+            left = all_rows(storage, f"select v from {storage.scan(Part('d', stored, keep))}")
+            assert {row["v"] for row in left} == {value for _, shown in kept for value in shown.values()}
+            for table, shown in history[1:]:
+                if storage.exists(table.parts) and not may_have_lost_rows(storage, table):
+                    assert {row["id"]: row["v"] for row in all_rows(storage, storage.select(table))} == shown
