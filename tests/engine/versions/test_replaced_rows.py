@@ -138,3 +138,12 @@ def test_any_history_keeps_just_the_rows_that_its_kept_versions_show(seed):
             for table, shown in history[1:]:
                 if storage.exists(table.parts) and not may_have_lost_rows(storage, table):
                     assert {row["id"]: row["v"] for row in all_rows(storage, storage.select(table))} == shown
+
+
+def test_replaced_rows_leave_a_bucket(project, connect):
+    connect("warehouse", "moto")
+    project.declare(appending('primary_key="id", retention={"versions": 1}'))
+    project.load(events((1, 1, "old"), (2, 1, "other")))
+    project.load(events((1, 2, "new")))
+    assert [project.json("gc")["replaced_rows"] for _ in range(2)] == [1, 0]
+    assert project.tuples("s/e") == [(1, 2, "new"), (2, 1, "other")]

@@ -175,3 +175,15 @@ def test_a_row_at_the_watermark_whose_columns_differ(stored):
     again = {key: (attempt["status"], attempt["row_count"]) for key, attempt in stored.attempts().items()}
     assert again == {f"s/{name}": ("unchanged", case[2]) for name, case in cases.items()}
     assert stored.rows("s/keyed") == [{"t": 1, "n": 1, "new": 2}]
+
+
+def test_a_large_integer_cursor_is_never_rounded_beside_a_float(stored):
+    stored.declare(appending())
+    stored.load(events((1, 2**53), (2, 2**53 + 1)))
+    assert (stored.run(), resumed_from(stored)) == ({"s/e": "unchanged"}, str(2**53 + 1))
+    for rows, words in (
+        (events((3, 0.5)), "cannot hold 9007199254740993"),
+        (events((3, 0.5), (4, 2**53 + 1)), "cursor"),
+    ):
+        stored.feed(rows)
+        assert words in stored.fails("run")
