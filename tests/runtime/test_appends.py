@@ -153,6 +153,14 @@ def test_views_over_deltas_append_what_is_new(stored, connect):
     assert [row[0] for row in held(stored, "v")] == [0, 0, 1, 1]
 
 
+def test_a_view_that_never_gives_the_same_rows_twice_is_refused(files):
+    view = """model("m/v", mode="view", sql='select t, random() as r from {{ input("s/a") }}')"""
+    files.declare(DELTAS, view, to("v", "m/v"))
+    files.load(numbers(1))
+    files.feed(numbers(2))
+    assert "cannot tell which rows are new" in files.fails("run") and len(held(files, "v")) == 1
+
+
 def test_a_table_over_deltas_warns(files):
     files.declare(
         DELTAS,

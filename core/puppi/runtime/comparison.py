@@ -92,8 +92,8 @@ class Comparison:
         if found is None:
             return None
         gained, lost, count = self._count(new, found, self._shared)
-        # A view that reads the clock, or a table that is no asset, no longer gives what it gave.
-        if old.view and count != earlier:
+        # A view that reads the clock, random numbers or a table that is no asset no longer gives what it gave.
+        if old.view and (count != earlier or (lost and self._count(found, found, self._shared)[0])):
             return None
         return Difference(rows=self._except_all(new, found), gained=gained, lost=lost, rebuilt=rebuilt)
 

@@ -103,6 +103,7 @@ class Append:
         delivery, notes, own = self.delivery, self._notes(), self._hash
         copies, undone = notes["copies"], [each for each in notes["undone"] if each != own]
         if own in notes["undone"] or (delivery.rolled_back and own in copies):
+            self.ctx.log(f"{delivery.target} got these rows before the rollback, so nothing is appended.")
             since = copies[len(copies) - copies[::-1].index(own) :] if own in copies else []
             self._add(None, **notes | {"surplus": True, "undone": list(dict.fromkeys([*undone, *since]))})
         elif delivery.is_older and not notes["complete"]:
