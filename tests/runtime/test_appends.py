@@ -112,13 +112,18 @@ def test_rows_that_only_changed_their_storage_or_types_are_not_appended_again(fi
     connect("pg", "postgres")
     keyed = SPLIT.replace("s/a", "s/p")
     files.declare(WHOLE, keyed, to("a"), to("p", "s/p"))
-    files.load([{"k": "x", "n": 1}, {"k": "y", "n": 2}])
-    files.load([{"k": "x", "n": Decimal("1.0")}, {"k": "y", "n": Decimal("2.0")}])
+
+    def rows(*values):
+        return [{"k": k, "n": n, "j": {"long": 1, "a": [2]}} for k, n in zip("xy", values, strict=True)]
+
+    files.load(rows(1, 2))
+    files.load(rows(Decimal("1.0"), Decimal("2.0")))
+    for old, new in (("run=", 'storage="pg", run='), ('storage="pg", ', "")):
+        files.edit(old, new)
+        files.run()
+        assert len(held(files, "a")) == len(held(files, "p")) == 2
     files.edit("run=", 'storage="pg", run=')
-    files.run()
-    assert len(held(files, "a")) == len(held(files, "p")) == 2
-    files.edit('storage="pg", ', "")
-    files.load([{"k": "x", "n": Decimal("1.0")}, {"k": "y", "n": Decimal("3.0")}], code=1)
+    assert files.load(rows(1, 3), code=1)["d/p"] == "failed"
     assert (len(held(files, "a")), len(held(files, "p"))) == (4, 2)
 
 

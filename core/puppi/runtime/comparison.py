@@ -14,7 +14,7 @@ from puppi.data.widen import widen, widen_or_text
 from puppi.errors import PuppiError, TransientError
 from puppi.protocol.assignments import Input
 from puppi.runtime.session import Session
-from puppi.spi.queries import copy_table, first_row
+from puppi.spi.queries import copy_table, digest, first_row
 from puppi.spi.storage import Storage, dialect_of
 from puppi.spi.target import Difference
 from puppi.sql.relations import table_sql
@@ -70,7 +70,7 @@ class Comparison:
             return False
         if (readable := self._readable) is None:
             return None
-        if not self._count(self._new, readable, self._shared)[0]:
+        if not self._count(self._new, readable, self._shared)[0] or self._is_same_where_it_was():
             return True
         sure = [column for column in self._shared if column.name not in self._doubtful]
         return None if self._doubtful and not (sure and self._count(self._new, readable, sure)[0]) else False
@@ -95,13 +95,25 @@ class Comparison:
         # A view that reads the clock, random numbers or a table that is no asset no longer gives what it gave.
         if old.view and (count != earlier or (lost and self._count(found, found, self._shared)[0])):
             return None
+        if lost and total == earlier and self._is_same_where_it_was():
+            return Difference(rows=Table(new.columns), gained=0, lost=0, rebuilt=rebuilt)
         return Difference(rows=self._except_all(new, found), gained=gained, lost=lost, rebuilt=rebuilt)
+
+    def _is_same_where_it_was(self) -> bool:
+        """Compare on the earlier storage, which may have respelled JSON. Its rows must be `_readable`."""
+        if not self._doubtful or (storage := self._earlier_storage()) is self._storage:
+            return False
+        copy = copy_table(self._new, self._storage, storage, self._session.dataset(temporary=True))
+        return digest(storage, copy) == digest(storage, self._old)
+
+    def _earlier_storage(self) -> Storage:
+        return self._session.reader(attrs.evolve(self._upstream, version=self._earlier))
 
     @functools.cached_property
     def _readable(self) -> Table | None:
         """The earlier rows, where the upstream's session can read them, or None if they are out of reach."""
         try:
-            storage = self._session.reader(attrs.evolve(self._upstream, version=self._earlier))
+            storage = self._earlier_storage()
             if not storage.exists(list(self._old.stored_parts())):
                 return None
         except TransientError:
