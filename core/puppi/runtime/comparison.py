@@ -17,7 +17,7 @@ from puppi.runtime.session import Session
 from puppi.spi.queries import copy_table, digest, first_row
 from puppi.spi.storage import Storage, dialect_of
 from puppi.spi.target import Difference
-from puppi.sql.relations import table_sql
+from puppi.sql.relations import select_list, table_sql
 
 _ROW, _NUMBER, _NEW, _OLD = "_puppi_row", "_puppi_number", "_puppi_new", "_puppi_old"
 
@@ -128,16 +128,17 @@ class Comparison:
     def _fingerprinted(self, table: Table, columns: Sequence[Column]) -> str:
         """Build a query for a table's rows, each with the fingerprint of its values as the types of `columns`."""
         dialect, held = self._dialect, {column.name: column for column in table.columns}
-        casts, hashed = [], []
-        for number, column in enumerate(columns):
-            if held[column.name] != column:
-                is_null = held[column.name].type == "null"
-                value = dialect.null(column) if is_null else dialect.cast(dialect.quote(column.name), column)
-                hashed.append(attrs.evolve(column, name=f"_puppi_cast_{number}"))
-                casts.append(f"{value} as {dialect.quote(hashed[-1].name)}")
-            else:
-                hashed.append(column)
-        rows = f"select {', '.join(['t.*', *casts])} from ({self._storage.select(table)}) t"
+        rows, hashed = self._storage.select(table), list(columns)
+        if changed := {number: column.name for number, column in enumerate(columns) if held[column.name] != column}:
+            # Widened under other names, since the rows themselves are delivered as they are.
+            have = [attrs.evolve(held[name], name=f"_puppi_cast_{number}") for number, name in changed.items()]
+            for number, column in zip(changed, have, strict=True):
+                hashed[number] = attrs.evolve(columns[number], name=column.name)
+            copies = ", ".join(
+                f"{dialect.quote(name)} as {dialect.quote(hashed[number].name)}" for number, name in changed.items()
+            )
+            widened = select_list(dialect, have, [hashed[number] for number in changed])
+            rows = f"select {dialect.quote_all(held)}, {widened} from (select t.*, {copies} from ({rows}) t) t"
         return f"select t.*, {dialect.fingerprint(hashed)} as {dialect.quote(_ROW)} from ({rows}) t"
 
     def _count(self, new: Table, old: Table, columns: Sequence[Column]) -> tuple[int, int, int]:
