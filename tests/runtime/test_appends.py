@@ -295,3 +295,10 @@ def test_a_file_whose_columns_were_changed_from_outside_is_written_again(files):
     assert list(files.run("d/*").values()).count("skipped") == 2
     assert [(out / name).read_bytes() == before[name] for name in names] == [True] * 4 + [False] * 2
     assert set(files.run("d/*").values()) == {"skipped"}
+
+
+def test_a_destination_of_deltas_is_not_taken_for_a_storage_that_moved_on(files):
+    files.declare(DELTAS, to("a"))
+    for value in (1, 2):
+        files.feed(numbers(value))
+        assert "this state does not know" not in str(files.puppi("run"))
