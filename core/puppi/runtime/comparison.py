@@ -14,10 +14,10 @@ from puppi.data.widen import widen, widen_or_text
 from puppi.errors import PuppiError, TransientError
 from puppi.protocol.assignments import Input
 from puppi.runtime.session import Session
-from puppi.spi.queries import copy_table, first_row
+from puppi.spi.queries import copy_table, digest, first_row
 from puppi.spi.storage import Storage, dialect_of
 from puppi.spi.target import Difference
-from puppi.sql.relations import table_sql
+from puppi.sql.relations import select_list, table_sql
 
 _ROW, _NUMBER, _NEW, _OLD = "_puppi_row", "_puppi_number", "_puppi_new", "_puppi_old"
 
@@ -70,7 +70,7 @@ class Comparison:
             return False
         if (readable := self._readable) is None:
             return None
-        if not self._count(self._new, readable, self._shared)[0]:
+        if not self._count(self._new, readable, self._shared)[0] or self._is_same_where_it_was():
             return True
         sure = [column for column in self._shared if column.name not in self._doubtful]
         return None if self._doubtful and not (sure and self._count(self._new, readable, sure)[0]) else False
@@ -92,16 +92,28 @@ class Comparison:
         if found is None:
             return None
         gained, lost, count = self._count(new, found, self._shared)
-        # A view that reads the clock, or a table that is no asset, no longer gives what it gave.
-        if old.view and count != earlier:
+        # A view that reads the clock, random numbers or a table that is no asset no longer gives what it gave.
+        if old.view and (count != earlier or (lost and self._count(found, found, self._shared)[0])):
             return None
+        if lost and total == earlier and self._is_same_where_it_was():
+            return Difference(rows=Table(new.columns), gained=0, lost=0, rebuilt=rebuilt)
         return Difference(rows=self._except_all(new, found), gained=gained, lost=lost, rebuilt=rebuilt)
+
+    def _is_same_where_it_was(self) -> bool:
+        """Compare on the earlier storage, which may have respelled JSON. Its rows must be `_readable`."""
+        if not self._doubtful or (storage := self._earlier_storage()) is self._storage:
+            return False
+        copy = copy_table(self._new, self._storage, storage, self._session.dataset(temporary=True))
+        return digest(storage, copy) == digest(storage, self._old)
+
+    def _earlier_storage(self) -> Storage:
+        return self._session.reader(attrs.evolve(self._upstream, version=self._earlier))
 
     @functools.cached_property
     def _readable(self) -> Table | None:
         """The earlier rows, where the upstream's session can read them, or None if they are out of reach."""
         try:
-            storage = self._session.reader(attrs.evolve(self._upstream, version=self._earlier))
+            storage = self._earlier_storage()
             if not storage.exists(list(self._old.stored_parts())):
                 return None
         except TransientError:
@@ -116,16 +128,17 @@ class Comparison:
     def _fingerprinted(self, table: Table, columns: Sequence[Column]) -> str:
         """Build a query for a table's rows, each with the fingerprint of its values as the types of `columns`."""
         dialect, held = self._dialect, {column.name: column for column in table.columns}
-        casts, hashed = [], []
-        for number, column in enumerate(columns):
-            if held[column.name] != column:
-                is_null = held[column.name].type == "null"
-                value = dialect.null(column) if is_null else dialect.cast(dialect.quote(column.name), column)
-                hashed.append(attrs.evolve(column, name=f"_puppi_cast_{number}"))
-                casts.append(f"{value} as {dialect.quote(hashed[-1].name)}")
-            else:
-                hashed.append(column)
-        rows = f"select {', '.join(['t.*', *casts])} from ({self._storage.select(table)}) t"
+        rows, hashed = self._storage.select(table), list(columns)
+        if changed := {number: column.name for number, column in enumerate(columns) if held[column.name] != column}:
+            # Widened under other names, since the rows themselves are delivered as they are.
+            have = [attrs.evolve(held[name], name=f"_puppi_cast_{number}") for number, name in changed.items()]
+            for number, column in zip(changed, have, strict=True):
+                hashed[number] = attrs.evolve(columns[number], name=column.name)
+            copies = ", ".join(
+                f"{dialect.quote(name)} as {dialect.quote(hashed[number].name)}" for number, name in changed.items()
+            )
+            widened = select_list(dialect, have, [hashed[number] for number in changed])
+            rows = f"select {dialect.quote_all(held)}, {widened} from (select t.*, {copies} from ({rows}) t) t"
         return f"select t.*, {dialect.fingerprint(hashed)} as {dialect.quote(_ROW)} from ({rows}) t"
 
     def _count(self, new: Table, old: Table, columns: Sequence[Column]) -> tuple[int, int, int]:
