@@ -13,7 +13,9 @@ from pathlib import Path, PurePosixPath
 import attrs
 
 from puppi.build import bundle
+from puppi.build.code_version import Pipeline
 from puppi.build.declarations import Declaration, ProjectContext, read_types
+from puppi.build.fingerprint.reads import Reads
 from puppi.build.graph import check_graph, read_groups
 from puppi.build.problems import Problems
 from puppi.build.project import (
@@ -66,7 +68,8 @@ class Build:
 
 def build(root: Path, plugins: Plugins) -> Build:
     expect_project(root)
-    with contextlib.chdir(root):
+    reads = Reads(root)
+    with contextlib.chdir(root), reads.recording():
         config = load_config(root)
         sources = Sources(root)
         entry = sources.relative(config.entry)
@@ -79,13 +82,15 @@ def build(root: Path, plugins: Plugins) -> Build:
         bundle.gather(sources, entry, out)
         problems = Problems()
         with sources.importable(sources.import_folders(entry)):
-            manifest = _describe(config, entry, sources, plugins, problems)
+            manifest = _describe(config, entry, sources, plugins, problems, reads)
             stub = write_stub(manifest, _client_modules(manifest.connections))
             bundle.gather_imported(sources)
     return Build(manifest, pack(sources.files), stub, problems.warnings, root, out)
 
 
-def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, problems: Problems) -> Manifest:
+def _describe(
+    config: Config, entry: str, sources: Sources, plugins: Plugins, problems: Problems, reads: Reads
+) -> Manifest:
     where = sources.location(config.origin)
     if not isinstance(config.connections, Mapping):
         raise PuppiError(
@@ -111,6 +116,11 @@ def _describe(config: Config, entry: str, sources: Sources, plugins: Plugins, pr
     if not declarations:
         problems.warn(entry, "it declares no assets. Add a source, or import the modules that do.")
     problems.stop_if_any()
+    bundle.gather_imported(sources)
+    pipeline = Pipeline(sources, project.trees, reads, [each for found in declarations for each in found.functions])
+    own = {name: found for name, spec in connections.items() if (found := declared.connectors.get(spec.type))}
+    for declaration in declarations:
+        declaration.set_code_version(pipeline, own)
     assets = tuple(sorted((declaration.spec for declaration in declarations), key=lambda spec: spec.key))
     return Manifest(entry=entry, assets=assets, connections=connections, groups=groups, notify=notify)
 

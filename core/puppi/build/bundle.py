@@ -6,7 +6,8 @@ import os
 import sys
 from pathlib import Path
 
-from puppi.build.sources import Sources, is_user_code
+from puppi.build.libraries import is_outside_site_packages
+from puppi.build.sources import Sources
 from puppi.sdk.config import CONFIG_FILE
 
 _FOREIGN_FOLDERS = ("__pycache__", "node_modules", "site-packages")
@@ -44,5 +45,5 @@ def gather_imported(sources: Sources) -> None:
     for module in list(sys.modules.values()):
         file = getattr(getattr(module, "__spec__", None), "origin", "")
         near = isinstance(file, str) and name_of_root in file and file.endswith(".py")
-        if near and is_user_code(file) and (name := sources.relative(file)):
+        if near and is_outside_site_packages(file) and (name := sources.relative(file)):
             _read_if_code(sources, name)

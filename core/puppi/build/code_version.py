@@ -2,304 +2,79 @@
 
 from __future__ import annotations
 
-import ast
-import collections
-import contextlib
-import datetime as dt
-import decimal
-import enum
-import fractions
-import functools
 import hashlib
-import logging
-import os
-import re
-import sys
-import typing
-import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from puppi.build.names import closure_values, is_user_module, local_imports
-from puppi.build.scan import METHODS
-from puppi.build.sources import Sources, is_user_code
-from puppi.build.syntax import Trees, attribute_paths, global_names, spell
-from puppi.errors import PuppiError
-from puppi.sdk.declarations import Asset, declared_by
-from puppi.sql.tokens import tokenize
-
-_PRINTABLE = (dt.date, dt.time, dt.timedelta, dt.tzinfo, decimal.Decimal, fractions.Fraction, uuid.UUID, range, slice)
-_PLAIN = (str, bytes, int, float, complex, list, tuple, dict, set, frozenset, PurePath, *_PRINTABLE)
-_CONTENT_METHODS = ("to_pydict", "to_pylist", "to_dicts", "to_dict", "tolist")
-_SQL_NAME = re.compile(r"[^\n]{0,250}\.sql")
-
-
-def normalize_sql(sql: str) -> str:
-    """Strip the comments and layout from SQL. Space is kept only where dropping it could join two tokens."""
-    pieces: list[str] = []
-    last, gap = "", False
-    for token in tokenize(sql.strip().removesuffix(";")):
-        if token.blank:
-            gap = True
-            continue
-        kind = "operator" if token.kind == "symbol" and token.text not in "(),;[]" else token.kind
-        pieces.append(f" {token.text}" if gap and kind == last == "operator" else token.text)
-        last, gap = kind, False
-    return ascii(pieces)
+from puppi.build.fingerprint.cover import Cover, Fallback, Reach
+from puppi.build.fingerprint.findings import Findings
+from puppi.build.fingerprint.gaps import Gaps
+from puppi.build.fingerprint.loading import Loading
+from puppi.build.fingerprint.modules import Modules
+from puppi.build.fingerprint.reads import Reads
+from puppi.build.fingerprint.walker import Walker
+from puppi.build.libraries import is_outside_site_packages
+from puppi.build.sources import Sources
+from puppi.build.syntax import Trees
 
 
 def code_version(parts: Iterable[Any], sources: Sources, trees: Trees) -> str:
-    walker = _Walker(sources, trees)
-    return hashlib.sha256(walker.text(list(parts)).encode()).hexdigest()[:16]
+    """Hash some values by the walk alone."""
+    return _hash(Walker(sources, trees, is_outside_site_packages).text(list(parts)))
 
 
-class _Walker:
-    """A serializer of live values for hashing, so that a constant counts by its value, however it was computed."""
+class Pipeline:
+    """What the fingerprints of one build share. Make it once every declaration has been walked."""
 
-    def __init__(self, sources: Sources, trees: Trees) -> None:
-        self._sources, self._trees = sources, trees
-        self._seen: dict[int, tuple[int, Any]] = {}
-        self._open: set[int] = set()
-        self._opaque = 0
+    def __init__(self, sources: Sources, trees: Trees, reads: Reads, producers: Sequence[Any]) -> None:
+        self.modules = Modules(sources, trees)
+        self.loading = Loading(self.modules, reads, producers)
+        self.cover = Cover(self.modules, self.loading, reads)
 
-    def text(self, value: Any) -> str:
-        if value is None or type(value) in (bool, float, complex, bytes) or value is Ellipsis:
-            return ascii(value)
-        if type(value) is int:
-            return hex(value)
-        if type(value) is str or isinstance(value, PurePath):
-            return self._string(os.fspath(value))
-        if isinstance(value, Asset):
-            return f"asset({value.key!a})"
-        if isinstance(value, FunctionType | type | ModuleType):
-            # Numbered, so that shared and recursive code is spelled once.
-            if id(value) in self._seen:
-                return f"@{self._seen[id(value)][0]}"
-            self._seen[id(value)] = (len(self._seen), value)
-            if isinstance(value, FunctionType):
-                return self._function(value)
-            return self._class(value) if isinstance(value, type) else self._module(value)
-        if id(value) in self._open:
-            return "@"
-        self._open.add(id(value))
+
+class Fingerprint:
+    """The hashes of one declaration. `former` is that of 0.1.0, or None if that release could not build it.
+
+    `complete` is a second step, taken after all the declarations are walked. It may import more of the project, which
+    would change what the next walk finds.
+    """
+
+    def __init__(self, parts: Iterable[Any], sources: Sources, trees: Trees) -> None:
+        self._parts, self._sources = list(parts), sources
+        self._as_formerly, self._left_project = True, False
+        self._walker, self._text = Walker(sources, trees, self._reads), ""
+        self.former: str | None = None
         try:
-            return self._object(value)
-        finally:
-            self._open.discard(id(value))
+            self._text = self._walker.text(self._parts)
+            self.former = _hash(self._text)
+        except Exception:
+            if not self._left_project:
+                raise
+        self._as_formerly = False
+        if self._left_project:
+            self._walker = Walker(sources, trees, self._reads)
+            self._text = self._walker.text(self._parts)
 
-    def _all(self, label: str, values: Iterable[Any]) -> str:
-        return f"{label}({','.join([self.text(value) for value in values])})"
+    def _reads(self, file: str) -> bool:
+        if self._sources.own(file):
+            return True
+        # 0.1.0 walked into any library that was not in site-packages.
+        entered = self._as_formerly and is_outside_site_packages(file)
+        self._left_project |= entered
+        return entered
 
-    def _string(self, text: str) -> str:
-        spelled = ascii(text.replace(str(self._sources.root), "<project>"))
-        return spelled + self._sql_files(text) if _SQL_NAME.fullmatch(text) else spelled
-
-    def _sql_files(self, name: str) -> str:
-        """Join the normalized text of each bundled SQL file that a name may mean. A bare `.sql` may mean any."""
-        if (exact := self._sources.relative(name)) and self._sources.exists(exact):
-            names = [exact]
-        else:
-            tail = name.rpartition("*")[2].rpartition("}")[2].rpartition("./")[2]
-            whole = tail == name and not name.startswith((".", "_", "-", "/"))
-            names = [file for file in sorted(self._sources.files) if f"/{file}".endswith("/" * whole + tail)]
-        texts = []
-        for file in names:
-            with contextlib.suppress(PuppiError):
-                texts.append(normalize_sql(self._sources.sql(file)[1]))
-        return "".join(texts)
-
-    def _object(self, value: Any) -> str:
-        kind = type(value)
-        label = self.text(kind) if _is_user_class(kind) else _library_name(kind)
-        if isinstance(value, enum.Enum):
-            return self._all(label, [value.name, value.value])
-        if value is os.environ or isinstance(value, logging.Logger | logging.LoggerAdapter):
-            return label
-        if isinstance(value, Mapping):
-            return self._all(label, [*value.items(), getattr(value, "default_factory", None), *self._state(value)])
-        if isinstance(value, set | frozenset):
-            # Each is spelled afresh first, since the numbering must not depend on the set's order.
-            return self._all(label, sorted(value, key=lambda item: _Walker(self._sources, self._trees).text(item)))
-        if isinstance(value, list | tuple | collections.deque | bytearray):
-            return self._all(label, [*value, *getattr(value, "_fields", ()), *self._state(value)])
-        if isinstance(value, functools.partial):
-            return self._all(label, [value.func, value.args, value.keywords])
-        if isinstance(value, MethodType | BuiltinFunctionType):
-            owner = None if isinstance(value.__self__, ModuleType) else value.__self__
-            return self._all(value.__name__, [getattr(value, "__func__", None), owner])
-        if isinstance(value, re.Pattern):
-            return self._all(label, [value.pattern, int(value.flags)])
-        if isinstance(value, (*_PRINTABLE, str, int, float)) or kind.__module__ == "operator":
-            return f"{label}({value!s}{getattr(value, 'tzinfo', '')})"
-        if typing.get_origin(value) is not None:
-            return self._all("type", typing.get_args(value))
-        if _is_user_class(kind):
-            return self._all(label, self._state(value))
-        return self._library_object(value, label)
-
-    def _state(self, value: Any) -> list[Any]:
-        if not _is_user_class(type(value)):
-            return []
-        slots = {name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())}
-        state = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
-        return sorted({**state, **getattr(value, "__dict__", {})}.items())
-
-    def _library_object(self, value: Any, label: str) -> str:
-        for method in _CONTENT_METHODS:
-            with contextlib.suppress(Exception):
-                return self._all(label, [getattr(type(value), method)(value)])
-        if label == "pyarrow.Schema":
-            return f"{label}({value!s})"
-        fields = dict(getattr(value, "__dict__", {}))
-        if "__wrapped__" in fields:
-            return self._all(label, [fields["__wrapped__"]])
-        self._opaque += 1
-        for name in dir(value) if label.startswith("puppi") else ():
-            fields[name] = getattr(value, name, None)
-        known = (*_PLAIN, FunctionType) if len(self._open) < 12 else (str, int, float)
-        return self._all(label, sorted((k, v) for k, v in fields.items() if k[0] != "_" and isinstance(v, known)))
-
-    def _function(self, function: FunctionType) -> str:
-        code = function.__code__
-        extras = [function.__defaults__, function.__kwdefaults__]
-        attached = {k: v for k, v in vars(function).items() if k in ("__wrapped__", "registry")}
-        if code.co_filename.startswith("<") and "frozen" not in code.co_filename:
-            names = {name: function.__globals__.get(name) for name in sorted(global_names(code))}
-            return self._all("compiled", [_bytecode(code), names, closure_values(function), *extras])
-        if not is_user_code(code.co_filename) or (node := self._trees.function(code)) is None:
-            standard = _library_name(function).partition(".")[0] in sys.stdlib_module_names or attached
-            return self._all(_library_name(function), [attached] if standard else [closure_values(function), *extras])
-        tree = ast.Module([node.args, node.body] if isinstance(node, ast.Lambda) else [node.args, *node.body], [])  # type: ignore[list-item]
-        namespace = function.__globals__
-        names = {name: namespace[name] for name in global_names(code) if name in namespace}
-        names |= closure_values(function) | local_imports(tree, namespace)
-        own = {name: value for name, value in vars(function).items() if not name.startswith("__")}
-        return self._all(type(node).__name__ + self._code(tree, names, namespace), [*extras, attached, own])
-
-    def _code(self, tree: ast.AST, names: Mapping[str, Any], namespace: dict[str, Any]) -> str:
-        """Serialize a syntax tree, and the values of the names that it reads."""
-        pieces = [spell(tree)]
-        paths, keys = attribute_paths(tree), _only_keys(tree)
-        for name in sorted(set(names) & set(paths) - {"__doc__", "__name__", "__builtins__", "__class__"}):
-            for path in sorted(paths[name]) if is_user_module(names[name]) else [()]:
-                value, home, last = names[name], namespace, name
-                for step in path:
-                    if not is_user_module(value):
-                        break
-                    value, home, last = vars(value).get(step), vars(value), step
-                if last in keys and declared_by(value):
-                    value = declared_by(value)
-                before = self._opaque
-                pieces.append(f"{name}={self.text(value)}")
-                if self._opaque > before and not isinstance(value, FunctionType | type) and home.get(last) is value:
-                    pieces.append(self._definition(last, home))
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and _SQL_NAME.fullmatch(node.value):
-                pieces.append(self._sql_files(node.value))
-        return ",".join(pieces)
-
-    def _definition(self, name: str, namespace: dict[str, Any]) -> str:
-        """Serialize the statements that make and change an object whose state cannot be read."""
-        module = self._trees.module(namespace.get("__file__", ""))
-        if (marker := hash((id(namespace), name))) in self._seen:
-            return ""
-        self._seen[marker] = (len(self._seen), namespace)
-        statements = [node for node in module.body if name in _touched(node)]
-        imported = local_imports(ast.Module(statements, []), namespace)
-        pieces = [self._code(ast.Module(statements, []), namespace, namespace)]
-        for node in statements if name in imported else ():
-            if isinstance(node, ast.ImportFrom):
-                homes = [vars(m) for m in list(sys.modules.values()) if is_user_module(m)]
-                original = next(alias.name for alias in node.names if (alias.asname or alias.name) == name)
-                homes = [home for home in homes if home.get(original) is imported[name]]
-                last = (node.module or "").rpartition(".")[2]
-                pieces += [self._definition(original, home) for home in homes if home["__name__"].endswith(last)]
-        return ",".join(pieces)
-
-    def _class(self, kind: type) -> str:
-        if not _is_user_class(kind):
-            return _library_name(kind)
-        namespace = vars(sys.modules[kind.__module__])
-        nodes = self._trees.classes(namespace["__file__"], kind.__name__)
-        pieces = [spell(nodes)]
-        assigned: set[str] = set()
-        for node in nodes:
-            outside = [part for part in node.body if not isinstance(part, ast.FunctionDef | ast.AsyncFunctionDef)]
-            assigned.update(*map(_touched, outside))
-            pieces.append(self._code(ast.Module([*node.decorator_list, *outside], []), namespace, namespace))  # type: ignore[list-item]
-        members: list[Any] = [base for base in kind.__bases__ if _is_user_class(base)]
-        if issubclass(kind, enum.Enum):
-            members += [(name, member.value) for name, member in kind.__members__.items()]
-        for name, member in sorted(vars(kind).items()):
-            members += [function for function in _functions_in(member) if is_user_code(function.__code__.co_filename)]
-            if (
-                isinstance(member, _PLAIN)
-                and not isinstance(member, enum.Enum)
-                and (name in assigned or name[0] != "_")
-            ):
-                members.append((name, member))
-        return self._all(",".join(pieces), members)
-
-    def _module(self, module: ModuleType) -> str:
-        if not is_user_module(module):
-            return f"module({module.__name__})"
-        return self._all("module", sorted((k, v) for k, v in vars(module).items() if not k.startswith("__")))
+    def complete(self, pipeline: Pipeline, declared_in: Sequence[str], more: Sequence[Any]) -> tuple[str, str | None]:
+        """Return the `code_version`, and a note if it fell back. `more` is other code that the producer runs."""
+        found = Findings(self._walker, pipeline.modules, pipeline.loading, declared_in)
+        try:
+            found.texts += map(self._walker.text, more)
+            Gaps(found).examine()
+        except Exception:
+            # A user's object may do anything when it is looked at.
+            found.texts, found.fallbacks = [], [Fallback(Reach.BUNDLE, (), "it reaches a value that cannot be read")]
+        cover, note = pipeline.cover.of(found.fallbacks) if found.fallbacks else ("", None)
+        return _hash("\n".join(filter(None, [self._text, *found.texts, cover]))), note
 
 
-def _is_user_class(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return is_user_module(module) and getattr(module, "__file__", None) is not None
-
-
-def _library_name(thing: Any) -> str:
-    # Only the top package, since Python moves its own classes between private modules.
-    return f"{str(thing.__module__).partition('.')[0].lstrip('_')}.{thing.__qualname__}"
-
-
-def _bytecode(code: CodeType) -> list[Any]:
-    return [code.co_code, code.co_names, *(_bytecode(c) if isinstance(c, CodeType) else c for c in code.co_consts)]
-
-
-def _functions_in(member: Any) -> Iterator[FunctionType]:
-    if isinstance(member, FunctionType):
-        yield member
-    for name in ("__wrapped__", "fget", "fset", "func") if not isinstance(member, type) else ():
-        if callable(inner := getattr(member, name, None)) and inner is not member:
-            yield from _functions_in(inner)
-
-
-def _only_keys(tree: ast.AST) -> set[str]:
-    """Find the names that appear only as the argument of `.input()` or `.delta()`."""
-    arguments = {
-        id(node.args[0])
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call) and node.args and getattr(node.func, "attr", None) in METHODS
-    }
-    named = [
-        (node.id if isinstance(node, ast.Name) else node.attr, id(node) in arguments)
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Name | ast.Attribute)
-    ]
-    return {name for name, is_key in named if is_key} - {name for name, is_key in named if not is_key}
-
-
-def _touched(statement: ast.AST) -> set[str]:
-    """Find the names that a statement binds, or calls a method on for its effect."""
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        return set()
-    if isinstance(statement, ast.ImportFrom):
-        return {alias.asname or alias.name for alias in statement.names}
-    names = set()
-    for node in ast.walk(statement):
-        target: ast.AST | None = None
-        if isinstance(getattr(node, "ctx", None), ast.Store):
-            target = node
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            target = node.value.func
-        while isinstance(target, ast.Attribute | ast.Subscript):
-            target = target.value
-        if isinstance(target, ast.Name):
-            names.add(target.id)
-    return names
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

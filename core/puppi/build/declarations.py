@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -13,11 +14,13 @@ from typing import Any
 import attrs
 
 from puppi.build import fields as read
-from puppi.build.code_version import code_version, normalize_sql
+from puppi.build.code_version import Fingerprint, Pipeline
+from puppi.build.fingerprint.walker import normalize_sql
+from puppi.build.libraries import is_user_code
 from puppi.build.problems import Problems
 from puppi.build.project import known_connection
 from puppi.build.scan import scan
-from puppi.build.sources import Sources, is_user_code
+from puppi.build.sources import Sources
 from puppi.build.syntax import Trees
 from puppi.data.records import dump
 from puppi.discovery import Plugins
@@ -32,6 +35,7 @@ from puppi.sdk.assets import FIELDS
 from puppi.sdk.checks import Check
 from puppi.sdk.declarations import Asset, Group, key_of
 from puppi.sdk.schemas import read_schema
+from puppi.spi.connector import Connector
 from puppi.sql.tokens import tokenize
 
 _NOT_IN_CODE_VERSION = (
@@ -99,7 +103,8 @@ def _checks_of(given: Mapping[str, Any]) -> list[Check]:
 class Declaration:
     """One declared asset, validated.
 
-    `spec` is its manifest entry, and `references` locates each dependency's mention.
+    `spec` is its manifest entry, which `set_code_version` completes. `references` locates each dependency's mention,
+    and `functions` are its producer and checks.
     """
 
     def __init__(self, asset: Asset, project: ProjectContext) -> None:
@@ -109,6 +114,7 @@ class Declaration:
         self._values: dict[str, Any] = {"key": str(asset.key), "role": self._role, "location": self._location}
         self._connections: set[str] = set()
         self.references: dict[str, str] = {}
+        self.functions: list[Callable[..., Any]] = []
         errors = len(project.problems.errors)
         role_step = {Role.MODEL: self._model, Role.DESTINATION: self._destination}.get(self._role, self._source)
         for step in (self._shared, self._group, role_step, self._producer, self._checks, self._storage, self._columns):
@@ -120,10 +126,22 @@ class Declaration:
         if len(project.problems.errors) == errors:
             with self._collecting_errors():
                 code = code_of(asset, project.sources)
-                version = self._code_version(code)
-                self.spec = attrs.evolve(
-                    self.spec, code_version=version, former_code_version=version, code=self._code_locations(code)
-                )
+                self.functions = [function for function in (code.function, *code.checks) if function]
+                self._fingerprint = self._walk(code)
+                self.spec = attrs.evolve(self.spec, code=self._code_locations(code))
+
+    def set_code_version(self, pipeline: Pipeline, connectors: Mapping[str, Connector]) -> None:
+        """Complete a valid declaration. `connectors` are those that the pipeline defines, by connection name."""
+        # A source always runs, so an edit to its client needs no rebuild.
+        used = self.spec.connections if self._role is Role.MODEL else ()
+        clients = [connectors[name].client for name in used if name in connectors]
+        # The frames past the import machinery only imported the module that declares it.
+        frames = itertools.takewhile(lambda frame: not frame[0].startswith("<frozen importlib"), self._asset._origin)
+        version, note = self._fingerprint.complete(
+            pipeline, [file for file, _ in frames if is_user_code(file)], clients
+        )
+        former = self._fingerprint.former
+        self.spec = attrs.evolve(self.spec, code_version=version, former_code_version=former, code_note=note)
 
     def _collecting_errors(self, location: str | None = None) -> Any:
         return self._project.problems.at(location or self._location, repr(self._asset.key))
@@ -322,7 +340,7 @@ class Declaration:
                 places.append(self._project.sources.location([(found.co_filename, found.co_firstlineno)]))
         return tuple(places)
 
-    def _code_version(self, code: Code) -> str:
+    def _walk(self, code: Code) -> Fingerprint:
         blank = _blank_spec()
         # Fields at their default are left out, so that a release which adds a field makes nothing stale.
         shaping = {k: v for k, v in dump(self.spec).items() if k not in _NOT_IN_CODE_VERSION and v != blank[k]}
@@ -331,7 +349,7 @@ class Declaration:
         sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')"))
         try:
             parts = [json.dumps(shaping, sort_keys=True), sql, code.function, code.checks]
-            return code_version(parts, self._project.sources, self._project.trees)
+            return Fingerprint(parts, self._project.sources, self._project.trees)
         except RecursionError:
             raise PuppiError("It reaches a value that is nested too deeply to hash. Load it in the producer.") from None
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from puppi.build.libraries import is_outside_site_packages
 from puppi.build.names import closure_values, local_imports
-from puppi.build.sources import is_user_code
 from puppi.build.syntax import FunctionNode, Trees
 from puppi.sdk.declarations import declared_by
 
@@ -94,11 +94,12 @@ class _Scanner:
 
     def _function(self, function: FunctionType, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         code = function.__code__
-        if (node := self._trees.function(code)) is None or not _worth_reading(function):
+        if not _worth_reading(function) or (node := self._trees.function(code)) is None:
             return
         positional = code.co_varnames[: code.co_argcount]
         defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
-        outer = ChainMap(local_imports(node, function.__globals__), closure_values(function), function.__globals__)
+        imported = local_imports(node, function.__globals__, is_outside_site_packages)
+        outer = ChainMap(imported, closure_values(function), function.__globals__)
         self._enter(node, code.co_filename, outer, args, keywords, {**defaults, **(function.__kwdefaults__ or {})})
 
     def _construct(self, kind: type, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -193,8 +194,9 @@ class _Scanner:
 
 
 def _worth_reading(function: FunctionType) -> bool:
-    """Return whether a function is the project's code, or a connector's ready-made producer."""
-    return is_user_code(function.__code__.co_filename) or str(function.__module__).startswith("puppi_adapter")
+    """Return whether a function may be a user's code, or is a connector's ready-made producer."""
+    ready_made = str(function.__module__).startswith("puppi_adapter")
+    return ready_made or is_outside_site_packages(function.__code__.co_filename)
 
 
 def _carries_ctx(value: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import importlib.abc
 import importlib.machinery
@@ -11,11 +10,11 @@ import importlib.util
 import linecache
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
 
+from puppi.build.libraries import is_outside_site_packages, is_user_code
 from puppi.errors import PuppiError
 
 MAX_FILE_BYTES = 20_000_000
@@ -28,8 +27,7 @@ class Sources:
         self.root = root
         self.files = dict(bundle or {})
         self._live = bundle is None
-        # By a code file's path: its name in messages, or None if it is not the project's own.
-        self._shown: dict[str, str | None] = {}
+        self._owned: dict[str, str | None] = {}
 
     def relative(self, path: str | os.PathLike[str]) -> str | None:
         """Return a path relative to the project folder, or None if it is outside that."""
@@ -72,13 +70,17 @@ class Sources:
         return name, text.replace("\r\n", "\n").replace("\r", "\n")
 
     def location(self, frames: Sequence[tuple[str, int]]) -> str:
-        """Return the `file:line` of the first frame that is the project's own."""
+        """Return the `file:line` of the first frame that is the project's own, or else of a user's other code."""
         for file, line in frames:
-            if file not in self._shown:
-                self._shown[file] = (self.relative(file) or Path(file).name) if is_user_code(file) else None
-            if name := self._shown[file]:
+            if name := self.own(file):
                 return f"{name}:{line}"
-        return "the pipeline"
+        return next((f"{Path(file).name}:{line}" for file, line in frames if is_user_code(file)), "the pipeline")
+
+    def own(self, file: str) -> str | None:
+        """Return the name in the project of a code file, or None if it is a library's or outside the folder."""
+        if file not in self._owned:
+            self._owned[file] = self.relative(file) if is_user_code(file) else None
+        return self._owned[file]
 
     @contextlib.contextmanager
     def importable(self, folders: Sequence[str]) -> Iterator[None]:
@@ -93,7 +95,7 @@ class Sources:
             for name in set(sys.modules) - before:
                 module = sys.modules[name]
                 file = getattr(getattr(module, "__spec__", None), "origin", None)
-                if name in finder.found or (file and is_user_code(file) and self.relative(file)):
+                if name in finder.found or (file and is_outside_site_packages(file) and self.relative(file)):
                     del sys.modules[name]
 
     def import_folders(self, entry: str) -> list[str]:
@@ -116,31 +118,14 @@ class Sources:
         return module
 
 
-@functools.cache
-def is_user_code(file: str) -> bool:
-    """Return whether a file is neither the standard library's, an installed package's nor Puppi's."""
-    path = Path(file)
-    if not path.is_absolute() or {"site-packages", "dist-packages"} & set(path.parts):
-        return False
-    packages = (folder for folder in path.parents if folder.name.partition("_")[0] == "puppi")
-    if any(_is_installed(folder) for folder in packages):
-        return False
-    return not path.is_relative_to(sysconfig.get_path("stdlib"))
-
-
-def _is_installed(folder: Path) -> bool:
-    module = sys.modules.get(folder.name)
-    return not isinstance(getattr(module, "__loader__", None), _Loader) and str(folder) in getattr(
-        module, "__path__", ()
-    )
-
-
 def _is_reserved(name: str) -> bool:
     # A project's `queue.py` must not replace the module that Puppi and its drivers import later.
     return name in sys.stdlib_module_names or name in ("puppi", "puppi_env")
 
 
 class _Loader(importlib.abc.InspectLoader):
+    reads_bundle = True
+
     def __init__(self, sources: Sources, name: str) -> None:
         self._sources, self._name, self._file = sources, name, str(sources.root / name)
 

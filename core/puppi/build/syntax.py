@@ -106,3 +106,27 @@ def attribute_paths(tree: ast.AST) -> dict[str, set[tuple[str, ...]]]:
         else:
             todo.extend(ast.iter_child_nodes(node))
     return paths
+
+
+def touched(statement: ast.AST) -> set[str]:
+    """Find the names that a statement binds, or calls a method on for its effect."""
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return set()
+    if isinstance(statement, ast.ImportFrom):
+        return {alias.asname or alias.name for alias in statement.names}
+    names = set()
+    for node in ast.walk(statement):
+        target: ast.AST | None = None
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            target = node
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            target = node.value.func
+        while isinstance(target, ast.Attribute | ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Name):
+            names.add(target.id)
+    return names
+
+
+def texts_in(tree: ast.AST) -> Iterator[str]:
+    return (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str))

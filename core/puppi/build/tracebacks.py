@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from pathlib import Path
 
-from puppi.build.sources import is_user_code
+from puppi.build.libraries import is_user_code
 from puppi.errors import PuppiError
 
 _MAX_FRAMES = 20
