@@ -13,6 +13,9 @@ from puppi_cli.output import cell, count, indented, local_time, named, say, tabl
 from puppi_cli.progress import ProgressDisplay
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+if_latest_option = click.option(
+    "--if-latest", metavar="ID", help="Refuse unless the latest that this replaces is still ID. It may be `none`."
+)
 
 
 @command("history")
@@ -75,17 +78,18 @@ def diff(invocation: Invocation, key: str, ids: tuple[str, ...], partition: str 
     ]
     if marked:
         say()
-        table(["", *marked[0][1]], [[mark, *map(cell, row.values())] for mark, row in marked], styled=False)
+        table(["", *marked[0][1]], [[tag, *map(cell, row.values())] for tag, row in marked], styled=False)
     return None
 
 
 @command("release")
 @key_argument()
 @click.argument("materialization", metavar="ID")
-def release(invocation: Invocation, key: str, materialization: str) -> None:
+@if_latest_option
+def release(invocation: Invocation, key: str, materialization: str, if_latest: str | None) -> None:
     """Publish a quarantined materialization on purpose."""
     with open_engine(invocation, "any") as engine:
-        found = engine.release(key, materialization)
+        found = engine.release(key, materialization, if_latest=if_latest)
     if invocation.as_json:
         return write_json(invocation, found)
     return say(
@@ -98,11 +102,14 @@ def release(invocation: Invocation, key: str, materialization: str) -> None:
 @click.option("--to", metavar="ID", help="Default: the materialization that latest replaced.")
 @partition_option
 @dry_run_option
+@if_latest_option
 @executor_options
-def rollback(invocation: Invocation, key: str, to: str | None, partition: str | None, dry_run: bool) -> int:
+def rollback(
+    invocation: Invocation, key: str, to: str | None, partition: str | None, dry_run: bool, if_latest: str | None
+) -> int:
     """Move an asset back to an older version, and its downstream with it."""
     with ProgressDisplay() as display, open_engine(invocation, "any", display) as engine, cancelling_on_signals(engine):
-        report = engine.rollback(key, to, partition, dry_run=dry_run)
+        report = engine.rollback(key, to, partition, dry_run=dry_run, if_latest=if_latest)
     if invocation.as_json:
         write_json(invocation, report)
     else:
@@ -116,8 +123,13 @@ def rollback(invocation: Invocation, key: str, to: str | None, partition: str | 
                     f"\n{step['asset']} {step['status']}, and stays stale until a run reaches "
                     f"it:\n{indented(step['error'])}"
                 )
-        for line in [*report["warnings"], *["Nothing was changed."] * dry_run]:
+        for line in report["warnings"]:
             say(f"\n{line}")
+        if dry_run:
+            # An older server gives no tag.
+            tag = report.get("if_latest")
+            advice = f" To do this only if latest has not moved since, add --if-latest {tag}." if tag else ""
+            say(f"\nNothing was changed.{advice}")
     return int(report.get("status", RunStatus.SUCCEEDED) != RunStatus.SUCCEEDED)
 
 
@@ -125,23 +137,27 @@ def _step_note(step: dict[str, Any]) -> str:
     moves = step.get("moves", ())
     if len(moves) > 5:
         return count(len(moves), "partition")
-    words = [named(f"{move['from']} -> {move['to'] or 'none'}", move["partition"]) for move in moves]
+    words = [named(f"{move['from'] or 'none'} -> {move['to'] or 'none'}", move["partition"]) for move in moves]
     return "; ".join([*words, *filter(None, [step["status"], step["note"]])])
 
 
 @command("gc")
 @dry_run_option
-def gc(invocation: Invocation, dry_run: bool) -> int:
+@click.option("--reclaim", is_flag=True, help="Also remove what another state wrote, if that state is gone for good.")
+def gc(invocation: Invocation, dry_run: bool, reclaim: bool) -> int:
     """Remove old versions, orphaned data and old runs, and merge small files."""
-    with open_engine(invocation, "current") as engine:
-        report = engine.gc(dry_run=dry_run)
+    with open_engine(invocation, "current", makes_room=True) as engine:
+        report = engine.gc(dry_run=dry_run, reclaim=reclaim)
     if invocation.as_json:
         write_json(invocation, report)
     else:
         nouns = {"versions": "version", "datasets": "dataset", "pieces": "unused piece", "runs": "run"}
+        nouns |= {"replaced_rows": "replaced row"} if report.get("replaced_rows") else {}
         removed = ", ".join(count(report[name], noun) for name, noun in nouns.items())
         verbs = ("Would remove", "merge") if dry_run else ("Removed", "merged")
         say(f"{verbs[0]} {removed}, and {verbs[1]} {count(report['compacted'], 'small file')}.")
+        if left := report.get("left_alone"):
+            say(f"Left {count(left, 'dataset')} that another state may use. If that state is gone, add --reclaim.")
         for asset in report["assets"]:
             if asset["busy"] or asset["error"]:
                 say(f"{asset['asset']} was passed over: {asset['error'] or 'it is in use.'}")
