@@ -49,13 +49,13 @@ def _check_cron(expression: str) -> None:
     if len(fields) != len(_FIELDS):
         raise PuppiError(f"The `schedule` cron {expression!r} needs five fields: minute, hour, day, month and weekday.")
     for text, (name, low, high, names) in zip(fields, _FIELDS, strict=True):
-        if not all(_valid(term, low, high, names) for term in text.split(",")):
+        if not all(_values(term, low, high, names) for term in text.split(",")):
             raise PuppiError(
                 f"The `schedule` cron {expression!r} has the bad {name} {text!r}. "
                 f"Use *, values from {low} to {high}, rising ranges, lists or steps."
             )
     # With a weekday too, cron fires on either, so only the day and month alone can rule every date out.
-    if fields[4] == "*" and not _has_a_date(expression):
+    if fields[4] == "*" and not _has_a_date(_spelled_out(expression)):
         raise PuppiError(f"The `schedule` cron {expression!r} never fires. Choose a date that exists.")
 
 
@@ -70,14 +70,32 @@ def _has_a_date(expression: str) -> bool:
     return True
 
 
-def _valid(term: str, low: int, high: int, names: tuple[str, ...]) -> bool:
+def _values(term: str, low: int, high: int, names: tuple[str, ...]) -> range:
+    """Return the values of one term of a field, or none if it is not valid."""
     if not (match := _TERM.fullmatch(term)) or (match[3] and not 0 < int(match[3]) <= high + 1):
-        return False
+        return range(0)
     ends = [end for end in match.groups()[:2] if end]
     numbers = [int(end) if end.isdigit() else names.index(end) + low if end in names else -1 for end in ends]
     if ends[1:] == ["sun"] and numbers[0] > 0:
         numbers[1] = 7
-    return all(low <= number <= high for number in numbers) and numbers == sorted(numbers)
+    if not all(low <= number <= high for number in numbers):
+        return range(0)
+    first = numbers[0] if numbers else low
+    # A step with no end goes to the end of the field, which for a week is Saturday.
+    open_end = max(first, high - (names is _DAYS)) if match[3] or not numbers else first
+    return range(first, (numbers[1] if len(numbers) > 1 else open_end) + 1, int(match[3] or 1))
+
+
+def _spelled_out(expression: str) -> str:
+    """Turn ranges and steps into lists. croniter takes a range of one value, such as `9-9`, for all of them."""
+    fields = []
+    for text, (_, low, high, names) in zip(expression.lower().split(), _FIELDS, strict=True):
+        terms = text.split(",")
+        values = {value for term in terms for value in _values(term, low, high, names)}
+        listed = ",".join(map(str, sorted({value % 7 for value in values} if names is _DAYS else values)))
+        # Left as they are, since a star in the day or the weekday decides how the two combine.
+        fields.append(",".join([*(term for term in terms if term.startswith("*")), listed]) if text != "*" else text)
+    return " ".join(fields)
 
 
 def zone_of(schedule: Mapping[str, str]) -> dt.tzinfo:
@@ -108,7 +126,7 @@ def _next_fire(expression: str, zone: dt.tzinfo, after: dt.datetime) -> dt.datet
 
     changing = (after - _SHIFT).astimezone(zone).utcoffset() != (after + _SHIFT).astimezone(zone).utcoffset()
     now = after.astimezone(zone).replace(tzinfo=None, fold=0)
-    minute, hour, day, month, weekday = expression.split()
+    minute, hour, day, month, weekday = _spelled_out(expression).split()
     if weekday != "*" and not _has_a_date(f"0 0 {day} {month} *"):
         day = "*"
     times = croniter(f"{minute} {hour} {day} {month} {weekday}", now - _SHIFT * changing, max_years_between_matches=9)
