@@ -83,12 +83,12 @@ class Sources:
         return self._owned[file]
 
     @contextlib.contextmanager
-    def importable(self, folders: Sequence[str]) -> Iterator[None]:
-        """Let `import` find modules in `folders`, and forget them afterwards."""
+    def importable(self, folders: Sequence[str]) -> Iterator[set[str]]:
+        """Let `import` find modules in `folders`, and forget them afterwards. Yield the names of those found."""
         finder, before, path = _Finder(self, folders), set(sys.modules), list(sys.path)
         sys.meta_path.insert(0, finder)
         try:
-            yield
+            yield finder.found
         finally:
             sys.meta_path.remove(finder)
             sys.path[:] = path

@@ -77,6 +77,9 @@ def main() -> None:
         pipes.busy = False
         pipes.send({"kind": "result", "result": result})
     sys.stderr.flush()
+    # A pool that a producer left open, as joblib does, would outlive this process.
+    for child in sys.modules["multiprocessing"].active_children() if "multiprocessing" in sys.modules else ():
+        child.terminate()
     # Without waiting for threads that a producer left running.
     os._exit(0)
 
