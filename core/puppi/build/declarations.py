@@ -21,6 +21,7 @@ from puppi.build.problems import Problems
 from puppi.build.project import known_connection
 from puppi.build.scan import scan
 from puppi.build.sources import Sources
+from puppi.build.sql_lines import literal_of
 from puppi.build.syntax import Trees
 from puppi.data.records import dump
 from puppi.discovery import Plugins
@@ -269,9 +270,11 @@ class Declaration:
         try:
             expand(sql, lambda form, key, line: self._use(form, key, f"{file}:{line}" if file else self._location))
         except TemplateError as error:
-            self._project.problems.error(
-                f"{file}:{error.line}" if file else self._location, f"{self._asset.key!r}: {error}"
-            )
+            place = f"{file}:{error.line}" if file else self._location
+            literal = None if file else literal_of(sql, self._project.sources, self._location)
+            if literal and len(literal.lines) == sql.count("\n") + 1:
+                place = literal.place(error.line - 1)
+            self._project.problems.error(place, f"{self._asset.key!r}: {error}")
 
     def _use(self, method: str, name: Any, location: str) -> str:
         with self._collecting_errors(location):

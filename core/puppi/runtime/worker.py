@@ -23,9 +23,11 @@ from puppi.protocol.assignments import PROTOCOL, Assignment, AttemptTask, ProbeT
 from puppi.protocol.redaction import Redactor
 from puppi.protocol.results import Outcome
 from puppi.runtime.attempt import Attempt
+from puppi.runtime.children import passed_to_children
 from puppi.runtime.clients import Clients
 from puppi.runtime.imports import missing_imports
 from puppi.runtime.reporter import Reporter
+from puppi.runtime.sql_errors import restate
 from puppi.sdk.declarations import Asset
 from puppi.sdk.registry import Registry
 
@@ -65,6 +67,9 @@ class Worker:
                 send({"kind": "started"})
                 outcome = Outcome(declared=tuple(asset.key for asset in self._load_and_check(assignment).assets))
         except BaseException as error:
+            if attempt and self._loaded and isinstance(task, AttemptTask):
+                sources = self._loaded[1]
+                restate(error, task.asset, code_of(self._by_key[task.asset.key], sources), sources, self._by_key)
             wrote = bool(attempt and attempt.began_writing)
             outcome = Outcome(
                 error=redactor.text(describe(error, Path(assignment.project)))[:_MAX_ERROR],
@@ -93,6 +98,7 @@ class Worker:
             sources = Sources(Path(assignment.project), unpack(Path(assignment.bundle).read_bytes()))
             self._imports.enter_context(sources.importable(sources.import_folders(assignment.entry)))
             self._loaded = assignment.bundle, sources, load_pipeline(sources, assignment.entry)
+            self._imports.enter_context(passed_to_children(assignment.project, assignment.bundle, assignment.entry))
             self._by_key = {asset.key: asset for asset in self._loaded[2].assets}
         return self._loaded[1:]
 

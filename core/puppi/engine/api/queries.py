@@ -17,6 +17,7 @@ from puppi.project.manifest import DEFAULT_SCHEMA, Manifest, stable_name
 from puppi.protocol.assignments import Input
 from puppi.spi.sessions import Storages
 from puppi.spi.storage import dialect_of
+from puppi.sql.faults import missing_table
 from puppi.sql.tokens import tokenize
 
 if TYPE_CHECKING:
@@ -64,15 +65,18 @@ def query_rows(workspace: Workspace, manifest: Manifest, sql: str) -> Iterator[R
         try:
             reader = _run(workspace, storages, sql, inputs)
         except PuppiError as error:
-            missing = "not exist" in str(error) and next(
-                (n for n in sorted(dotted - named.keys()) if len(n.schema) > 1), None
-            )
-            if not missing:
+            if not (missing := missing_table(str(error))):
                 raise
-            raise PuppiError(
-                f"{str(error).splitlines()[0]}\n{missing} is no stable name.{suggest(missing, map(str, names))}"
-            ) from None
+            raise PuppiError(f"The SQL failed. {_no_such_table(missing, names)}") from None
         yield _rows(reader)
+
+
+def _no_such_table(table: str, names: Mapping[StableName, str]) -> str:
+    for name, key in names.items():
+        if table == str(name) or (name.schema == DEFAULT_SCHEMA and table == name.name):
+            return f"{key} has nothing published yet. Run it, or see `puppi history {key}`."
+    same = [str(name) for name in names if name.name == table]
+    return f"The table {table} does not exist, and is no stable name.{suggest(table, same or map(str, names))}"
 
 
 def _run(
