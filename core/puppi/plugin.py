@@ -17,7 +17,9 @@ from puppi.data.columns import (
     columns_of,
     number_field,
 )
+from puppi.data.declared import satisfies
 from puppi.data.json_text import from_json, json_number, to_json
+from puppi.data.policy import TypePolicy
 from puppi.data.tables import Commits, Dataset, History, Part, StableName, Table, add_commits, subtract_commits
 from puppi.data.widen import widen_columns
 from puppi.errors import refuse_newer, suggest
@@ -40,15 +42,20 @@ from puppi.sql.relations import in_commits
 from puppi.sql.tokens import Token, subquery, tokenize
 
 if TYPE_CHECKING:
-    from puppi.data.arrow import conform_reader
+    from puppi.data.arrow import conform_reader, convert_array
+    from puppi.data.nested import map_leaves
     from puppi.data.values import array_of
+    from puppi.runtime.ingest.python_values import array_under
     from puppi.runtime.ingest.results import Rows
     from puppi.runtime.worker import Worker
 
 # These import pyarrow, which describing a connector must not.
 _LATE = {
     "array_of": "puppi.data.values",
+    "array_under": "puppi.runtime.ingest.python_values",
     "conform_reader": "puppi.data.arrow",
+    "convert_array": "puppi.data.arrow",
+    "map_leaves": "puppi.data.nested",
     "Rows": "puppi.runtime.ingest.results",
     "Worker": "puppi.runtime.worker",
 }
@@ -90,16 +97,19 @@ __all__ = [
     "TableRead",
     "Target",
     "Token",
+    "TypePolicy",
     "Worker",
     "WriteMode",
     "add_commits",
     "array_of",
+    "array_under",
     "arrow_schema",
     "check_names",
     "check_owner",
     "check_widening",
     "columns_of",
     "conform_reader",
+    "convert_array",
     "expand",
     "fields_of_schema",
     "from_json",
@@ -107,12 +117,14 @@ __all__ = [
     "json_number",
     "key_of",
     "literal",
+    "map_leaves",
     "number_field",
     "projection",
     "quote",
     "quote_all",
     "refuse_newer",
     "same_key",
+    "satisfies",
     "seconds",
     "split_table_name",
     "subquery",

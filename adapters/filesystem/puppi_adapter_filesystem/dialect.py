@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from puppi.plugin import Column, Dialect, quote
+from puppi.plugin import DECIMAL_DIGITS, Column, Dialect, literal, quote
+
+_BARE_WORD = literal(r"(^|[\[:,])\s*-?(?i:nan|inf)")
+_STRING_OR_WORD = literal(r'("(?:[^"\\]|\\.)*")|(-?(?i:nan|inf(?:inity)?))')
 
 
 class DuckDialect(Dialect):
     def fingerprint(self, columns: Sequence[Column]) -> str:
         # As text, or JSON's null would equal SQL's; and a blob's own JSON form is not one to one.
-        wrap = {"json": "cast({} as text)", "binary": "hex({})"}
-        values = ", ".join(f"c{n} := {wrap.get(c.type, '{}').format(quote(c.name))}" for n, c in enumerate(columns))
+        wrap = {"binary": "hex({})", **dict.fromkeys(("json", "list", "struct", "map"), "cast({} as text)")}
+        values = ", ".join(f"c{n} := {wrap.get(c.kind, '{}').format(quote(c.name))}" for n, c in enumerate(columns))
         return f"md5_number(to_json(struct_pack({values})))"
 
     def checksum(self, columns: Sequence[Column]) -> str:
@@ -21,5 +24,49 @@ class DuckDialect(Dialect):
     def null(self, column: Column) -> str:
         return "null" if column.type == "null" else super().null(column)
 
+    def convert(self, expression: str, have: Column, to: Column) -> str:
+        if to.type == "json" and have.type != "json":
+            return valid_json(f"to_json({expression})") if have.holds("float") else f"to_json({expression})"
+        return super().convert(expression, have, to)
+
     def sql_type(self, column: Column) -> str:
-        return "blob" if column.type == "binary" else super().sql_type(column)
+        if column.type == "numeric":
+            # What a sum of integers is, and by which Puppi knows to give Python integers.
+            return f"decimal({DECIMAL_DIGITS}, {column.scale})" if column.scale else "hugeint"
+        if not (children := column.children):
+            return "blob" if column.type == "binary" else super().sql_type(column)
+        inner = ['"null"' if child.type == "null" else self.sql_type(child) for child in children]
+        if column.kind == "struct":
+            return f"struct({', '.join(f'{quote(c.name)} {kind}' for c, kind in zip(children, inner, strict=True))})"
+        return f"{inner[0]}[]" if column.kind == "list" else f"map({', '.join(inner)})"
+
+
+DIALECT = DuckDialect()
+
+
+def valid_json(json: str) -> str:
+    """Quote NaN and the infinities in a JSON expression. DuckDB writes them bare, which other parsers refuse."""
+    # Each string and each word is followed by a pair of marks, which is empty unless it holds a word.
+    marked = rf"regexp_replace({json}, {_STRING_OR_WORD}, '\1' || chr(1) || '\2' || chr(1), 'g')"
+    quoted = f"""replace(replace({marked}, chr(1) || chr(1), ''), chr(1), '"')"""
+    return f"case when regexp_matches({json}, {_BARE_WORD}) then cast({quoted} as json) else {json} end"
+
+
+def each_leaf(value: str, column: Column, kinds: Sequence[str], change: Callable[[str, Column], str]) -> str:
+    """Build an expression that applies `change` to a value of one of these kinds, or to each that a value holds."""
+
+    def walk(value: str, column: Column, depth: int) -> str:
+        if not column.holds(*kinds):
+            return value
+        if not (children := column.children):
+            return change(value, column)
+        item = f"_puppi_{depth}"
+        if column.kind == "list":
+            return f"list_transform({value}, lambda {item}: {walk(item, children[0], depth + 1)})"
+        record = item if column.kind == "map" else value
+        fields = ", ".join(f"{quote(c.name)} := {walk(f'({record}).{quote(c.name)}', c, depth + 1)}" for c in children)
+        if column.kind == "map":
+            return f"map_from_entries(list_transform(map_entries({value}), lambda {item}: struct_pack({fields})))"
+        return f"case when {value} is not null then struct_pack({fields}) end"
+
+    return walk(value, column, 0)

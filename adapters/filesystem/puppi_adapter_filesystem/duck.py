@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from puppi import PuppiError, TransientError
-from puppi.plugin import Column, check_names, literal, quote, subquery, tokenize
+from puppi.plugin import Column, TypePolicy, check_names, literal, quote, subquery, tokenize
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.instances import Lease
+from puppi_adapter_filesystem.types import Output, output_of
 
 if TYPE_CHECKING:
     import duckdb
@@ -19,29 +21,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _BATCH_ROWS = 20_000
-_PLAIN = {
-    "BOOLEAN": "boolean",
-    "VARCHAR": "string",
-    "BLOB": "binary",
-    "JSON": "json",
-    "DATE": "date",
-    "TIMESTAMP WITH TIME ZONE": "timestamptz",
-    '"NULL"': "null",
-    **dict.fromkeys(("FLOAT", "DOUBLE"), "float"),
-    **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER"), "integer"),
-    **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS"), "timestamp"),
-}
-_WIDE_INTEGERS = ("HUGEINT", "UHUGEINT", "UBIGINT", "BIGNUM", "VARINT")
-
-
-class Output(NamedTuple):
-    """An output column of a query, with the SQL that converts it to Puppi's type.
-
-    Its `type` may also be `number` or `nanoseconds`, if the real type depends on the values.
-    """
-
-    column: Column
-    sql: str
+# Large cells come in smaller row groups, which are what DuckDB reads at once.
+_GROUP_BYTES = "16MB"
+# The types whose Arrow arrays, as DuckDB gives them, do not show what they are.
+_RETYPED = ("json", "null", "uuid", "list", "struct", "map")
 
 
 class DuckSession:
@@ -50,6 +33,7 @@ class DuckSession:
     def __init__(self, folder: Folder, spill: str) -> None:
         self._folder, self._spill = folder, spill
         self._lease: Lease | None = None
+        self._sparing = False
 
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
@@ -68,13 +52,28 @@ class DuckSession:
         with self._explaining():
             return self._run(sql, lambda: self._connection.execute(sql, list(params)).fetchall())
 
-    def stream(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
+    def copy_to(self, sql: str, file: str, options: str = "format parquet", params: Sequence[Any] = ()) -> int:
+        """Write a query's rows to a local file, and count them."""
+
+        def write() -> int:
+            small = f", row_group_size_bytes '{_GROUP_BYTES}'" * (self._sparing and options == "format parquet")
+            statement = f"copy ({sql}) to {literal(file)} ({options}{small}, use_tmp_file false)"
+            found = self._connection.execute(statement, list(params)).fetchall()
+            # Around a `pivot`, DuckDB does not say how many rows it wrote.
+            count = f"select count(*) from read_parquet({literal(glob.escape(file))})"
+            return int((found or self._connection.execute(count).fetchall())[0][0])
+
+        with self._explaining():
+            return self._run("copy (", write)
+
+    def stream(self, sql: str, params: Sequence[Any], policy: TypePolicy) -> pa.RecordBatchReader:
         import pyarrow as pa
 
-        from puppi.plugin import number_field
+        from puppi.plugin import map_leaves, number_field
 
-        outputs = self.describe(sql, params) if self.is_query(sql) else None
-        wrapped = self.wrap(sql, outputs) if outputs else sql
+        outputs = self.describe(sql, params, policy) if self.is_query(sql) else []
+        texts = [Output(c, f"cast({value} as text)" if c.type == "numeric" else value) for c, value in outputs]
+        wrapped = self.wrap(sql, texts) if outputs else sql
         if not outputs:
             self.prevent_reuse()
 
@@ -85,22 +84,19 @@ class DuckSession:
         with self._explaining():
             reader = self._run(wrapped, start)
         fields = list(reader.schema)
-        for index, (column, _) in enumerate(outputs or ()):
-            if column.type in ("json", "null"):
+        for index, (column, _) in enumerate(outputs):
+            if column.kind in _RETYPED:
                 fields[index] = pa.field(column.name, column.arrow_type())
-            elif column.type == "number":
+            elif column.type == "numeric":
                 fields[index] = number_field(column.name, pa.string())
-        schema = pa.schema(fields)
-
-        def retyped(array: Any, kind: Any) -> Any:
-            if array.type == kind:
-                return array
-            return pa.nulls(len(array)) if pa.types.is_null(kind) else pa.ExtensionArray.from_storage(kind, array)
+        schema, retyped = pa.schema(fields), {n: c for n, (c, _) in enumerate(outputs) if c.kind in _RETYPED}
 
         def batches() -> Iterator[pa.RecordBatch]:
             with self._explaining(streaming=True):
                 for batch in reader:
-                    yield pa.RecordBatch.from_arrays(list(map(retyped, batch.columns, schema.types)), schema=schema)
+                    found = enumerate(batch.columns)
+                    arrays = [map_leaves(array, retyped[n], _retyped) if n in retyped else array for n, array in found]
+                    yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
         return pa.RecordBatchReader.from_batches(schema, batches())
 
@@ -112,13 +108,13 @@ class DuckSession:
         first = next((token.name for token in tokenize(sql) if not token.blank), None)
         return bool(statements) and first != "pragma" and statements[-1].type.name in ("SELECT", "MULTI")
 
-    def describe(self, sql: str, params: Sequence[Any] = ()) -> list[Output]:
+    def describe(self, sql: str, params: Sequence[Any], policy: TypePolicy) -> list[Output]:
         inner = subquery(sql)
         # Bare where possible, since a subquery renames duplicate columns and so would hide them.
         bare = not {token.name for token in tokenize(sql)} & {"pivot", "describe", "show", "summarize"}
         found = self.execute(f"describe {inner[1:-1]}" if bare else f"describe select * from {inner}", params)
         check_names([row[0] for row in found], allow_hidden=True)
-        return [_output(row[0], row[1]) for row in found]
+        return [output_of(row[0], row[1], policy, self._connection.sqltype) for row in found]
 
     @staticmethod
     def wrap(sql: str, outputs: Sequence[Output]) -> str:
@@ -126,7 +122,7 @@ class DuckSession:
         return f"select {listed} from {subquery(sql)} q"
 
     def close(self) -> None:
-        lease, self._lease = self._lease, None
+        lease, self._lease, self._sparing = self._lease, None, False
         if lease:
             lease.end()
 
@@ -136,11 +132,18 @@ class DuckSession:
         try:
             return action()
         except duckdb.OutOfMemoryException:
-            if os.environ.get("PUPPI_SQL_MEMORY") or not (self.is_query(sql) or sql.startswith("copy (")):
+            if not (sql.startswith("copy (") or self.is_query(sql)):
                 raise
-        # Some queries cannot spill to disk. They get the machine's memory, not a failure.
         self.prevent_reuse()
-        self._connection.execute("reset memory_limit")
+        if not self._sparing:
+            # One thread keeps the order of rows by itself, and need not hold any back for that.
+            self._sparing = True
+            self._connection.execute("set threads = 1; set preserve_insertion_order = false")
+            with contextlib.suppress(duckdb.OutOfMemoryException):
+                return action()
+        # Some queries cannot spill to disk. They get the machine's memory, not a failure.
+        if not os.environ.get("PUPPI_SQL_MEMORY"):
+            self._connection.execute("reset memory_limit")
         return action()
 
     @contextlib.contextmanager
@@ -163,21 +166,13 @@ class DuckSession:
             raise PuppiError(f"The SQL failed. {message}") from error
 
 
-def _output(name: str, kind: str) -> Output:
-    value = quote(name)
-    if kind in _PLAIN:
-        return Output(Column(name, _PLAIN[kind]), value)
-    if match := re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", kind):
-        return Output(Column(name, "decimal", int(match[1])), value)
-    if kind in _WIDE_INTEGERS:
-        return Output(Column(name, "number"), f"cast({value} as text)")
-    if kind == "TIMESTAMP_NS":
-        return Output(Column(name, "nanoseconds"), value)
-    if kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UNION", "TUPLE", "VARIANT")):
-        return Output(Column(name, "json"), f"cast({value} as json)" if kind == "VARIANT" else f"to_json({value})")
-    return Output(Column(name, "string"), f"cast({value} as text)")
+def _retyped(array: Any, column: Column) -> Any:
+    import pyarrow as pa
 
+    from puppi.plugin import convert_array
 
-def error_if(condition: str, value: str, message: str) -> str:
-    """Build an expression that evaluates to `value`, or fails the query with `message` where `condition` holds."""
-    return f"case when {condition} then error({literal(message)}) else {value} end"
+    if column.type == "null":
+        return pa.nulls(len(array))
+    if column.type == "json":
+        return pa.ExtensionArray.from_storage(pa.json_(), array)
+    return convert_array(array, column) if column.type == "uuid" else array.cast(column.arrow_type())

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from puppi import PuppiError
 from puppi.plugin import (
+    DECIMAL_DIGITS,
     Column,
     Commits,
     Connection,
@@ -21,18 +22,20 @@ from puppi.plugin import (
     StableName,
     Storage,
     Table,
+    TypePolicy,
     in_commits,
     literal,
     quote,
     refuse_newer,
-    subquery,
     tokenize,
 )
-from puppi_adapter_filesystem.dialect import DuckDialect
+from puppi_adapter_filesystem.dialect import DIALECT
 from puppi_adapter_filesystem.dropped import DROPPED_FILE, dropped_commits, record_dropped
-from puppi_adapter_filesystem.duck import DuckSession, Output, error_if
+from puppi_adapter_filesystem.duck import DuckSession
+from puppi_adapter_filesystem.encoding import decoded_relation, encoded_query, encoded_rows
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.pieces import WHOLE_COPY_FILE, covering, live_pieces, mergeable, piece_name, touches
+from puppi_adapter_filesystem.types import Output, error_if
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,43 +44,52 @@ FORMAT = 1
 OWNER_FILE = ".puppi-owner.json"
 # DuckDB has catalogs with these names, and would not know which of the two a query means.
 _CATALOGS = ("temp", "system", "memory")
+_TOO_WIDE = "holds a number of over 38 digits"
 
 
 class ParquetStorage(Storage):
     """A storage of Parquet files in a `Folder`, which may be on any fsspec file system."""
 
-    dialect: Dialect = DuckDialect()
+    dialect: Dialect = DIALECT
 
     def __init__(self, folder: Folder, connection: Connection, environment: Environment) -> None:
         self._folder, self._connection, self._environment = folder, connection, environment
         self._temporary = Folder(str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
         self._duck = DuckSession(folder, f"{self._temporary.root}-spill")
         self._claimed = False
+        self.type_policy = TypePolicy()
+
+    def supports_type(self, column: Column) -> bool:
+        fits = column.scale <= DECIMAL_DIGITS and not any(child.holds("numeric") for child in column.children)
+        return fits and not self.handles_types_unlike(ParquetStorage)
 
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
         from puppi_adapter_filesystem.parquet import write_parquet
 
         with self._writing(dataset) as draft:
-            return write_parquet(draft, rows)
+            return write_parquet(draft, encoded_rows(rows))
 
     def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> int:
-        return self._store(dataset, sql, ())
+        return self._store(dataset, encoded_query(sql, columns), ())
 
     def capture(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> tuple[tuple[Column, ...], int] | None:
-        outputs = self._duck.describe(sql, params)
-        if any(output.column.type in ("number", "nanoseconds") for output in outputs):
+        outputs = [self._exact(output) for output in self._duck.describe(sql, params, self.type_policy)]
+        columns = tuple(output.column for output in outputs)
+        try:
+            return columns, self._store(dataset, encoded_query(self._duck.wrap(sql, outputs), columns), params)
+        except PuppiError as error:
+            if _TOO_WIDE not in str(error):
+                raise
             return None
-        outputs = [self._exact(output) for output in outputs]
-        return tuple(output.column for output in outputs), self._store(dataset, self._duck.wrap(sql, outputs), params)
 
     def is_select(self, sql: str, params: Sequence[Any] = ()) -> bool:
-        return self._duck.is_query(sql) and bool(self._duck.describe(sql, params))
+        return self._duck.is_query(sql) and bool(self._duck.describe(sql, params, TypePolicy()))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
-        return self._duck.stream(sql, params)
+        return self._duck.stream(sql, params, self.type_policy)
 
     def normalize(self, sql: str) -> tuple[str, tuple[Column, ...]]:
-        outputs = [self._exact(self._with_final_type(sql, output)) for output in self._duck.describe(sql)]
+        outputs = [self._exact(output) for output in self._duck.describe(sql, (), self.type_policy)]
         return self._duck.wrap(sql, outputs), tuple(output.column for output in outputs)
 
     def scan(self, part: Part) -> str:
@@ -87,7 +99,7 @@ class ParquetStorage(Storage):
                 f"The stored data in {folder.url(self._place(part.dataset, part.temporary)[1])} is missing. "
                 "Run the asset that it belongs to, to build it again."
             )
-        return read_parquet(folder, list(names))
+        return read_parquet(folder, list(names), part.columns)
 
     def condition(self, part: Part) -> str:
         return in_commits(part.commits or ())
@@ -203,24 +215,19 @@ class ParquetStorage(Storage):
 
     def _store(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> int:
         with self._writing(dataset) as draft:
-            statement = f"copy ({sql}) to {literal(draft)} (format parquet, use_tmp_file false)"
-            return int(self._duck.execute(statement, params)[0][0])
+            return self._duck.copy_to(sql, draft, params=params)
 
-    def _with_final_type(self, sql: str, output: Output) -> Output:
+    def _exact(self, output: Output) -> Output:
+        """Cast an output to its column's own type, or have the query fail by name."""
         column, name = output.column, quote(output.column.name)
         if column.type == "nanoseconds":
             message = f"Column {column.name!r} has nanoseconds, and timestamps are stored to the microsecond. Round it."
-            return Output(Column(column.name, "timestamp"), error_if(f"epoch_ns({name}) % 1000 <> 0", name, message))
-        if column.type == "number":
-            wide = (
-                f"select 1 from {subquery(sql)} q where try_cast({name} as bigint) is null and {name} is not null "
-                "limit 1"
-            )
-            return Output(Column(column.name, "decimal" if self._duck.execute(wide) else "integer"), name)
-        return output
-
-    def _exact(self, output: Output) -> Output:
-        column = output.column
+            column = Column(column.name, "timestamp")
+            output = Output(column, error_if(f"epoch_ns({name}) % 1000 <> 0", name, message))
+        if column.type == "numeric":
+            wide = f"try_cast({output.sql} as decimal({DECIMAL_DIGITS}, 0)) is null and {name} is not null"
+            message = f"Column {column.name!r} {_TOO_WIDE}. Cast it to text."
+            return Output(column, error_if(wide, f"cast({output.sql} as hugeint)", message))
         if column.type == "null":
             return Output(column, "null")
         value = f"cast({output.sql} as {self.sql_type(column)})"
@@ -250,6 +257,8 @@ class ParquetStorage(Storage):
         self._claimed = True
 
 
-def read_parquet(folder: Folder, names: Sequence[str]) -> str:
+def read_parquet(folder: Folder, names: Sequence[str], columns: Sequence[Column] = ()) -> str:
+    """Build a `from` item for Parquet files. Given their `columns`, it decodes those that have a stored form."""
+    listed = ", ".join(literal(folder.pattern(name)) for name in names)
     # Without the option, a folder named like `a=b` would add a column.
-    return f"read_parquet([{', '.join(literal(folder.pattern(name)) for name in names)}], hive_partitioning = false)"
+    return decoded_relation(f"read_parquet([{listed}], hive_partitioning = false)", columns)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from puppi import PuppiError
-from puppi.plugin import subquery
+from puppi.plugin import TypePolicy, subquery
 from puppi_adapter_postgres.results import nested_as_json, parse_batch
 from puppi_adapter_postgres.server import Server
 
@@ -28,12 +28,14 @@ def is_large(server: Server, sql: str) -> bool:
         return bool(plan["Plan Rows"] >= _LARGE_ROWS and server.value("show statement_timeout") == "0")
 
 
-def stream_copy(server: Server, sql: str, finished: Callable[[], None]) -> Generator[pa.RecordBatch, None, None]:
+def stream_copy(
+    server: Server, sql: str, policy: TypePolicy, finished: Callable[[], None]
+) -> Generator[pa.RecordBatch, None, None]:
     """Stream a query's rows through COPY, in the caller's transaction. `finished` is called after the last row."""
     from psycopg import errors, pq
 
     with server.transaction():
-        sql, outputs = nested_as_json(server, sql)
+        sql, outputs = nested_as_json(server, sql, policy)
         # For a header, without which the parser would drop a byte order mark from the start of a first value.
         names = [f"c{index}" for index in range(len(outputs))]
         with server.connection.cursor().copy(f"copy {subquery(sql)} to stdout (format csv)".encode()):

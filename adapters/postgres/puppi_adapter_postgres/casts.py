@@ -9,10 +9,12 @@ import attrs
 
 from puppi import PuppiError, TransientError
 from puppi.plugin import ISO_PATTERNS, Column, literal, quote, widen_columns
+from puppi_adapter_postgres.dialect import PostgresDialect
 from puppi_adapter_postgres.server import Server
-from puppi_adapter_postgres.types import TEXT, VARCHAR, column_of, sql_type
+from puppi_adapter_postgres.types import TEXT, VARCHAR, has_type, native_column, sql_type
 
-_NUMBERS = {"integer", "float", "decimal", "number"}
+_NUMBERS = {"integer", "float", "decimal", "numeric"}
+_ONCE_TEXT = ("interval", "time", "uuid")
 _CHAR = 1042
 _COLUMNS = """
     select attname, coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod),
@@ -30,8 +32,19 @@ class _TargetColumn(NamedTuple):
     sql_type: str
 
 
+def target_supports(column: Column) -> bool:
+    return has_type(column)
+
+
 def target_type(column: Column) -> str:
-    return "text" if column.type == "null" else sql_type(column)
+    return sql_type(column.with_leaves(lambda leaf: Column(leaf.name, "string") if leaf.type == "null" else leaf))
+
+
+def _comparable(column: Column, to: Column) -> bool:
+    """Say whether a cast there and back shows if a value has changed."""
+    if column.kind == to.kind == "list":
+        return column.children[0].type == "null" or _comparable(column.children[0], to.children[0])
+    return column.type == to.type or {column.type, to.type} <= _NUMBERS
 
 
 @attrs.frozen
@@ -46,7 +59,7 @@ class ColumnMapping:
     def values(self, columns: Sequence[Column]) -> dict[str, str]:
         """Add and widen the table's columns as needed. Return each one's SQL value, over the staged rows as `s`."""
         held = {
-            name.lower(): _TargetColumn(column_of(name, oid, modifier), oid, spelled)
+            name.lower(): _TargetColumn(native_column(self.server, name, oid, modifier), oid, spelled)
             for name, oid, modifier, spelled in self.server.rows(_COLUMNS, self.table)
         }
         return {column.name: self._value(column, held.get(column.name.lower())) for column in columns}
@@ -64,9 +77,28 @@ class ColumnMapping:
             return value
         if not self.server.value(f"select true from {self.staged} s where {value} is not null limit 1"):
             return f"cast(null as {held.sql_type})"
-        if self.created and held.column.type != "number" and held.sql_type == sql_type(held.column):
+        if column.children and held.column.type == "json":
+            return f"cast(to_jsonb({value}) as {held.sql_type})"
+        if self.created and self._may_widen(column, held):
             held = self._widened(column, held)
         return self._cast(self.staged, column, held)
+
+    def _may_widen(self, column: Column, held: _TargetColumn) -> bool:
+        if held.column.type == "numeric" or not has_type(held.column) or held.sql_type != sql_type(held.column):
+            return False
+        # These have not always been types of their own, so a column that holds their values as it is stays so.
+        if column.type in _ONCE_TEXT and held.column.type == "string":
+            return False
+        if column.type == "numeric" and held.column.type in (*_NUMBERS, "json"):
+            try:
+                with self.server.transaction():
+                    self._cast(self.staged, column, held)
+            except TransientError:
+                raise
+            except PuppiError:
+                return True
+            return False
+        return True
 
     def _widened(self, column: Column, held: _TargetColumn) -> _TargetColumn:
         name = quote(column.name)
@@ -88,18 +120,20 @@ class ColumnMapping:
     def _cast(self, relation: str, column: Column, to: _TargetColumn) -> str:
         value, kind = f"s.{quote(column.name)}", to.column.type
         # Through text, a float keeps all its digits.
-        source = f"cast({value} as text)" if column.type == "float" and kind in ("decimal", "number") else value
+        source = f"cast({value} as text)" if column.type == "float" and kind in ("decimal", "numeric") else value
         cast = f"cast({source} as {to.sql_type})"
         if to.sql_type == sql_type(column):
             return value
+        if column.type == "numeric" and kind == "json":
+            return f"cast({PostgresDialect().convert(value, column, to.column)} as {to.sql_type})"
         if column.type == "string" and kind in ISO_PATTERNS:
             exact = (
                 f"{value} ~ {literal(f'^{ISO_PATTERNS[kind]}$')} and {cast} = cast({value} as {sql_type(to.column)})"
             )
-        elif column.type == kind == "string" and to.oid not in (TEXT, VARCHAR, _CHAR):
+        elif column.type == "string" and kind in ("string", *_ONCE_TEXT) and to.oid not in (TEXT, VARCHAR, _CHAR):
             # A uuid, an enum and the like parse the text or refuse it.
             exact = f"{cast} is not null"
-        elif column.type == kind or {column.type, kind} <= _NUMBERS:
+        elif _comparable(column, to.column) or (column.type in _ONCE_TEXT and kind == "string"):
             exact = f"cast({cast} as {sql_type(column)}) = {value}"
         else:
             exact = "false"

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from puppi import PuppiError, QueryResult
+from puppi.plugin import TypePolicy
 from puppi_adapter_postgres.server import Server
 
 
@@ -18,6 +19,7 @@ class Client:
         self._reader, self._writer = Server(config, secrets), Server(config, secrets)
         self._in_snapshot = False
         self._unread = 0
+        self.type_policy = TypePolicy()
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
         """Stream a select, with `$1` parameters. All queries see one read-only snapshot, until an `execute`."""
@@ -35,15 +37,15 @@ class Client:
                 raise PuppiError("`query` takes a single select. For other statements, use `execute`.")
             with self._reader.transaction():
                 return Rows(run_statement(self._reader, sql))
-        reader, finished = self._reader, self._finish_read
+        reader, policy, finished = self._reader, self.type_policy, self._finish_read
 
         def later() -> Iterator[Any]:
-            yield from stream(reader, sql, finished)
+            yield from stream(reader, sql, policy, finished)
 
         if is_large(reader, sql):
-            rows = Rows(later(), bulk=lambda: stream_copy(reader, sql, finished))
+            rows = Rows(later(), bulk=lambda: stream_copy(reader, sql, policy, finished), policy=policy)
         else:
-            rows = Rows(stream(reader, sql, finished))
+            rows = Rows(stream(reader, sql, policy, finished), policy=policy)
         self._unread += 1
         return rows
 

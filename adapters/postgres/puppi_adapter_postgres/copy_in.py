@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from puppi import PuppiError
-from puppi.plugin import Column, quote, quote_all
+from puppi.plugin import Column, columns_of, convert_array, map_leaves, quote, quote_all
 from puppi_adapter_postgres.server import Server, check_name
 from puppi_adapter_postgres.types import sql_type
 
@@ -26,7 +26,9 @@ def copy_in(server: Server, table: str, rows: pa.RecordBatchReader) -> int:
     statement = f"copy {table} ({quote_all(names)}) from stdin (format csv)"
     with server.explaining(), server.connection.cursor().copy(statement.encode()) as copy:
         for batch in rows:
-            arrays = [_writable(name, array, count) for name, array in zip(names, batch.columns, strict=True)]
+            arrays = [
+                _writable(name, array, (count + 1).__add__) for name, array in zip(names, batch.columns, strict=True)
+            ]
             text = pa.BufferOutputStream()
             pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(arrays, names=names), text, options)
             copy.write(text.getvalue().to_pybytes())
@@ -47,7 +49,8 @@ def _flush(server: Server) -> None:
             pgconn.consume_input()
 
 
-def _writable(name: str, array: pa.Array, rows_before: int) -> pa.Array:
+def _writable(name: str, array: pa.Array, row_of: Callable[[int], int]) -> pa.Array:
+    """Convert an array to what the CSV writer spells as Postgres reads it. `row_of` numbers the row of a position."""
     kind = array.type
     if isinstance(kind, pa.JsonType) or pa.types.is_string(kind):
         plain = pa.types.is_string(kind)
@@ -55,7 +58,7 @@ def _writable(name: str, array: pa.Array, rows_before: int) -> pa.Array:
         found = pc.match_substring(array, "\0") if plain else pc.match_substring_regex(array, _ESCAPED_NUL)
         if (index := pc.index(found, True).as_py()) >= 0:
             raise PuppiError(
-                f"Column {name!r} holds a NUL character in row {rows_before + index + 1}, and Postgres text cannot. "
+                f"Column {name!r} holds a NUL character in row {row_of(index)}, and Postgres text cannot. "
                 "Remove it, or emit the value as bytes."
             )
     elif pa.types.is_binary(kind):
@@ -65,4 +68,21 @@ def _writable(name: str, array: pa.Array, rows_before: int) -> pa.Array:
         return array.cast(pa.timestamp("us"))
     elif pa.types.is_null(kind):
         return array.cast(pa.string())
+    elif isinstance(kind, pa.OpaqueType):
+        return array.storage
+    elif pa.types.is_interval(kind) or kind == pa.uuid():
+        return convert_array(array, Column(name, "string"))
+    elif pa.types.is_list(kind):
+        return _array_literals(name, array, row_of)
     return array
+
+
+def _array_literals(name: str, lists: pa.Array, row_of: Callable[[int], int]) -> pa.Array:
+    def row_of_item(index: int) -> int:
+        return row_of(pc.list_parent_indices(lists)[index].as_py())
+
+    texts = _writable(name, lists.flatten(), row_of_item).cast(pa.string())
+    escaped = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"')
+    items = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
+    quoted = map_leaves(lists, columns_of(pa.schema([(name, lists.type)]))[0], lambda *_: items)
+    return pc.binary_join_element_wise("{", pc.binary_join(quoted, ","), "}", "")

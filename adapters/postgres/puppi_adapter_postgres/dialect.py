@@ -12,6 +12,14 @@ class PostgresDialect(Dialect):
     def sql_type(self, column: Column) -> str:
         return types.sql_type(column)
 
+    def convert(self, expression: str, have: Column, to: Column) -> str:
+        if to.type == "json" and have.type != "json":
+            return f"to_jsonb({expression})"
+        if (have.type, to.type) == ("numeric", "integer"):
+            # Through text, which refuses a fraction that a cast would round.
+            return self.cast(f"cast(trim_scale({expression}) as text)", to)
+        return super().convert(expression, have, to)
+
     def fingerprint(self, columns: Sequence[Column]) -> str:
         return f"cast({self._md5(columns)} as uuid)"
 
@@ -20,5 +28,10 @@ class PostgresDialect(Dialect):
         return f"concat({halves[0]}, ':', {halves[1]})"
 
     def _md5(self, columns: Sequence[Column]) -> str:
-        values = [self.cast(quote(column.name), column) for column in columns if column.type != "null"]
+        # 1.5 and 1.50 are one number, and a `decimal` that has widened to `numeric` has such zeros.
+        values = [
+            f"trim_scale({quote(column.name)})" if column.type == "numeric" else self.cast(quote(column.name), column)
+            for column in columns
+            if column.type != "null"
+        ]
         return f"md5(record_send(row({', '.join(values)})))"

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 
 from puppi import PuppiError
 from puppi.plugin import Column, literal, quote
+from puppi_adapter_postgres.dialect import PostgresDialect
 from puppi_adapter_postgres.server import Server, sqlstate
+from puppi_adapter_postgres.types import column_of
 
+_log = logging.getLogger("puppi.postgres")
 _CANNOT_REPLACE = "42P16"
+_COLUMNS = "select attname, atttypid, atttypmod from pg_attribute where attrelid = $1::regclass order by attnum"
 _GRANTS = """
     select a.privilege_type, g.attname, case a.grantee when 0 then 'public' else a.grantee::regrole::text end,
         a.is_grantable
@@ -29,6 +34,7 @@ _DEPENDENTS = """
 def view_sql(rows: str, columns: Sequence[Column]) -> str:
     """Build a view's query over a subquery, so that it is read-only. A decimal's scale is left open to change."""
     loose = {"decimal": "numeric", "null": "text"}
+    loose |= {c.type: f"{loose[c.children[0].type]}[]" for c in columns if c.children and c.children[0].type in loose}
     listed = [
         f"cast({quote(c.name)} as {loose[c.type]}) as {quote(c.name)}" if c.type in loose else quote(c.name)
         for c in columns
@@ -36,16 +42,28 @@ def view_sql(rows: str, columns: Sequence[Column]) -> str:
     return f"select {', '.join(listed)} from ({rows}) t"
 
 
-def swap(server: Server, view: str, rows: str, columns: Sequence[Column]) -> None:
-    """Point an existing view at other rows, in the caller's transaction."""
+def swap(server: Server, view: str, rows: str, columns: Sequence[Column]) -> bool:
+    """Point an existing view at other rows, in the caller's transaction. Say whether a column had to keep its type."""
     if _try_replace(server, view, rows, columns):
-        return
+        return False
     if dependents := _dependents(server, view):
         # A view can only gain columns at its end.
-        held = server.rows("select attname from pg_attribute where attrelid = $1::regclass order by attnum", view)
-        place = {name: index for index, (name,) in enumerate(held)}
-        if _try_replace(server, view, rows, sorted(columns, key=lambda column: place.get(column.name, len(place)))):
-            return
+        held = {row[0]: column_of(*row) for row in server.rows(_COLUMNS, view)}
+        place = {name: index for index, name in enumerate(held)}
+        ordered = sorted(columns, key=lambda column: place.get(column.name, len(place)))
+        kept = {c: held[c.name] for c in columns if c.name in held and _can_keep(server, rows, c, held[c.name])}
+        values = (PostgresDialect().convert(quote(c.name), c, kept[c]) if c in kept else quote(c.name) for c in ordered)
+        listed = ", ".join(f"{value} as {quote(c.name)}" for value, c in zip(values, ordered, strict=True))
+        if _try_replace(
+            server, view, f"select {listed} from ({rows}) k" if kept else rows, [kept.get(c, c) for c in ordered]
+        ):
+            for column in (column for column in kept if column.type == "numeric"):
+                _log.warning(
+                    "Column %r is numeric, and the stable name %s goes on showing it as %s, since %s depends on it. "
+                    "A value that does not fit will be refused. Drop that, force a run, and then create it again.",
+                    *(column.name, view, kept[column].type, ", ".join(dependents)),
+                )
+            return bool(kept)
         raise _dependents_error(view, dependents, "lose a column or change one's type")
     grants = server.rows(_GRANTS, view)
     owner, comment = server.rows(
@@ -59,6 +77,16 @@ def swap(server: Server, view: str, rows: str, columns: Sequence[Column]) -> Non
             on = f"{privilege} ({quote(name)})" if name else privilege
             statements.append(f"grant {on} on {view} to {grantee}{' with grant option' * grantable}")
     server.run("; ".join([*statements, f"comment on view {view} is {literal(comment or '')}"]))
+    return False
+
+
+def _can_keep(server: Server, rows: str, column: Column, held: Column) -> bool:
+    """Say whether a column that has become `numeric`, or has gone back from that, can be shown as it was."""
+    if (column.type, held.type) == ("numeric", "integer"):
+        name = quote(column.name)
+        unfit = f"{name} <> trunc({name}) or {name} not between {-(2**63)} and {2**63 - 1}"
+        return not server.value(f"select true from ({rows}) t where {unfit} limit 1")
+    return (column.type, held.type) in (("numeric", "json"), ("integer", "numeric"))
 
 
 def remove(server: Server, view: str) -> None:

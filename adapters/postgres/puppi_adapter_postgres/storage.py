@@ -18,6 +18,7 @@ from puppi.plugin import (
     StableName,
     Storage,
     Table,
+    TypePolicy,
     columns_of,
     quote,
     tokenize,
@@ -32,6 +33,9 @@ from puppi_adapter_postgres.server import Server
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# Follows the digest of a stable name that shows a column in an earlier type than its table's.
+_RETYPED = " retyped"
+
 
 class PostgresStorage(Storage):
     dialect = PostgresDialect()
@@ -42,6 +46,10 @@ class PostgresStorage(Storage):
         self._datasets = Datasets(self.server, environment)
         self._marks = Marks(self.server, self._datasets.schema)
         self._reading = False
+        self.type_policy = TypePolicy()
+
+    def supports_type(self, column: Column) -> bool:
+        return types.has_type(column) and not self.handles_types_unlike(PostgresStorage)
 
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
         from puppi_adapter_postgres.copy_in import copy_in
@@ -58,22 +66,17 @@ class PostgresStorage(Storage):
     def capture(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> tuple[tuple[Column, ...], int] | None:
         self._prepare(writes=not dataset.temporary)
         server, table = self.server, self._datasets.table(dataset.name, dataset.temporary)
-        outputs = types.describe(server, sql := server.bind(sql, params))
+        outputs = types.describe(server, sql := server.bind(sql, params), self.type_policy)
+        columns = tuple(output.column for output in outputs)
         with server.transaction():
             count = server.run(f"create table {table} as {types.wrap(sql, outputs)}").rowcount
-            columns = types.settle(server, table, [output.column for output in outputs])
-            if any(column.type == "number" for column in columns):
-                server.run(f"drop table {table}")
-                return None
-            settled = [column for column, output in zip(columns, outputs, strict=True) if column != output.column]
-            if changes := ", ".join(f"alter {quote(column.name)} type {self.sql_type(column)}" for column in settled):
-                server.run(f"alter table {table} {changes}")
+            types.expect_storable(server, table, columns)
             self._datasets.record(dataset, count, new=True)
-        return tuple(columns), count
+        return columns, count
 
     def is_select(self, sql: str, params: Sequence[Any] = ()) -> bool:
         self._prepare()
-        return types.is_query(sql) and bool(types.describe(self.server, self.server.bind(sql, params)))
+        return types.is_query(sql) and bool(types.describe(self.server, self.server.bind(sql, params), TypePolicy()))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
         from puppi_adapter_postgres.results import run_statement
@@ -90,12 +93,10 @@ class PostgresStorage(Storage):
 
     def normalize(self, sql: str) -> tuple[str, tuple[Column, ...]]:
         self._prepare()
-        outputs = types.describe(self.server, sql)
-        sql = types.wrap(sql, outputs)
-        columns = types.settle(self.server, f"({sql})", [output.column for output in outputs])
-        if wide := next((column for column in columns if column.type == "number"), None):
-            raise PuppiError(f"Column {wide.name!r} holds NaN, infinity or over 38 digits. Round it, or make it text.")
-        return types.wrap(sql, [types.Output(column, types.TEXT) for column in columns]), tuple(columns)
+        outputs = types.describe(self.server, sql, self.type_policy)
+        sql, columns = types.wrap(sql, outputs), tuple(output.column for output in outputs)
+        types.expect_storable(self.server, f"({sql})", columns)
+        return sql, columns
 
     def scan(self, part: Part) -> str:
         return self._datasets.table(part.dataset, part.temporary)
@@ -137,8 +138,8 @@ class PostgresStorage(Storage):
     def publish(self, name: StableName, table: Table | None) -> Iterator[None]:
         self._prepare()
         server, view = self.server, self._view(name)
-        found = self._digest_of(view)
-        if found == (table and table_digest(table)):
+        found, digest = self._digest_of(view), table and table_digest(table)
+        if (found and found.removesuffix(_RETYPED)) == digest:
             yield
             return
         self._prepare(writes=True)
@@ -148,7 +149,8 @@ class PostgresStorage(Storage):
                 names.remove(server, view)
             else:
                 if found:
-                    names.swap(server, view, self.select(table), table.columns)
+                    retyped = names.swap(server, view, self.select(table), table.columns)
+                    digest = f"{digest}{_RETYPED * retyped}"
                 elif server.has(view):
                     raise PuppiError(f"{view} exists, and is not Puppi's view. Drop it, or choose another key.")
                 else:
@@ -157,23 +159,32 @@ class PostgresStorage(Storage):
                     f"delete from {self._datasets.views} where view = $1::regclass or view = any($3::oid[]);"
                     f"insert into {self._datasets.views} values ($1::regclass, $2)"
                 )
-                server.run(server.bind(record, [view, table_digest(table), self._dropped_views()]))
+                server.run(server.bind(record, [view, digest, self._dropped_views()]))
             yield
 
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader | None:
         self._prepare()
         if not types.is_query(sql):
             raise PuppiError("Only a single select can be run here, since stored versions never change.")
-        if any(self._digest_of(self._view(name)) != table_digest(table) for name, table in tables.items()):
+        found = {name: self._digest_of(self._view(name)) or "" for name in tables}
+        if any(found[name].removesuffix(_RETYPED) != table_digest(table) for name, table in tables.items()):
             return None
+        # A query sees the table's own types, through a temporary view in place of the stable name.
+        retyped = [name for name in tables if found[name].endswith(_RETYPED)]
+        if any(name.name == other.name for name in retyped for other in tables if other != name):
+            return None
+        for name in retyped:
+            self.expose(name.name, self.select(tables[name]))
         tokens = [token for token in tokenize(sql) if not token.blank]
         spelled = [(token.name or token.text).lower() for token in tokens]
         named = {n for n in range(len(tokens) - 2) if spelled[n + 1] == "." and (spelled[n], spelled[n + 2]) in tables}
         pieces, position = [], 0
         for token in tokenize(sql):
-            pieces.append(
-                quote(self._schema(spelled[position])) if not token.blank and position in named else token.text
-            )
+            if token.blank or position not in named:
+                pieces.append(token.text)
+            else:
+                temporary = (spelled[position], spelled[position + 2]) in retyped
+                pieces.append("pg_temp" if temporary else quote(self._schema(spelled[position])))
             position += not token.blank
         path = "select set_config('search_path', $1 || current_setting('search_path'), true)"
         begin = f"begin read only; {self.server.bind(path, [quote(self._schema('main')) + ','])}"
@@ -220,7 +231,7 @@ class PostgresStorage(Storage):
 
         self._reading = True
         self.server.run(begin)
-        return stream(self.server, sql, finished)
+        return stream(self.server, sql, self.type_policy, finished)
 
     def _schema(self, prefix: str) -> str:
         return f"{self._environment.name}_{prefix}"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from puppi import PuppiError
-from puppi.plugin import DECIMAL_DIGITS, Column, check_names, quote, subquery, tokenize
+from puppi.plugin import DECIMAL_DIGITS, Column, TypePolicy, check_names, quote, subquery, tokenize
 from puppi_adapter_postgres.server import Server
 
 # A column that has held only nulls has this odd length, by which a query's result shows that it still has no type.
@@ -23,6 +23,9 @@ _BY_OID = {
     **dict.fromkeys((114, 3802), "json"),
     **dict.fromkeys((TEXT, VARCHAR), "string"),
 }
+_NATIVE = {1186: "interval", 1083: "time", 2950: "uuid"}
+# `name`, `"char"` and `char(n)`, which are text by nature.
+_TEXTUAL = (18, 19, 1042)
 _SQL_TYPES = {
     "string": "text",
     "integer": "bigint",
@@ -34,14 +37,23 @@ _SQL_TYPES = {
     "timestamp": "timestamp without time zone",
     "timestamptz": "timestamp with time zone",
     "binary": "bytea",
-    "number": "numeric",
+    "numeric": "numeric",
+    "interval": "interval",
+    "time": "time without time zone",
+    "uuid": "uuid",
 }
 _RECORDS = (2249, 2287)
 _TYPMOD_HEADER = 4
+_CATALOG = """
+    select oid, typname, typcategory::text, typelem, typbasetype, typtypmod,
+        (select json_agg(json_build_array(attname, atttypid::bigint, atttypmod) order by attnum) from pg_attribute
+         where attrelid = typrelid and attnum > 0 and not attisdropped)
+    from pg_type where oid = any($1::oid[])
+"""
 
 
 class Output(NamedTuple):
-    """An output column of a query. Its `type` may also be `number`, if the real type depends on the values."""
+    """An output column of a query."""
 
     column: Column
     oid: int
@@ -59,18 +71,60 @@ class Output(NamedTuple):
         return f"cast({name} as {sql_type(self.column)})"
 
 
+class _Entry(NamedTuple):
+    """A row of `_CATALOG`."""
+
+    name: str
+    category: str
+    element: int
+    base: int
+    modifier: int
+    fields: list[tuple[str, int, int]] | None
+
+
+def has_type(column: Column) -> bool:
+    """Say whether Postgres has a type for a column. It has arrays of plain values, and no struct or map."""
+    return not column.children or (column.kind == "list" and not column.children[0].children)
+
+
 def sql_type(column: Column) -> str:
+    if column.kind == "list":
+        return f"{sql_type(column.children[0])}[]"
     return f"numeric({DECIMAL_DIGITS},{column.scale})" if column.type == "decimal" else _SQL_TYPES[column.type]
 
 
 def column_of(name: str, oid: int, modifier: int) -> Column:
-    """Map a Postgres type to a column. A type that Puppi lacks becomes text."""
+    """Map a Postgres type to a column of a basic type or `numeric`. Any other type becomes text."""
     modifier -= _TYPMOD_HEADER
     if oid == NUMERIC:
         digits, scale = modifier >> 16, modifier & 0xFFFF
         fits = modifier >= 0 and scale <= digits <= DECIMAL_DIGITS
-        return Column(name, "decimal", scale) if fits else Column(name, "number")
+        return Column(name, "decimal", scale) if fits else Column(name, "numeric")
     return Column(name, "null" if (oid, modifier) == (VARCHAR, _NULL_LENGTH) else _BY_OID.get(oid, "string"))
+
+
+def native_column(server: Server, name: str, oid: int, modifier: int) -> Column:
+    """Map a Postgres type to a column, which may also be an interval, a time, a UUID, a list or a struct."""
+    if oid in _NATIVE:
+        return Column(name, _NATIVE[oid])
+    if oid in _RECORDS:
+        return Column(name, "json")
+    if oid in _BY_OID or oid == NUMERIC:
+        return column_of(name, oid, modifier)
+    entry = _entries(server, [oid])[oid]
+    if entry.base:
+        return native_column(server, name, entry.base, entry.modifier)
+    if entry.category == "A":
+        return Column.nested(name, "list", [native_column(server, "", entry.element, modifier)])
+    if entry.category != "C":
+        return Column(name, "string")
+    fields = [native_column(server, *field) for field in entry.fields or ()]
+    distinct = 0 < len({field.name.lower() for field in fields}) == len(fields)
+    return Column.nested(name, "struct", fields) if distinct else Column(name, "json")
+
+
+def _entries(server: Server, oids: Sequence[int]) -> Mapping[int, _Entry]:
+    return {oid: _Entry(*rest) for oid, *rest in server.rows(_CATALOG, list(oids))}
 
 
 def outputs_of(result: Any) -> list[Output]:
@@ -91,16 +145,24 @@ def is_query(sql: str) -> bool:
     )
 
 
-def describe(server: Server, sql: str) -> list[Output]:
-    outputs = outputs_of(server.run(f"select * from {subquery(sql)} q limit 0").pgresult)
+def describe(server: Server, sql: str, policy: TypePolicy) -> list[Output]:
+    result: Any = server.run(f"select * from {subquery(sql)} q limit 0").pgresult
+    outputs = outputs_of(result)
     check_names([output.column.name for output in outputs], allow_hidden=True)
     if not outputs:
         raise PuppiError("The select has no columns. Name at least one.")
-    if not (others := [output.oid for output in outputs if output.oid not in (*_BY_OID, NUMERIC)]):
-        return outputs
-    found = server.rows("select oid from pg_type where oid = any($1::oid[]) and typcategory in ('A', 'C')", others)
-    nested = {*_RECORDS, *(oid for (oid,) in found)}
-    return [Output(Column(o.column.name, "json"), o.oid, nested=True) if o.oid in nested else o for o in outputs]
+    others = {n: output for n, output in enumerate(outputs) if output.oid not in (*_BY_OID, *_TEXTUAL, NUMERIC)}
+    entries = _entries(server, [output.oid for output in others.values()]) if others else {}
+    for index, (column, oid, _) in others.items():
+        own = native_column(server, column.name, oid, result.fmod(index)) if policy.native else column
+        if own.type not in ("string", "json") and policy.keeps(own):
+            outputs[index] = Output(own, oid)
+            continue
+        name, category = entries[oid][:2]
+        policy.converted[column.name] = "array" if category == "A" else name
+        if oid in _RECORDS or category in "AC":
+            outputs[index] = Output(Column(column.name, "json"), oid, nested=True)
+    return outputs
 
 
 def wrap(sql: str, outputs: Sequence[Output]) -> str:
@@ -108,31 +170,18 @@ def wrap(sql: str, outputs: Sequence[Output]) -> str:
     return f"select {listed} from {subquery(sql)} q"
 
 
-def settle(server: Server, relation: str, columns: Sequence[Column]) -> list[Column]:
-    """Refuse values that Puppi's types lack, and type each `number` that 38 digits can hold."""
+def expect_storable(server: Server, relation: str, columns: Sequence[Column]) -> None:
+    """Refuse values that Puppi's types lack."""
     probes: dict[Column, str] = {}
     for column in columns:
         name = quote(column.name)
-        if column.type == "number":
-            probes[column] = f"array[max(scale({name})), max(abs({name}))]"
-        elif column.type == "decimal":
+        if column.type == "decimal":
             probes[column] = f"bool_or({name} = 'NaN')"
         elif column.type in ("date", "timestamp", "timestamptz"):
             probes[column] = f"bool_or({name} < '0001-01-01' or {name} >= '10000-01-01')"
-    values = server.rows(f"select {', '.join(probes.values())} from {relation} t")[0] if probes else ()
-    found = dict(zip(probes, values, strict=True))
-    if bad := next((column for column, value in found.items() if value is True), None):
+    found = server.rows(f"select {', '.join(probes.values())} from {relation} t")[0] if probes else ()
+    if bad := next((column for column, value in zip(probes, found, strict=True) if value), None):
         raise unstorable(bad)
-    return [_number(column, *found[column]) if column.type == "number" else column for column in columns]
-
-
-def _number(column: Column, scale: Any, largest: Any) -> Column:
-    scale = int(scale or 0)
-    if largest is None or (largest.is_finite() and not scale and largest < 2**63):
-        return Column(column.name, "integer")
-    if largest.is_finite() and scale <= DECIMAL_DIGITS and largest < 10 ** (DECIMAL_DIGITS - scale):
-        return Column(column.name, "decimal", scale)
-    return column
 
 
 def unstorable(column: Column) -> PuppiError:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import datetime as dt
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from puppi import PuppiError, QueryResult
-from puppi.plugin import TableRead, split_table_name, suggest, tokenize
+from puppi.plugin import TableRead, TypePolicy, split_table_name, suggest, tokenize
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
-_BATCH_ROWS = 5000
+_FIRST_ROWS, _BATCH_ROWS, _BATCH_BYTES = 1, 5000, 8_000_000
 
 
 class Client:
@@ -26,6 +27,7 @@ class Client:
 
         self._engine = open_engine(config, secrets, must_exist=True)
         self._streams = contextlib.ExitStack()
+        self.type_policy = TypePolicy()
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
         """Stream a select, with `$1` parameters. It runs in a transaction that is never committed."""
@@ -86,7 +88,7 @@ class Client:
     def _stream(self, statement: sa.Executable) -> QueryResult[dict[str, Any]]:
         import pyarrow as pa
 
-        from puppi.plugin import Rows, array_of, check_names
+        from puppi.plugin import Rows, check_names
         from puppi_adapter_sql.database import MYSQL, explaining
 
         with explaining():
@@ -96,21 +98,43 @@ class Client:
                 **dict.fromkeys(("postgresql", *MYSQL), "set transaction read only"),
             }.get(self._engine.name):
                 connection.exec_driver_sql(guard)
-            result = connection.execute(statement, execution_options={"yield_per": _BATCH_ROWS})
+            result = connection.execute(statement, execution_options={"stream_results": True})
             check_names(names := list(result.keys()))
+        policy = self.type_policy
 
         def batches() -> Iterator[Any]:
             with explaining(), connection:
                 yield pa.record_batch({name: pa.nulls(0) for name in names})
-                for rows in result.partitions(_BATCH_ROWS):
+                wanted = _FIRST_ROWS
+                while rows := result.fetchmany(wanted):
                     columns = zip(names, zip(*rows, strict=True), strict=True)
-                    yield pa.record_batch({name: array_of(name, _plain(values)) for name, values in columns})
+                    arrays = {name: _array(name, values, policy) for name, values in columns}
+                    size = sum(array.nbytes for array in arrays.values())
+                    wanted = max(1, min(4 * wanted, _BATCH_ROWS, wanted * _BATCH_BYTES // (size + 1)))
+                    yield pa.record_batch(arrays)
 
-        return Rows(batches())
+        return Rows(batches(), policy=policy)
+
+
+def _array(name: str, values: Sequence[Any], policy: TypePolicy) -> Any:
+    import pyarrow as pa
+
+    from puppi.plugin import Column, array_under
+
+    kinds = set(map(type, values)) - {type(None)}
+    if dt.timedelta in kinds and not policy.native:
+        policy.converted[name] = "interval"
+        values = _plain(values)
+    array = array_under(name, values, policy)
+    if kinds == {Decimal} and isinstance(array.type, pa.JsonType):
+        # Too long for a `decimal`, and still numbers.
+        texts = pa.array([None if value is None else format(value, "f") for value in values], pa.string())
+        return pa.ExtensionArray.from_storage(Column(name, "numeric").arrow_type(), texts)
+    return array
 
 
 def _plain(values: Sequence[Any]) -> Sequence[Any]:
-    """Convert durations to text. MySQL's TIME is a duration, which Puppi has no type for."""
+    """Convert durations to text. MySQL's TIME is one."""
     if dt.timedelta not in set(map(type, values)):
         return values
 

@@ -73,4 +73,4 @@ def stage(connection: sa.Connection, staged: sa.Table, batch: Batch, target: str
 def _values(array: Any) -> list[Any]:
     if pa.types.is_timestamp(array.type):
         return list(array.cast(pa.timestamp("us")).to_pylist())
-    return list((array.storage if isinstance(array.type, pa.JsonType) else array).to_pylist())
+    return list((array.storage if isinstance(array.type, pa.JsonType | pa.OpaqueType) else array).to_pylist())

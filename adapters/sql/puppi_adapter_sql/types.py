@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import datetime as dt
+import uuid
 from decimal import Decimal
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
-from puppi.plugin import DECIMAL_DIGITS, Column, from_json, to_json
+from puppi.plugin import DECIMAL_DIGITS, Batch, Column, from_json, to_json
 from puppi_adapter_sql.database import MYSQL
 
 _MAX_KEY_LENGTH = 255
+_MYSQL_DIGITS, _MYSQL_PLACES, _INTEGER_DIGITS = 65, 30, 19
 _USUAL: dict[str, Any] = {"integer": sa.BigInteger(), "float": sa.Double(), "boolean": sa.Boolean(), "date": sa.Date()}
+_USUAL |= {"numeric": sa.Numeric(), "uuid": sa.Uuid()}
 
 
 def as_stored(column: Any, dialect: str) -> Any:
@@ -24,7 +27,28 @@ def as_stored(column: Any, dialect: str) -> Any:
     return sa.type_coerce(column, sa.types.NullType()) if forced else column
 
 
+def has_type(column: Column, dialect: sa.Dialect) -> bool:
+    """Say whether a database has a column's own type. Intervals and nested values go as text and JSON."""
+    found = {"numeric": dialect.name == "postgresql", "time": dialect.name != "sqlite"}
+    return dialect.supports_native_uuid if column.type == "uuid" else found.get(column.type, False)
+
+
+def wider_type(batch: Batch, column: Column, held: Any, dialect: str) -> Any | None:
+    """Return a type for both the numbers that `held` can hold and the batch's, if those need more places."""
+    if column.type != "decimal" or dialect == "sqlite" or kind_of(held) not in ("integer", "decimal"):
+        return None
+    digits, places = (held.precision, held.scale or 0) if kind_of(held) == "decimal" else (_INTEGER_DIGITS, 0)
+    most = _MYSQL_DIGITS if dialect in MYSQL else DECIMAL_DIGITS
+    if digits is None or not places < column.scale <= min(most - (digits - places), _MYSQL_PLACES):
+        return None
+    texts = (format(value, "f") for rows in batch.rows() for value in rows[column.name].drop_null().to_pylist())
+    needed = any(text.partition(".")[2][places:].strip("0") for text in texts)
+    return sa.Numeric(most, column.scale) if needed else None
+
+
 def type_for(column: Column, dialect: str, *, key: bool) -> Any:
+    if column.type == "time":
+        return mysql.TIME(fsp=6) if dialect in MYSQL else sa.Time()
     if column.type in _USUAL:
         return _USUAL[column.type]
     if column.type.startswith("timestamp"):
@@ -50,6 +74,8 @@ def kind_of(held: Any) -> str:
         (sa.Numeric, "decimal"),
         (sa.DateTime, "timestamp"),
         (sa.Date, "date"),
+        (sa.Time, "time"),
+        (sa.Uuid, "uuid"),
         (sa.JSON, "json"),
         (sa.types._Binary, "binary"),
     )
@@ -61,8 +87,11 @@ def suits(column: Column, held: Any, dialect: str) -> bool:
 
     Staging checks that each arrives exactly.
     """
-    kind, numbers = kind_of(held), ("integer", "float", "decimal")
+    kind, numbers = kind_of(held), ("integer", "float", "decimal", "numeric")
     others = {
+        "string": ["time", "uuid"],
+        "time": ["string"],
+        "uuid": ["string"],
         "timestamptz": ["timestamp"],
         "json": ["string"],
         "boolean": ["integer"],
@@ -81,6 +110,13 @@ def to_driver(value: Any, column: Column, held: Any) -> Any:
         return sa.null() if isinstance(held, sa.JSON) else None
     if column.type == "json" and isinstance(held, sa.JSON):
         return from_json(value)
+    if isinstance(value, uuid.UUID | dt.time) and kind_of(held) == "string":
+        return str(value)
+    if column.type == "numeric":
+        value = Decimal(value)
+    if isinstance(value, Decimal) and isinstance(held, sa.Integer):
+        # SQLite's driver takes no decimal. Reading back shows whether the number arrived whole.
+        return int(value) if value == value.to_integral_value() and abs(value) < 2**63 else format(value, "f")
     if isinstance(value, dt.datetime):
         return value.replace(
             tzinfo=dt.UTC
@@ -97,6 +133,8 @@ def same(sent: Any, stored: Any, held: Any) -> bool:
         return to_json(None if isinstance(sent, sa.sql.elements.Null) else sent) == to_json(stored)
     if isinstance(sent, dt.datetime) and isinstance(stored, dt.datetime):
         return sent.replace(tzinfo=sent.tzinfo or dt.UTC) == stored.replace(tzinfo=stored.tzinfo or dt.UTC)
+    if isinstance(sent, str) and isinstance(held, sa.Integer):
+        return Decimal(str(stored)) == Decimal(sent)
     if {type(sent), type(stored)} == {float, Decimal}:
         return Decimal(str(sent)) == Decimal(str(stored))
     return bool(sent == stored or (sent != sent and stored != stored) or (sent is not None and str(stored) == sent))

@@ -1,17 +1,20 @@
-"""The column types that every storage holds."""
+"""Columns and their types."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
 
+from puppi.data import type_names
 from puppi.errors import PuppiError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# The types that every storage and target holds.
 TYPES = (
     "string",
     "integer",
@@ -25,7 +28,11 @@ TYPES = (
     "decimal",
     "binary",
 )
+# With `list`, `struct` and `map`, these are what `types="native"` keeps.
+NATIVE_TYPES = ("interval", "time", "uuid")
 DECIMAL_DIGITS = 38
+# A value that is nested deeper than this is JSON.
+MAX_NESTING = 16
 MAX_COLUMNS = 1500
 HIDDEN_PREFIX = "_puppi_"
 _DATE = r"\d{4}-\d\d-\d\d"
@@ -36,7 +43,10 @@ ISO_PATTERNS = {"date": _DATE, "timestamp": _DATE + _TIME, "timestamptz": _DATE 
 
 @attrs.frozen
 class Column:
-    """A stored column. `scale` is the number of digits after the point of a `decimal`."""
+    """A stored column. `scale` is the number of digits after the point of a `decimal`.
+
+    A `numeric` has a scale only on a storage that needs one. A nested type spells what it holds, as in `list<date>`.
+    """
 
     name: str
     type: str
@@ -46,23 +56,66 @@ class Column:
     def hidden(self) -> bool:
         return self.name.startswith(HIDDEN_PREFIX)
 
+    @property
+    def kind(self) -> str:
+        """The type without what it holds: `list` for `list<date>`."""
+        return self.type.partition("<")[0]
+
+    @property
+    def children(self) -> tuple[Column, ...]:
+        """A list's element, a struct's fields, or a map's key and value. Other types have none."""
+        return tuple(Column(*child) for child in type_names.children(self.type)) if "<" in self.type else ()
+
+    @classmethod
+    def nested(cls, name: str, kind: str, children: Iterable[Column]) -> Column:
+        """Make a `list`, `struct` or `map` column. Only a struct keeps its children's names."""
+        return cls(name, type_names.spell(kind, layout_of(children)))
+
+    def with_children(self, children: Iterable[Column]) -> Column:
+        return Column.nested(self.name, self.kind, children) if self.children else self
+
+    def with_leaves(self, change: Callable[[Column], Column]) -> Column:
+        """Apply `change` to a plain column, or to each one inside a nested column."""
+        children = self.children
+        return self.with_children(child.with_leaves(change) for child in children) if children else change(self)
+
+    def holds(self, *kinds: str) -> bool:
+        """Say whether the column, or anything inside it, is of one of these kinds."""
+        return self.kind in kinds or any(child.holds(*kinds) for child in self.children)
+
     def arrow_type(self) -> pa.DataType:
         import pyarrow as pa
 
         if self.type == "decimal":
             return pa.decimal128(DECIMAL_DIGITS, self.scale)
-        return {
-            "string": pa.string(),
-            "integer": pa.int64(),
-            "float": pa.float64(),
-            "boolean": pa.bool_(),
-            "json": pa.json_(),
-            "null": pa.null(),
-            "date": pa.date32(),
-            "timestamp": pa.timestamp("us"),
-            "timestamptz": pa.timestamp("us", "UTC"),
-            "binary": pa.binary(),
-        }[self.type]
+        if self.type == "numeric":
+            return pa.opaque(pa.string(), f"numeric:{self.scale}", "puppi")
+        if children := self.children:
+            if self.kind == "struct":
+                return pa.struct(arrow_schema(children))
+            return (pa.list_ if self.kind == "list" else pa.map_)(*(child.arrow_type() for child in children))
+        return _arrow_types()[self.type]
+
+
+@functools.cache
+def _arrow_types() -> dict[str, pa.DataType]:
+    import pyarrow as pa
+
+    return {
+        "string": pa.string(),
+        "integer": pa.int64(),
+        "float": pa.float64(),
+        "boolean": pa.bool_(),
+        "json": pa.json_(),
+        "null": pa.null(),
+        "date": pa.date32(),
+        "timestamp": pa.timestamp("us"),
+        "timestamptz": pa.timestamp("us", "UTC"),
+        "binary": pa.binary(),
+        "interval": pa.month_day_nano_interval(),
+        "time": pa.time64("us"),
+        "uuid": pa.uuid(),
+    }
 
 
 @attrs.frozen
@@ -75,7 +128,7 @@ class Field:
 
     @property
     def kind(self) -> str:
-        return self.type.partition("|")[0]
+        return self.type.removesuffix("|null")
 
     @property
     def nullable(self) -> bool:
@@ -104,7 +157,7 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
 
 
 def number_field(name: str, kind: pa.DataType) -> pa.Field:
-    """Make an Arrow field for exact numbers, as decimals or text, whose column type follows from their values."""
+    """Make an Arrow field for exact numbers, as decimals or text, that have no fixed scale. Its column is `numeric`."""
     import pyarrow as pa
 
     return pa.field(name, kind, metadata={"puppi.type": "number"})
@@ -112,16 +165,35 @@ def number_field(name: str, kind: pa.DataType) -> pa.Field:
 
 def columns_of(schema: pa.Schema) -> tuple[Column, ...]:
     """Return the columns of a schema that `arrow_schema` made."""
+    return tuple(column_of(field.name, field.type) for field in schema)
+
+
+def column_of(name: str, kind: pa.DataType) -> Column:
     import pyarrow as pa
 
-    plain = {Column("", kind).arrow_type(): kind for kind in TYPES if kind not in ("json", "decimal")}
+    if isinstance(kind, pa.Decimal128Type):
+        return Column(name, "decimal", kind.scale)
+    if isinstance(kind, pa.OpaqueType):
+        return Column(name, "numeric", int(kind.type_name.partition(":")[2]))
+    if isinstance(kind, pa.MapType):
+        return Column.nested(name, "map", [column_of("", kind.key_type), column_of("", kind.item_type)])
+    if isinstance(kind, pa.ListType):
+        return Column.nested(name, "list", [column_of("", kind.value_type)])
+    if isinstance(kind, pa.StructType):
+        return Column.nested(name, "struct", columns_of(kind))
+    return Column(name, next(type for type, plain in _arrow_types().items() if plain == kind))
 
-    def column(name: str, kind: pa.DataType) -> Column:
-        if isinstance(kind, pa.Decimal128Type):
-            return Column(name, "decimal", kind.scale)
-        return Column(name, "json" if isinstance(kind, pa.JsonType) else plain[kind])
 
-    return tuple(column(field.name, field.type) for field in schema)
+def portable(column: Column) -> Column:
+    """Return what an interval, time, UUID, list, struct or map is without its own type: text or JSON."""
+    if column.children:
+        return Column(column.name, "json")
+    return Column(column.name, "string") if column.type in NATIVE_TYPES else column
+
+
+def are_field_names(names: Sequence[str]) -> bool:
+    """Say whether SQL could tell the fields of a struct apart by these names."""
+    return 0 < len({name.lower() for name in names if name and "\0" not in name}) == len(names)
 
 
 def check_names(names: Sequence[object], *, allow_hidden: bool = False) -> None:

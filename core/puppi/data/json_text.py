@@ -16,6 +16,8 @@ from typing import Any
 
 import attrs
 
+from puppi.data.intervals import interval_of, interval_text, is_interval
+
 Json = dict[str, Any]
 MAX_DEPTH = 100
 
@@ -71,6 +73,8 @@ def jsonable(value: Any, depth: int = 0) -> Any:
             return format(value, "f") if value.is_finite() and abs(value.adjusted()) < 1000 else str(value)
         if isinstance(value, dt.date):
             return value.isoformat()
+        if is_interval(value):
+            return interval_text(interval_of(value))
     if (fields := fields_of(value)) is not None:
         result = {_key(name): jsonable(item, depth + 1) for name, item in fields.items()}
         if len(result) != len(fields):
@@ -88,7 +92,7 @@ def shown(value: Any) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, dict):
-        return {name: shown(item) for name, item in value.items()}
+        return {name if type(name) is str else _key(shown(name)): shown(item) for name, item in value.items()}
     return [shown(item) for item in value] if isinstance(value, list) else jsonable(value)
 
 

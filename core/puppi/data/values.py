@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import itertools
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -11,7 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from puppi.data.columns import DECIMAL_DIGITS, Column
+from puppi.data.intervals import Interval, is_interval, python_value
 from puppi.data.json_text import fields_of, from_json, plain_scalar, to_json
+from puppi.data.nested import children_of, lengths_of
+from puppi.data.numerics import is_numeric, numeric_values
 from puppi.data.widen import common_type, holds_exactly
 from puppi.errors import PuppiError
 
@@ -28,9 +32,12 @@ _KINDS: dict[type, str] = {
     list: "json",
 }
 _NONE = type(None)
+# The types of values that never change, and need no unwrapping.
+PLAIN_TYPES = frozenset({_NONE, *_KINDS} - {dict, list})
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _DAYS = (-719162, 2932896)  # 0001-01-01 and 9999-12-31
 _DAY_MICROSECONDS = 86_400_000_000
+_NATIVE_HINT = ' Or set types="native", which stores it as an interval.'
 
 
 def array_of(name: str, values: Sequence[Any]) -> pa.Array:
@@ -77,7 +84,31 @@ def to_values(array: Any) -> list[Any]:
     if pa.types.is_timestamp(array.type) and array.type.tz:
         naive = array.cast(pa.timestamp("us")).to_pylist()
         return [value and value.replace(tzinfo=dt.UTC) for value in naive]
-    return list(array.to_pylist())
+    if is_numeric(array.type):
+        return numeric_values(array)
+    if pa.types.is_interval(array.type):
+        return list(map(python_value, array.to_pylist()))
+    return _nested_values(array) if pa.types.is_nested(array.type) else list(array.to_pylist())
+
+
+def _nested_values(array: Any) -> list[Any]:
+    children = [to_values(child) for child in children_of(array)]
+    if pa.types.is_struct(array.type):
+        names, rows = [field.name for field in array.type], zip(*children, strict=True)
+        present = array.is_valid().to_pylist()
+        return [dict(zip(names, row, strict=True)) if there else None for row, there in zip(rows, present, strict=True)]
+    make: Any = dict if pa.types.is_map(array.type) else list
+    items = zip(*children, strict=True) if make is dict else iter(children[0])
+    return [None if n is None else make(itertools.islice(items, n)) for n in lengths_of(array).to_pylist()]
+
+
+def interval_array(name: str, intervals: Sequence[Interval | None]) -> pa.Array:
+    if any(interval[2] % 1000 for interval in intervals if interval):
+        raise nanoseconds(name)
+    try:
+        return pa.array(intervals, pa.month_day_nano_interval())
+    except (pa.ArrowInvalid, OverflowError):
+        raise PuppiError(f"Column {name!r} holds an interval of over 2,500,000 hours. Write it in days.") from None
 
 
 def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
@@ -118,13 +149,13 @@ def _unwrap(name: str, value: Any) -> Any:
         return value
     raise PuppiError(
         f"Column {name!r} holds {_brief(value)}, of type {type(value).__name__}, which Puppi cannot store. "
-        "Convert it to text, a number, a date or a datetime before you emit it."
+        f"Convert it to text, a number, a date or a datetime before you emit it.{_NATIVE_HINT * is_interval(value)}"
     )
 
 
 def nanoseconds(name: str) -> PuppiError:
     return PuppiError(
-        f"Column {name!r} has nanoseconds, and timestamps are stored to the microsecond. "
+        f"Column {name!r} has nanoseconds, and times are stored to the microsecond. "
         "Round it yourself, or keep it as an integer or as text."
     )
 

@@ -11,6 +11,8 @@ from puppi.errors import PuppiError
 def common_type(types: Iterable[str]) -> str | None:
     """Return the narrowest type that all these types widen to, or None if there is none."""
     kinds = set(types) - {"null"}
+    if "numeric" in kinds:
+        kinds -= {"integer", "decimal"}
     if len(kinds) == 2 and "integer" in kinds and kinds & {"float", "decimal"}:
         kinds.remove("integer")
     return None if len(kinds) > 1 else next(iter(kinds), "null")
@@ -18,7 +20,7 @@ def common_type(types: Iterable[str]) -> str | None:
 
 def exact_limit(column: Column) -> int | None:
     """Return the magnitude from which a whole number may not survive widening to this column, if there is one."""
-    if column.type == "decimal":
+    if column.type in ("decimal", "numeric"):
         return int(10 ** (DECIMAL_DIGITS - column.scale))
     return 2**53 + 1 if column.type == "float" else None
 
@@ -30,8 +32,16 @@ def holds_exactly(column: Column, largest: int) -> bool:
 
 def widen(old: Column, new: Column) -> Column | None:
     """Return the column that can hold the types of both, or None. The caller checks that each value fits."""
-    kind = common_type((old.type, new.type))
-    return Column(old.name, kind, max(old.scale, new.scale)) if kind else None
+    if kind := common_type((old.type, new.type)):
+        return Column(old.name, kind, max(old.scale, new.scale))
+    # Lists that have all been empty say nothing yet of what they hold.
+    if {old.type, new.type} == {"list<null>", "json"}:
+        return Column(old.name, "json")
+    others = {child.name: child for child in new.children}
+    if old.kind != new.kind or others.keys() != {child.name for child in old.children}:
+        return None
+    children = [widen(child, others[child.name]) for child in old.children]
+    return None if None in children else old.with_children(filter(None, children))
 
 
 def widen_or_text(old: Column, new: Column) -> Column:

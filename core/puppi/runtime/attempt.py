@@ -29,6 +29,7 @@ from puppi.runtime.ingest.emitter import Emitter
 from puppi.runtime.ingest.results import Queries
 from puppi.runtime.reporter import Reporter
 from puppi.runtime.session import Session
+from puppi.runtime.type_warnings import report_types
 from puppi.runtime.write.append import AppendWriter
 from puppi.runtime.write.base import Writer, Written
 from puppi.runtime.write.drafts import Draft, unchanged_draft
@@ -88,6 +89,9 @@ class Attempt:
         try:
             written = self._verify() if task.purpose is Purpose.VERIFY else self._writer.write(self)
             outputs = written.outputs
+            if self._emitter:
+                self._emitter.note_losses()
+            report_types(self._asset, session.policy, written.shown.columns, self._reporter)
             used = sum(not each.unchanged and (each.written > 0 or task.partition is not None) for each in outputs)
             return Outcome(outputs=tuple(outputs), commits=used, preview=self._preview(written))
         finally:

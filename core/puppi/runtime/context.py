@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from puppi.data.policy import set_policy
 from puppi.errors import PuppiError
 from puppi.project.partitions import Partition, partition_of
 from puppi.runtime.clients import Clients
@@ -63,7 +64,8 @@ class Context:
                 f"Add connections=[{name!r}] to its declaration."
             )
         with self._session.lock:
-            return self._clients.get(name)
+            set_policy(client := self._clients.get(name), self._session.policy)
+            return client
 
     def checkpoint(self, state: Any) -> None:
         self._checkpoints.save(

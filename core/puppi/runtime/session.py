@@ -10,15 +10,20 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import pyarrow as pa
 
-from puppi.data.columns import Column
+from puppi.data.columns import TYPES, Column, Field, portable
+from puppi.data.declared import declared_column
+from puppi.data.policy import TypePolicy, set_policy
 from puppi.data.tables import Dataset, Part, Table, table_of
 from puppi.errors import PuppiError, suggest
+from puppi.project.enums import Types
+from puppi.project.manifest import Schema
 from puppi.protocol.assignments import AttemptTask, Input, Purpose
 from puppi.spi.queries import copy_table, first_row
 from puppi.spi.sessions import Storages
-from puppi.spi.storage import Storage, dialect_of
+from puppi.spi.storage import Storage, dialect_of, supported_by
 from puppi.sql.dialect import Dialect
 from puppi.sql.relations import parts_sql, table_sql
 
@@ -35,13 +40,32 @@ class Session:
         self._storages = storages
         self._numbers = itertools.count(1)
         self._made: list[str] = []
+        self.policy = TypePolicy(self.asset.types is Types.NATIVE, self.supports)
+        if (schema := self.asset.schema) and self.policy.native and self.asset.storage:
+            self.asset = attrs.evolve(self.asset, schema=Schema(tuple(map(self._storable, schema.columns))))
+
+    def supports(self, column: Column) -> bool:
+        """Say whether the asset's storage holds a column's type."""
+        if column.type in TYPES or self.asset.storage is None:
+            return True
+        # A watermark is text, a number or a moment.
+        if self.asset.is_source and column.name == self.asset.cursor and column.type != "numeric":
+            return False
+        return supported_by(self._storages.get(self.asset.storage, self.asset.role))(column)
+
+    def _storable(self, field: Field) -> Field:
+        """Return a declared column as text or JSON if the storage lacks its type."""
+        if self.supports(column := declared_column(field)):
+            return field
+        return attrs.evolve(field, type=portable(column).type + "|null" * field.nullable)
 
     @property
     def storage(self) -> Storage:
         """The session on the asset's own storage."""
         if self.asset.storage is None:
             raise PuppiError(f"{self.asset.key!r} has no storage to run SQL on. Give it `storage`.")
-        return self._storages.get(self.asset.storage, self.asset.role)
+        set_policy(storage := self._storages.get(self.asset.storage, self.asset.role), self.policy)
+        return storage
 
     @functools.cached_property
     def dialect(self) -> Dialect:
@@ -74,10 +98,20 @@ class Session:
         with self.lock:
             if name not in self.exposed:
                 if of and (source := self.reader(of)) is not self.storage:
-                    table = copy_table(table, source, self.storage, self.dataset(temporary=True))
+                    table = self._copied(table, source)
                 self.storage.expose(name, self.storage.select(table))
                 self.exposed[name] = table
         return self.dialect.quote(name)
+
+    def _copied(self, table: Table, source: Storage) -> Table:
+        copy = copy_table(table, source, self.storage, self.dataset(temporary=True))
+        for old, new in zip(table.columns, copy.columns, strict=True):
+            if new.type in ("string", "json") and old.type != new.type:
+                self.policy.warn(
+                    f"Column {old.name!r} of an input is {old.kind}, and this storage has no type that holds its "
+                    f"values, so SQL sees it as {new.type}."
+                )
+        return copy
 
     def dataset(self, *, temporary: bool = False, **fields: Any) -> Dataset:
         """Name a new dataset. All of a preview's are temporary."""

@@ -6,10 +6,42 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from puppi.data.arrow import conform_reader, rows_of
-from puppi.data.columns import Column, by_name, layout_of
+from puppi.data.columns import Column, by_name, layout_of, portable
+from puppi.data.fitting import Numbers, Supports, fit, has_any_digits, needs_values, warn_if_rounded
+from puppi.data.policy import TypePolicy, using_policy
 from puppi.data.tables import Dataset, Table, table_of
-from puppi.spi.storage import Storage, dialect_of
+from puppi.spi.storage import Storage, dialect_of, projection, supported_by
+
+
+def read_rows(storage: Storage, sql: str, columns: Sequence[Column]) -> pa.RecordBatchReader:
+    """Stream a query whose columns are known, in exactly those types, whatever the session's choice of `types`."""
+    own = {column.name for column in columns if column != portable(column)}
+    with using_policy(storage, TypePolicy(native=bool(own), supports=lambda column: column.name in own)):
+        return conform_reader(storage.query(sql), columns)
+
+
+def fit_query(
+    storage: Storage, sql: str, columns: Sequence[Column], supports: Supports
+) -> tuple[str, tuple[Column, ...]]:
+    """Convert a query's columns to types that another place `supports`, and return it with those columns."""
+    # Between two places that need a scale, the one that a column has is right.
+    scaled = not has_any_digits(supported_by(storage))
+    settled = {column for column in columns if scaled and supports(column)}
+    numbers = {column.name: Numbers() for column in columns}
+    if unknown := [column for column in columns if column not in settled and needs_values(column, supports)]:
+        listed = dialect_of(storage).quote_all(column.name for column in unknown)
+        for batch in read_rows(storage, f"select {listed} from ({sql}) t", unknown):
+            for column, array in zip(unknown, batch.columns, strict=True):
+                numbers[column.name].note(array)
+    fitted = tuple(column if column in settled else fit(column, supports, numbers[column.name]) for column in columns)
+    for column in fitted:
+        warn_if_rounded(column, supports, numbers[column.name])
+    if fitted == tuple(columns):
+        return sql, fitted
+    return f"select {projection(storage, columns, fitted)} from ({sql}) t", fitted
 
 
 def all_rows(storage: Storage, sql: str) -> list[dict[str, Any]]:
@@ -30,16 +62,37 @@ def content_hash(columns: Sequence[Column], count: int, checksum: str | None) ->
 
 def digest(storage: Storage, table: Table) -> str:
     """Compute a table's content hash. On one storage it is equal for equal columns and rows, in any order."""
-    checksum = dialect_of(storage).checksum(by_name(table.columns))
-    sql = f"select count(*) as n, {checksum} as c from ({storage.select(table)}) t"
-    return content_hash(table.columns, *first_row(storage, sql))
+    return _digest(storage, storage.select(table), table.columns)
+
+
+def value_digest(storage: Storage, table: Table) -> str:
+    """Compute the content hash that a table has with each `numeric` in the plain type that holds its values.
+
+    So a column that is corrected from `integer` to `numeric` does not make the same rows look new to a target.
+    """
+    sql = storage.select(table)
+    columns = fit_query(storage, sql, table.columns, lambda column: column.type != "numeric")[1]
+    # A number too long for a decimal was a JSON string.
+    through = [
+        Column(old.name, "string") if (old.type, new.type) == ("numeric", "json") else new
+        for old, new in zip(table.columns, columns, strict=True)
+    ]
+    for have, want in ((table.columns, through), (through, columns)):
+        sql = f"select {projection(storage, have, want)} from ({sql}) t"
+    return _digest(storage, sql, columns)
+
+
+def _digest(storage: Storage, rows: str, columns: Sequence[Column]) -> str:
+    sql = f"select count(*) as n, {dialect_of(storage).checksum(by_name(columns))} as c from ({rows}) t"
+    return content_hash(columns, *first_row(storage, sql))
 
 
 def copy_table(table: Table, source: Storage, to: Storage, dataset: Dataset) -> Table:
-    """Copy a table's rows to a new dataset. They stay inside the SQL engine if both sessions are the same."""
-    sql = source.select(table)
+    """Copy a table's rows to a new dataset, in types that its storage has. In one session, they stay in its engine."""
+    sql, columns = source.select(table), table.columns
     if source is to:
-        to.copy(dataset, sql, table.columns)
+        to.copy(dataset, sql, columns)
     else:
-        to.write(dataset, conform_reader(source.query(sql), table.columns))
-    return table_of(dataset, table.columns)
+        sql, columns = fit_query(source, sql, columns, supported_by(to))
+        to.write(dataset, read_rows(source, sql, columns))
+    return table_of(dataset, columns)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from puppi.data.columns import COMMIT, TEXT, Column
+from puppi.data.columns import COMMIT, DECIMAL_DIGITS, TEXT, TYPES, Column
 from puppi.data.tables import Commits, Dataset, Part, StableName, Table
 from puppi.data.widen import exact_limit
 from puppi.errors import PuppiError
@@ -41,6 +41,20 @@ class Storage(ABC):
 
         return self.write(dataset, conform_reader(self.query(sql), columns))
 
+    def supports_type(self, column: Column) -> bool:
+        """Say whether the storage holds a `numeric`, an interval, a time, a UUID, or a list, struct or map.
+
+        It is never given one that it does not. One whose numbers have 38 digits says no to a `numeric` with a larger
+        scale, and is then given each with the scale that its values need.
+        """
+        return False
+
+    def handles_types_unlike(self, base: type[Storage]) -> bool:
+        """Say whether a subclass of `base` spells or stores types in its own way, and has not said which it supports."""
+        kind, methods = type(self), ("write", "copy", "scan", "sql_type", "fingerprint")
+        own = any(getattr(kind, name) is not getattr(base, name) for name in methods)
+        return kind.supports_type is base.supports_type and (own or kind.dialect is not base.dialect)
+
     def capture(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> tuple[tuple[Column, ...], int] | None:
         """Store a user's query inside the SQL engine, and give its columns and row count.
 
@@ -56,7 +70,7 @@ class Storage(ABC):
     def query(self, sql: str, params: Sequence[Any] = ()) -> pa.RecordBatchReader:
         """Run a statement with `$1` parameters, and stream its rows. JSON columns have Arrow's JSON type.
 
-        A `number_field` becomes `integer` when its values fit one, and else `decimal`.
+        A `number_field` becomes `numeric`. Without that type, it is `integer` if its values fit, and else `decimal`.
         """
 
     @abstractmethod
@@ -169,6 +183,11 @@ def dialect_of(storage: Storage) -> Dialect:
     return dialect
 
 
+def supported_by(place: Any) -> Callable[[Column], bool]:
+    """Return the test of whether a storage or a target holds a column's type. All of them hold the basic types."""
+    return lambda column: column.type in TYPES or bool(getattr(place, "supports_type", lambda _: False)(column))
+
+
 def projection(storage: Storage, have: Sequence[Column], want: Sequence[Column]) -> str:
     """Build a select list that widens the columns `have` to `want`, with nulls for those that are lacking."""
     return select_list(dialect_of(storage), have, want)
@@ -181,10 +200,20 @@ def check_widening(
     wider, dialect = {column.name: column for column in want}, dialect_of(storage)
     for column in have:
         to = wider.get(column.name, column)
-        if column != to and column.type in ("integer", "decimal") and (limit := exact_limit(to)):
-            name = dialect.quote(column.name)
-            sql = f"select {dialect.cast(name, TEXT)} from {relation} t where {name} >= {limit} or {name} <= -{limit}"
+        if column != to and (changed := _changed_by(storage, dialect.quote(column.name), column, to)):
+            sql = f"select {dialect.cast(dialect.quote(column.name), TEXT)} from {relation} t where {changed}"
             if found := storage.query(dialect.limit(sql, 1)).read_all().column(0).to_pylist():
                 raise PuppiError(
-                    f"Column {column.name!r} must widen to {to.type}, which cannot hold {found[0]}. {remedy}"
+                    f"Column {column.name!r} must widen to {to.type}, which cannot hold {str(found[0])[:200]}. {remedy}"
                 )
+
+
+def _changed_by(storage: Storage, name: str, column: Column, to: Column) -> str | None:
+    """Build the condition that widening would change a value, or return None if it never does."""
+    if column.children and to.children and column.holds("integer", "decimal"):
+        dialect = dialect_of(storage)
+        return f"{dialect.cast(dialect.cast(name, to), column)} is distinct from {name}"
+    if to.type == "numeric" and supported_by(storage)(Column("", "numeric", DECIMAL_DIGITS + 1)):
+        return None
+    limit = column.type in ("integer", "decimal", "numeric") and exact_limit(to)
+    return f"{name} >= {limit} or {name} <= -{limit}" if limit else None

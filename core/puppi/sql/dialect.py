@@ -17,6 +17,10 @@ _SQL_TYPES = {
     "timestamp": "timestamp",
     "timestamptz": "timestamptz",
     "binary": "bytea",
+    "numeric": "numeric",
+    "interval": "interval",
+    "time": "time",
+    "uuid": "uuid",
 }
 
 
@@ -50,6 +54,10 @@ class Dialect:
     def cast(self, expression: str, to: Column) -> str:
         """Cast an expression to a column's type. Any value must cast to text, and that text back again."""
         return f"cast({expression} as {self.sql_type(to)})"
+
+    def convert(self, expression: str, have: Column, to: Column) -> str:
+        """Convert an expression from one column's type to another's. Override it where `cast` would not be exact."""
+        return self.cast(expression, to)
 
     def null(self, column: Column) -> str:
         """Spell a null of a column's type. For the type `null`, `Storage.query` must then report that type again."""

@@ -70,7 +70,7 @@ def select_list(dialect: Dialect, have: Sequence[Column], want: Sequence[Column]
         stored, name = found.get(column.name), dialect.quote(column.name)
         if stored is None or stored.type == "null":
             return f"{dialect.null(column)} as {name}"
-        return name if stored == column else f"{dialect.cast(name, column)} as {name}"
+        return name if stored == column else f"{dialect.convert(name, stored, column)} as {name}"
 
     return ", ".join(map(expression, want))
 

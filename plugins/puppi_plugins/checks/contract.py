@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from puppi import CheckResult
-from puppi.plugin import ISO_PATTERNS, CheckKind, CheckSubject, Column, Field
+from puppi.plugin import ISO_PATTERNS, CheckKind, CheckSubject, Column, Field, satisfies
 from puppi_plugins.checks.common import as_text, combine_results, expect_options, failure, sample
 
 _NAIVE_HINT = " The value has no time zone: give it one, such as tzinfo=UTC, or declare the column as timestamp."
@@ -17,6 +17,7 @@ _SHAPES = {
     "decimal": r"-?[0-9]+",
     "boolean": "true|false",
     "string": '".*"',
+    "uuid": "[0-9a-fA-F-]{32,36}",
     **{kind: f'"?{pattern}"?' for kind, pattern in ISO_PATTERNS.items()},
 }
 
@@ -40,7 +41,7 @@ class SchemaContract(CheckKind):
                 faults.append(
                     failure(f"Column {name!r} is missing: expected {field.type}.", sample(subject, everything))
                 )
-            elif observed[name].type not in (field.kind, "null"):
+            elif not satisfies(observed[name], field):
                 faults.append(_wrong_type(subject, field, observed[name]))
         strict = [name for name, field in declared.items() if name in observed and not field.nullable]
         if strict:

@@ -10,14 +10,15 @@ from typing import Any
 import attrs
 import pyarrow as pa
 
-from puppi.data.arrow import conform_batch, conform_reader
-from puppi.data.columns import COMMIT, POSITION, Column, arrow_schema, columns_of
+from puppi.data.arrow import conform_batch
+from puppi.data.columns import COMMIT, POSITION, Column, arrow_schema
 from puppi.data.records import dump
 from puppi.data.tables import Dataset, Part
 from puppi.errors import PuppiError
 from puppi.protocol.assignments import Checkpoint, Purpose
 from puppi.runtime.ingest.emitter import Emitter
 from puppi.runtime.session import Session
+from puppi.spi.queries import read_rows
 
 MAX_STATE_BYTES = 1_000_000
 
@@ -41,7 +42,7 @@ class Checkpoints:
             columns = [column for column in part.columns if not column.hidden]
             rows, names = session.parts_sql([part], part.columns), dialect.quote_all(c.name for c in columns)
             sql = f"select {names} from ({rows}) t order by {dialect.quote(POSITION.name)}"
-            emitter.restore(conform_reader(session.storage.query(sql), columns))
+            emitter.restore(read_rows(session.storage, sql, columns))
         self._saved = len(emitter.spool())
 
     @property
@@ -63,7 +64,7 @@ class Checkpoints:
 
     def _layout_of(self, batch: pa.RecordBatch) -> tuple[Column, ...]:
         # A column that is absent or all null takes its last type, so that sparse pages share a dataset.
-        for column in columns_of(batch.schema):
+        for column in self._emitter.spool().columns_of(batch):
             if column.type != "null" or column.name not in self._layout:
                 self._layout[column.name] = column
         return tuple(self._layout.values())

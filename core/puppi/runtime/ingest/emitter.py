@@ -3,34 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-import datetime as dt
 import itertools
 import operator
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 
-from puppi.data.arrow import normalize_batch, normalized
-from puppi.data.columns import Column, check_names
-from puppi.data.json_text import fields_of, jsonable, plain_scalar
+from puppi.data.arrow import batch_rows, empty_batch, normalized, with_plain_numbers
+from puppi.data.batches import BATCH_BYTES, slices
+from puppi.data.columns import TYPES, Column, check_names
+from puppi.data.declared import declared_column
+from puppi.data.json_text import fields_of
 from puppi.data.tables import Table, table_of
-from puppi.data.values import array_of, json_array, to_rows
+from puppi.data.values import PLAIN_TYPES
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
+from puppi.project.modes.base import DeltaPlan
 from puppi.protocol.assignments import Purpose
 from puppi.runtime.ingest.early_write import EarlyWrite
+from puppi.runtime.ingest.frames import pandas_batches, polars_batches
+from puppi.runtime.ingest.python_values import PythonValues, size_of
 from puppi.runtime.ingest.results import Result, Rows
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.session import Session
+from puppi.spi.queries import fit_query, read_rows
+from puppi.sql.relations import select_list
 
 PAYLOAD = "payload"
 _BATCH_ROWS = 20_000
-_BATCH_CHARACTERS = 8_000_000
-_SAMPLE_EVERY = 16
+# What a cell takes beside its text or bytes.
+_CELL_BYTES = 20
 _PAGE_ROWS, _PAGE_SAMPLE = 500, 50
-_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, Decimal, dt.date, dt.datetime})
 
 
 class Emitter:
@@ -45,18 +49,23 @@ class Emitter:
         self._declared = asset.schema.columns if asset.schema else ()
         self._raw = asset.role is Role.RAW
         self._beside = [name for name in (asset.cursor, *asset.primary_key, asset.partitioning.column) if name]
-        self._json = {field.name for field in self._declared if field.kind == "json"}
         self._may_capture = may_capture and not self._raw
         self._rows: list[dict[Any, Any]] = []
         self._characters = 0
         self._captured: tuple[Table, int] | None = None
-        self._spool = Spool(session.scratch, self._declared)
+        self._policy, plan = session.policy, session.task.plan
+        stored = plan.previous.table if isinstance(plan, DeltaPlan) and plan.extends and plan.previous else None
+        # Earlier deltas have settled these, so lists and long numbers go on as JSON.
+        self._stay_json = {column.name for column in stored.columns if column.type == "json"} if stored else set()
+        self._spool = Spool(session.scratch, self._declared, supports=session.supports, stay_json=self._stay_json)
+        json = {field.name for field in self._declared if field.kind == "json"} | ({PAYLOAD} if self._raw else set())
+        self._values = PythonValues(
+            self._policy, self._declared, always_json=json, stay_json=self._stay_json, whole=not staged
+        )
         self._may_overlap = not staged and session.task.purpose is Purpose.BUILD
         self._early: EarlyWrite | None = None
-        if self._raw:
-            if PAYLOAD in self._beside:
-                raise PuppiError(f"A raw source keeps its records in {PAYLOAD!r}, so that cannot be its cursor or key.")
-            self._json.add(PAYLOAD)
+        if self._raw and PAYLOAD in self._beside:
+            raise PuppiError(f"A raw source keeps its records in {PAYLOAD!r}, so that cannot be its cursor or key.")
 
     def emit(self, rows: Any) -> None:
         if type(rows) is dict:
@@ -66,12 +75,14 @@ class Emitter:
                 if not self._capture(rows):
                     self._add_batches(rows.spool().originals())
         elif isinstance(rows, Rows):
-            with rows._draining() as batches:
+            with rows._draining(self._policy) as batches:
                 self._add_batches(batches)
         elif type(rows).__module__.startswith("pandas") and hasattr(rows, "columns"):
-            self._add_batches(_pandas_batches(rows))
+            self._add_batches(pandas_batches(rows, self._policy, self._values.array))
+        elif type(rows).__module__.startswith("polars") and hasattr(rows, "get_columns"):
+            self._add_batches(polars_batches(rows, self._policy, self._values.array))
         elif hasattr(rows, "__arrow_c_stream__") or isinstance(rows, pa.RecordBatch):
-            self._add_batches(normalized(_arrow_reader(rows)))
+            self._add_batches(normalized(_arrow_reader(rows), self._policy))
         elif fields_of(rows) is not None:
             self._add(rows)
         elif type(rows) is list and len(rows) >= _PAGE_ROWS and not self._raw and set(map(type, rows)) == {dict}:
@@ -100,6 +111,11 @@ class Emitter:
         """Return the stored table and its row count, if the spool was written as it grew. Emit nothing after."""
         return self._early.finish() if self._early else None
 
+    def note_losses(self) -> None:
+        """Tell of the columns that no type could hold. Call it once all the rows are stored."""
+        self._spool.warn_if_rounded()
+        self._values.note_losses(self._spool)
+
     def close(self) -> None:
         if self._early:
             self._early.abandon()
@@ -114,20 +130,33 @@ class Emitter:
         result.mark_read()
         check_names([column.name for column in stored[0]])
         self._captured = table_of(dataset, stored[0]), stored[1]
-        if self._declared:
-            self._apply_schema(stored[0])
+        if any(c.type not in TYPES and (c.name in self._stay_json or not self._session.supports(c)) for c in stored[0]):
+            self._flush()
+        elif self._declared:
+            self._apply_schema()
         self._progress(stored[1])
         return True
 
-    def _apply_schema(self, columns: tuple[Column, ...]) -> None:
+    def _apply_schema(self) -> None:
+        """Give the captured rows their declared types and order: in the SQL engine if that is sure, else by spooling."""
         assert self._captured
+        session, (table, count), kinds = self._session, self._captured, {f.name: f.kind for f in self._declared}
+        columns, sql = table.columns, session.storage.select(table)
+        if numbers := [c for c in columns if c.type == "numeric" and kinds.get(c.name) in ("integer", "decimal")]:
+            plain = dict(
+                zip(numbers, fit_query(session.storage, sql, numbers, lambda c: c.type in TYPES)[1], strict=True)
+            )
+            plain |= {old: Column(old.name, kinds[old.name]) for old, new in plain.items() if new.type == "integer"}
+            columns = tuple(plain[c] if c in plain and plain[c].type == kinds[c.name] else c for c in columns)
         found = {column.name: column for column in columns}
-        if all(field.name in found and found[field.name].type == field.kind for field in self._declared):
-            ordered = [found.pop(field.name) for field in self._declared]
-            table, count = self._captured
-            self._captured = Table((*ordered, *found.values()), table.parts), count
-        else:
+        if any(f.name not in found or found[f.name] != declared_column(f, found[f.name]) for f in self._declared):
             self._flush()
+            return
+        if columns != table.columns:
+            sql = f"select {select_list(session.dialect, table.columns, columns)} from ({sql}) t"
+            table = session.copy(session.dataset(temporary=self._staged), sql, columns)[0]
+        ordered = [found.pop(field.name) for field in self._declared]
+        self._captured = Table((*ordered, *found.values()), table.parts), count
 
     def _add(self, row: Any) -> None:
         fields = row if type(row) is dict else fields_of(row)
@@ -139,28 +168,32 @@ class Emitter:
             return self.emit(row)
         # A copy, since producers reuse and change the objects that they emit.
         copy = dict(fields)
-        if not _IMMUTABLE.issuperset(map(type, copy.values())):
-            copy = {name: value if type(value) in _IMMUTABLE else _snapshot(value) for name, value in copy.items()}
+        if PLAIN_TYPES.issuperset(map(type, copy.values())):
+            size = sum(map(operator.length_hint, copy.values()))
+        else:
+            copy = {
+                name: value if type(value) in PLAIN_TYPES else self._values.copy(value) for name, value in copy.items()
+            }
+            size = sum(map(size_of, copy.values()))
         with self._session.lock:
             self._rows.append(copy)
-            if len(self._rows) % _SAMPLE_EVERY == 1:
-                self._characters += _SAMPLE_EVERY * sum(map(_size, copy.values()))
-                if len(self._rows) > _BATCH_ROWS or self._characters > _BATCH_CHARACTERS:
-                    self._flush()
+            self._characters += size + _CELL_BYTES * len(copy)
+            if len(self._rows) > _BATCH_ROWS or self._characters > BATCH_BYTES:
+                self._flush()
         return None
 
     def _add_page(self, rows: list[dict[Any, Any]]) -> None:
         """Convert a list of dicts at once, so that its rows need no copies."""
         sample = rows[:: len(rows) // _PAGE_SAMPLE]
-        size = sum(_size(value) for row in sample for value in row.values()) // len(sample)
-        length = max(min(_BATCH_CHARACTERS // (size + 1), _BATCH_ROWS), 1)
-        pieces = (rows[start : start + length] for start in range(0, len(rows), length))
-        self._add_batches(self._batch_of(piece) for piece in pieces)
+        size = sum(_CELL_BYTES + size_of(value) for row in sample for value in row.values()) // len(sample)
+        length = max(min(BATCH_BYTES // (size + 1), _BATCH_ROWS), 1)
+        batches = (self._batch_of(rows[start : start + length]) for start in range(0, len(rows), length))
+        self._add_batches(piece for batch in batches for piece in slices(batch, _BATCH_ROWS))
 
     def _add_batches(self, batches: Iterable[pa.RecordBatch]) -> None:
         for batch in batches:
             if self._raw:
-                self.emit(to_rows(batch))
+                self.emit(batch_rows(with_plain_numbers(batch)))
                 continue
             with self._session.lock:
                 self._flush()
@@ -168,9 +201,10 @@ class Emitter:
 
     def _flush(self) -> None:
         if self._captured:
-            (table, _), self._captured = self._captured, None
+            (table, count), self._captured = self._captured, None
             storage = self._session.storage
-            self.restore(normalized(storage.query(storage.select(table))))
+            stored = read_rows(storage, storage.select(table), table.columns)
+            self.restore(stored if count else [empty_batch(stored.schema)])
         if not (rows := self._rows):
             return
         self._rows, self._characters = [], 0
@@ -181,7 +215,7 @@ class Emitter:
         check_names(list(columns))
         if not columns:
             raise PuppiError("The emitted rows have no columns. Emit dicts that have at least one key.")
-        arrays = [(json_array if name in self._json else array_of)(name, values) for name, values in columns.items()]
+        arrays = [self._values.array(name, values) for name, values in columns.items()]
         return pa.RecordBatch.from_arrays(arrays, names=list(columns))
 
     def _hold(self, batch: pa.RecordBatch) -> None:
@@ -200,23 +234,6 @@ def _columns(rows: list[dict[Any, Any]]) -> dict[Any, list[Any]]:
     return {name: [row.get(name) for row in rows] for name in dict.fromkeys(itertools.chain.from_iterable(rows))}
 
 
-def _snapshot(value: Any) -> Any:
-    value = plain_scalar(value)
-    if isinstance(value, list | tuple | set) or fields_of(value) is not None:
-        # If it has no JSON form, the batch reports that, with the column's name.
-        with contextlib.suppress(ValueError):
-            return jsonable(value)
-    return value
-
-
-def _size(value: Any) -> int:
-    if isinstance(value, str | bytes):
-        return len(value)
-    with contextlib.suppress(RecursionError, ValueError):
-        return 4 * len(str(value)) if isinstance(value, dict | list) else 20
-    return 0
-
-
 def _arrow_reader(rows: Any) -> pa.RecordBatchReader:
     if isinstance(rows, pa.RecordBatch):
         return pa.RecordBatchReader.from_batches(rows.schema, [rows])
@@ -224,27 +241,6 @@ def _arrow_reader(rows: Any) -> pa.RecordBatchReader:
         return rows if isinstance(rows, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(rows)
     except pa.ArrowInvalid:
         raise _not_rows(rows) from None
-
-
-def _pandas_batches(frame: Any) -> Iterable[pa.RecordBatch]:
-    """Convert a frame column by column, since pyarrow's guess for `object` truncates and drops values."""
-    if any(name is not None for name in frame.index.names):
-        frame = frame.reset_index(
-            [name for name in frame.index.names if name is not None and name not in frame.columns]
-        )
-    names = list(frame.columns)
-    check_names(names)
-    for start in range(0, max(len(frame), 1), _BATCH_ROWS):
-        arrays = []
-        for name in names:
-            series = frame[name].iloc[start : start + _BATCH_ROWS]
-            if series.dtype == object:
-                missing = series.isna().tolist()
-                arrays.append(array_of(name, [None if gap else v for v, gap in zip(series, missing, strict=True)]))
-            else:
-                array = pa.array(series, from_pandas=True)
-                arrays.append(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
-        yield normalize_batch(pa.RecordBatch.from_arrays(arrays, names=names))
 
 
 def _not_rows(value: Any) -> PuppiError:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from puppi.data.arrow import normalize_batch, normalized
-from puppi.data.values import to_rows, to_values
+from puppi.data.arrow import batch_rows, normalize_batch, normalized, with_plain_numbers
+from puppi.data.batches import slices
+from puppi.data.policy import TypePolicy
 from puppi.errors import PuppiError
+from puppi.runtime.ingest.forms import for_arrow, to_pandas, to_polars
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.session import Session
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
-_ROWS_AT_ONCE = 2000
+_BATCH_ROWS = 65_536
 
 
 class _Spooled(ABC):
@@ -32,35 +34,29 @@ class _Spooled(ABC):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         spool = self.spool()
-        for batch in spool.batches(spool.columns):
-            for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
-                yield from to_rows(batch.slice(start, _ROWS_AT_ONCE))
+        for batch in spool.batches(spool.python_columns):
+            yield from batch_rows(batch)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.spool().reader(self.spool().columns).__arrow_c_stream__(requested_schema)
+        columns = self.spool().python_columns
+        wide = any(column.type == "numeric" for column in columns)
+        return (self.arrow() if wide else self.spool().reader(columns)).__arrow_c_stream__(requested_schema)
 
     @property
     def rows(self) -> list[dict[str, Any]]:
         return list(self)
 
     def arrow(self) -> pa.Table:
-        return self.spool().reader(self.spool().columns).read_all()
+        return for_arrow(self._table())
 
     def df(self) -> pd.DataFrame:
-        pandas = _optional("pandas")
-        table = self.arrow()
-        # Arrow-backed, since NumPy would turn an integer column with a null into floats.
-        frame = table.to_pandas(types_mapper=lambda kind: None if pa.types.is_null(kind) else pandas.ArrowDtype(kind))
-        for field, column in zip(table.schema, table.columns, strict=True):
-            if isinstance(field.type, pa.JsonType):
-                frame[field.name] = pandas.Series(
-                    [v for chunk in column.chunks for v in to_values(chunk)], dtype=object
-                )
-        return frame
+        return to_pandas(self._table())
 
     def polars(self) -> pl.DataFrame:
-        frame: pl.DataFrame = _optional("polars").from_arrow(self.arrow())
-        return frame
+        return to_polars(self._table())
+
+    def _table(self) -> pa.Table:
+        return self.spool().reader(self.spool().python_columns).read_all()
 
 
 class Result(_Spooled):
@@ -81,7 +77,7 @@ class Result(_Spooled):
             if self._spool is None:
                 self.mark_read()
                 spool = Spool(self.session.scratch, allow_hidden=True)
-                for batch in normalized(self.session.storage.query(self.sql, self.params)):
+                for batch in normalized(self.session.storage.query(self.sql, self.params), self.session.policy):
                     spool.add(batch)
                 self._spool = spool
             return self._spool
@@ -118,6 +114,7 @@ class Rows(_Spooled):
 
     Iterating and `ctx.emit` stream it, and use it up. The other forms keep the rows, which can then be read again.
     `bulk` gives the same rows by a faster way. It is called instead when all are read with no user code between.
+    `policy` is the client's, if it has one. Without it, lists and the like keep their types only when emitted.
     """
 
     def __init__(
@@ -125,43 +122,39 @@ class Rows(_Spooled):
         batches: pa.RecordBatchReader | Iterable[pa.RecordBatch],
         *,
         bulk: Callable[[], Generator[pa.RecordBatch, None, None]] | None = None,
+        policy: TypePolicy | None = None,
     ) -> None:
         self._reader: Any = batches
-        self._bulk = bulk
+        self._bulk, self._policy = bulk, policy
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
+    def _batches(self, policy: TypePolicy | None) -> Iterator[pa.RecordBatch]:
         if self._spool is not None:
             return self._spool.originals()
         reader, self._reader, self._bulk = self._reader, None, None
         if reader is None:
             raise PuppiError("These rows were a stream, and have been read. Ask for them again, or use `.rows` first.")
-        return normalized(reader) if isinstance(reader, pa.RecordBatchReader) else map(normalize_batch, reader)
+        if isinstance(reader, pa.RecordBatchReader):
+            return normalized(reader, policy)
+        pieces = (piece for batch in reader for piece in (slices(batch, _BATCH_ROWS) if batch.num_rows else [batch]))
+        return (normalize_batch(piece, policy) for piece in pieces)
 
     @contextlib.contextmanager
-    def _draining(self) -> Iterator[Iterator[pa.RecordBatch]]:
+    def _draining(self, policy: TypePolicy | None) -> Iterator[Iterator[pa.RecordBatch]]:
         with contextlib.ExitStack() as stack:
             if self._bulk:
                 # Closed even after a fault, since it may hold its connection.
                 self._reader = stack.enter_context(contextlib.closing(self._bulk()))
-            yield self._batches()
+            yield self._batches(policy)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for batch in self._batches():
-            for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
-                yield from to_rows(batch.slice(start, _ROWS_AT_ONCE))
+        for batch in self._batches(self._policy):
+            yield from batch_rows(with_plain_numbers(batch))
 
     def spool(self) -> Spool:
         if self._spool is None:
             spool = Spool(None)
-            with self._draining() as batches:
+            with self._draining(self._policy) as batches:
                 for batch in batches:
                     spool.add(batch)
             self._spool = spool
         return self._spool
-
-
-def _optional(name: str) -> Any:
-    try:
-        return __import__(name)
-    except ImportError:
-        raise PuppiError(f"This needs {name}. Install it with `pip install {name}`.") from None

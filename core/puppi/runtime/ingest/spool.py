@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import attrs
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from puppi.data.arrow import conform_batch, convert
-from puppi.data.columns import Column, Field, arrow_schema, check_names, columns_of
-from puppi.data.widen import common_type, holds_exactly
+from puppi.data.arrow import conform_batch, convert, plain_numbers
+from puppi.data.columns import TYPES, Column, Field, arrow_schema, check_names, column_of, columns_of
+from puppi.data.declared import declared_column
+from puppi.data.fitting import Numbers, Supports, fit, warn_if_rounded
+from puppi.data.widen import widen
 from puppi.errors import PuppiError
 
 _MEMORY_BYTES = 4_000_000
@@ -24,44 +26,60 @@ _MEMORY_BYTES = 4_000_000
 class _Seen:
     """What one column has held so far."""
 
-    kinds: set[str] = attrs.field(factory=set)
-    scale: int = 0
-    largest: int = 0
+    # Each type with its greatest scale, in order of appearance.
+    types: dict[str, Column] = attrs.field(factory=dict)
+    numbers: Numbers = attrs.field(factory=Numbers)
     fits_declared: bool = True
 
     def note(self, array: Any, column: Column, declared: Field | None) -> None:
-        if array.null_count == len(array) and (self.kinds or declared):
+        if column.type == "null" or (array.null_count == len(array) and (self.types or declared)):
             return
-        if column.type != "null":
-            self.kinds.add(column.type)
-        self.scale = max(self.scale, column.scale)
-        if column.type in ("integer", "decimal") and array.null_count < len(array):
-            self.largest = max(self.largest, *(abs(int(bound)) for bound in pc.min_max(array).as_py().values()))
+        if column.type not in self.types or column.scale > self.types[column.type].scale:
+            self.types[column.type] = column
+        self.numbers.note(array, column)
         if declared and self.fits_declared and declared.kind not in (column.type, "json"):
-            self.fits_declared = convert(array, attrs.evolve(column, type=declared.kind)) is not None
+            array = plain_numbers(array)
+            self.fits_declared = convert(array, declared_column(declared, column_of("", array.type))) is not None
 
     def column(self, name: str, declared: Field | None) -> Column:
         """Choose the declared type if all values fit it, else the narrowest that holds them, else json."""
+        found = list(self.types.values())
+        plain = [self.numbers.without_numerics(column) or column for column in found]
         if declared and self.fits_declared:
-            column = self._of_type(name, declared.kind)
-            if declared.kind != "decimal" or holds_exactly(column, self.largest):
+            column = declared_column(declared, _widest(name, plain))
+            if not column.holds("decimal") or self.numbers.fit_exactly(column):
                 return column
-        column = self._of_type(name, common_type(self.kinds) or "json")
-        return column if holds_exactly(column, self.largest) else Column(name, "json")
+        if len(found) > 1 and self.types.keys() <= {"string", "uuid", "time"}:
+            return Column(name, "string")
+        widest = _widest(name, found) or _widest(name, plain)
+        if widest and widest.type == "numeric":
+            return Column(name, "numeric")
+        return widest if widest and self.numbers.fit_exactly(widest) else Column(name, "json")
 
-    def _of_type(self, name: str, kind: str) -> Column:
-        return Column(name, kind, self.scale if kind == "decimal" else 0)
+
+def _widest(name: str, columns: Sequence[Column]) -> Column | None:
+    start: Column | None = Column(name, "null")
+    return functools.reduce(lambda wide, column: wide and widen(wide, column), columns, start)
 
 
 class Spool:
-    """A buffer of batches.
+    """A buffer of batches, for a place that `supports` some types beyond the basic ones.
 
     A declared type applies only if every value converts exactly. Otherwise the contract sees what was observed.
+    A column that is in `stay_json` is JSON in place of any type that is not a basic one.
     """
 
-    def __init__(self, folder: str | None, declared: Sequence[Field] = (), *, allow_hidden: bool = False) -> None:
+    def __init__(
+        self,
+        folder: str | None,
+        declared: Sequence[Field] = (),
+        *,
+        allow_hidden: bool = False,
+        supports: Supports = lambda column: False,
+        stay_json: Collection[str] = (),
+    ) -> None:
         self.rows = 0
-        self._folder, self._allow_hidden = folder, allow_hidden
+        self._folder, self._allow_hidden, self._supports, self._stay_json = folder, allow_hidden, supports, stay_json
         self._declared: Mapping[str, Field] = {field.name: field for field in declared}
         self._seen: dict[str, _Seen] = {}
         self._entries: list[pa.RecordBatch | tuple[pa.Schema, int, int]] = []
@@ -109,7 +127,38 @@ class Spool:
         if not self.rows and self._seen:
             present = [name for name in present if name in self._seen or not self._declared[name].required]
         names = dict.fromkeys([*present, *self._seen])
-        return tuple(self._seen.get(name, _Seen()).column(name, self._declared.get(name)) for name in names)
+        seen = {name: self._seen.get(name) or _Seen() for name in names}
+        return tuple(self._fit(seen[name].column(name, self._declared.get(name)), seen[name].numbers) for name in names)
+
+    @property
+    def python_columns(self) -> tuple[Column, ...]:
+        """The columns as Python gets them. A `numeric` is an integer or a decimal, unless neither holds it."""
+        found = [(seen.numbers, seen.column(name, None)) for name, seen in self._seen.items()]
+        return tuple(numbers.without_numerics(column) or column for numbers, column in found)
+
+    def columns_of(self, batch: pa.RecordBatch) -> tuple[Column, ...]:
+        """Return the columns in which the place could hold one of the batches by itself."""
+        columns = []
+        for column, array in zip(columns_of(batch.schema), batch.columns, strict=True):
+            numbers = Numbers()
+            if column.holds("numeric"):
+                numbers.note(array, column)
+            columns.append(self._fit(column, numbers))
+        return tuple(columns)
+
+    def warn_if_rounded(self) -> None:
+        for column in self.columns:
+            if column.name in self._seen:
+                warn_if_rounded(column, self._supports, self._seen[column.name].numbers)
+
+    def kinds(self, name: str) -> set[str]:
+        """Return the kinds of value that a column came with."""
+        return {column.kind for column in self._seen[name].types.values()} if name in self._seen else set()
+
+    def _fit(self, column: Column, numbers: Numbers) -> Column:
+        if column.name in self._stay_json and column.type not in TYPES:
+            return Column(column.name, "json")
+        return fit(column, self._supports, numbers)
 
     def originals(self, start: int = 0, end: int | None = None) -> Iterator[pa.RecordBatch]:
         """Yield the batches with the types that they came in."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import attrs
-
-from puppi.data.arrow import convert, normalized
-from puppi.data.columns import Column, check_names
+from puppi.data.arrow import convert
+from puppi.data.columns import Column, Field, check_names
+from puppi.data.declared import declared_column
+from puppi.data.fitting import has_any_digits
 from puppi.data.tables import Table, View
 from puppi.data.versions import Version
 from puppi.errors import PuppiError
@@ -13,6 +13,7 @@ from puppi.project.modes.view import ViewPlan
 from puppi.protocol.assignments import Purpose
 from puppi.runtime.write.base import Steps, Writer, Written
 from puppi.runtime.write.drafts import Draft, new_draft
+from puppi.spi.queries import fit_query, read_rows
 from puppi.sql.relations import select_list
 
 
@@ -40,10 +41,12 @@ class ViewWriter(Writer[ViewPlan]):
             )
         sql, columns = storage.normalize(sql)
         check_names([column.name for column in columns])
+        if not all(map(session.supports, columns)):
+            sql, columns = fit_query(storage, sql, columns, session.supports)
         if asset.schema:
             found = {column.name: column for column in columns}
             declared = [
-                self._declared(sql, found.pop(field.name), field.kind)
+                self._declared(sql, found.pop(field.name), field)
                 if field.name in found
                 else Column(field.name, field.kind)
                 for field in asset.schema.columns
@@ -57,13 +60,17 @@ class ViewWriter(Writer[ViewPlan]):
         count = session.first_row(f"select count(*) as n, {checksum} as c from {session.relation(table)} t")[0]
         return new_draft(Version(table=table, storage=asset.storage, row_count=count), self._plan.previous)
 
-    def _declared(self, sql: str, column: Column, kind: str) -> Column:
+    def _declared(self, sql: str, column: Column, field: Field) -> Column:
         """Return the column with its declared type, if a cast to that is exact for every row."""
-        session, wanted = self._session, attrs.evolve(column, type=kind)
-        if column.type in (kind, "null"):
+        session, wanted = self._session, declared_column(field, column)
+        if column.type in (wanted.type, "null"):
             return wanted
-        if "json" in (kind, column.type):
+        # A scale that suits today's rows might round tomorrow's.
+        unscaled = column.holds("numeric") and has_any_digits(session.supports)
+        if column.type == "json" or (unscaled and wanted.holds("decimal")):
             return column
-        batches = normalized(session.storage.query(f"select {session.dialect.quote(column.name)} from ({sql}) v"))
+        if wanted.type == "json":
+            return wanted if column.children else column
+        batches = read_rows(session.storage, f"select {session.dialect.quote(column.name)} from ({sql}) v", [column])
         misses = sum(convert(batch.column(0), wanted) is None for batch in batches)
         return column if misses else wanted
