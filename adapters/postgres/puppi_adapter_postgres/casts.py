@@ -32,10 +32,6 @@ class _TargetColumn(NamedTuple):
     sql_type: str
 
 
-def target_supports(column: Column) -> bool:
-    return has_type(column)
-
-
 def target_type(column: Column) -> str:
     return sql_type(column.with_leaves(lambda leaf: Column(leaf.name, "string") if leaf.type == "null" else leaf))
 

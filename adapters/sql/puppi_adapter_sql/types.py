@@ -33,7 +33,20 @@ def has_type(column: Column, dialect: sa.Dialect) -> bool:
     return dialect.supports_native_uuid if column.type == "uuid" else found.get(column.type, False)
 
 
-def wider_type(batch: Batch, column: Column, held: Any, dialect: str) -> Any | None:
+def widen_numbers(db: sa.Connection, table: sa.Table, batch: Batch) -> None:
+    """Give a table's integers and decimals the places that a batch's values need, where the database has room."""
+    from alembic.migration import MigrationContext
+    from alembic.operations import Operations
+
+    for column in (column for column in batch.columns if column.name in table.c):
+        held = table.c[column.name]
+        if (wider := _wider_type(batch, column, held.type, db.dialect.name)) is not None:
+            Operations(MigrationContext.configure(db)).alter_column(
+                table.name, held.name, type_=wider, schema=table.schema, existing_nullable=held.nullable
+            )
+
+
+def _wider_type(batch: Batch, column: Column, held: Any, dialect: str) -> Any | None:
     """Return a type for both the numbers that `held` can hold and the batch's, if those need more places."""
     if column.type != "decimal" or dialect == "sqlite" or kind_of(held) not in ("integer", "decimal"):
         return None

@@ -38,6 +38,7 @@ def report_types(asset: AssetSpec, policy: TypePolicy, columns: Iterable[Column]
         say(
             "warn",
             f"It stores {listed}, so SQL downstream compares and indexes that form. Give define_config or the asset "
-            'types="native" to keep intervals, times, UUIDs, lists, structs and maps, or types="portable" to accept this.',
+            'types="native" to keep intervals, times, UUIDs, lists, structs and maps, or types="portable" to '
+            "accept this.",
             topics,
         )

@@ -50,7 +50,7 @@ class Storage(ABC):
         return False
 
     def handles_types_unlike(self, base: type[Storage]) -> bool:
-        """Say whether a subclass of `base` spells or stores types in its own way, and has not said which it supports."""
+        """Say whether a subclass of `base` stores types in its own way, and has not said which it supports."""
         kind, methods = type(self), ("write", "copy", "scan", "sql_type", "fingerprint")
         own = any(getattr(kind, name) is not getattr(base, name) for name in methods)
         return kind.supports_type is base.supports_type and (own or kind.dialect is not base.dialect)

@@ -1,4 +1,4 @@
-"""Turns columns of Python values into Arrow arrays under an asset's choice of `types`, and notes what loses its type."""
+"""Turns columns of Python values into Arrow arrays under a choice of `types`, and notes what loses its type."""
 
 from __future__ import annotations
 
@@ -124,9 +124,10 @@ def _kind(value: Any) -> str:
 def _why_json(name: str, kinds: set[str]) -> str:
     if kinds <= {"integer", "decimal", "numeric"}:
         return (
-            f"Column {name!r} has NaN or numbers of over 38 digits, so it is stored as JSON. Round them, or use text."
+            f"Column {name!r} has NaN or numbers of over 38 digits, so it is JSON. Round them, or use text."
         )
-    fault = f"Column {name!r} holds {' and '.join(sorted(kinds))}, which no one type holds exactly, so it is stored as JSON."
+    listed = " and ".join(sorted(kinds))
+    fault = f"Column {name!r} holds {listed}, which no one type holds exactly, so it is stored as JSON."
     if "NaN" in kinds or {"float", "string"} <= kinds:
         return f"{fault} If NaN stands for a missing value, emit None, or emit the frame itself."
     return f"{fault} Give its values one type, or declare it as json."
