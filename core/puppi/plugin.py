@@ -9,6 +9,7 @@ from puppi.data.columns import (
     COMMIT,
     DECIMAL_DIGITS,
     ISO_PATTERNS,
+    LONG_SCALE,
     REPLACES,
     Column,
     Field,
@@ -38,7 +39,7 @@ from puppi.spi.site import Site
 from puppi.spi.storage import Storage, check_widening, projection
 from puppi.spi.target import Address, Batch, Delivery, Owner, Receipt, Target, check_owner
 from puppi.sql.dialect import Dialect, literal, quote, quote_all, same_key
-from puppi.sql.relations import in_commits
+from puppi.sql.relations import in_commits, input_sql
 from puppi.sql.tokens import Token, subquery, tokenize
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ __all__ = [
     "COMMIT",
     "DECIMAL_DIGITS",
     "ISO_PATTERNS",
+    "LONG_SCALE",
     "REPLACES",
     "Address",
     "Batch",
@@ -114,6 +116,7 @@ __all__ = [
     "fields_of_schema",
     "from_json",
     "in_commits",
+    "input_sql",
     "json_number",
     "key_of",
     "literal",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from puppi.plugin import DECIMAL_DIGITS, Column, Dialect, literal, quote
+from puppi.plugin import DECIMAL_DIGITS, LONG_SCALE, Column, Dialect, literal, quote
 
+# What follows the first group adds nothing to a number.
+TRAILING_ZEROS = r"(\.\d*[1-9])0+$|\.0+$"
 _BARE_WORD = literal(r"(^|[\[:,])\s*-?(?i:nan|inf)")
 _STRING_OR_WORD = literal(r'("(?:[^"\\]|\\.)*")|(-?(?i:nan|inf(?:inity)?))')
 
@@ -25,11 +27,22 @@ class DuckDialect(Dialect):
         return "null" if column.type == "null" else super().null(column)
 
     def convert(self, expression: str, have: Column, to: Column) -> str:
+        if have.scale == LONG_SCALE:
+            text = f"({expression} ->> '$')"
+            return valid_json(self.cast(text, to)) if to.type == "json" else self.cast(text, to)
+        if to.scale == LONG_SCALE:
+            text = f"regexp_replace(cast({expression} as text), {literal(TRAILING_ZEROS)}, '\\1')"
+            return f"case when contains({text}, '.') then to_json({text}) else cast({text} as json) end"
         if to.type == "json" and have.type != "json":
             return valid_json(f"to_json({expression})") if have.holds("float") else f"to_json({expression})"
         return super().convert(expression, have, to)
 
+    def computable(self, expression: str, column: Column) -> str:
+        return f"cast({expression} ->> '$' as double)" if column.scale == LONG_SCALE else expression
+
     def sql_type(self, column: Column) -> str:
+        if column.scale == LONG_SCALE:
+            return "json"
         if column.type == "numeric":
             # What a sum of integers is, and by which Puppi knows to give Python integers.
             return f"decimal({DECIMAL_DIGITS}, {column.scale})" if column.scale else "hugeint"

@@ -1,16 +1,17 @@
 """The stored form of the types that Parquet lacks.
 
-A `numeric` is a decimal. An `interval` is a struct, since Parquet's own has no sign and no microseconds.
+A `numeric` is a decimal, or JSON if it is too long for one, with each fraction as a string.
+An `interval` is a struct, since Parquet's own has no sign and no microseconds.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
-from decimal import Context, Decimal
 from typing import TYPE_CHECKING, Any
 
-from puppi.plugin import DECIMAL_DIGITS, Column, columns_of, quote
-from puppi_adapter_filesystem.dialect import DIALECT, each_leaf
+from puppi.plugin import LONG_SCALE, Column, columns_of, quote
+from puppi_adapter_filesystem.dialect import DIALECT, TRAILING_ZEROS, each_leaf
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,7 +50,7 @@ def decoded_relation(relation: str, columns: Sequence[Column]) -> str:
 
 
 def encoded_rows(rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
-    """Convert a stream to its stored forms. A `numeric` is rounded to the scale that its column was given."""
+    """Convert a stream to its stored forms."""
     import pyarrow as pa
 
     from puppi.plugin import arrow_schema, map_leaves
@@ -69,22 +70,29 @@ def encoded_rows(rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
 
 def _encoded_array(array: Any, column: Column) -> Any:
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     kind = _stored(column).arrow_type()
     if column.type == "interval":
         return pa.array([each and (each[0], each[1], each[2] // 1000) for each in array.to_pylist()], kind)
     if column.type != "numeric":
         return array
-    try:
-        return array.storage.cast(kind)
-    except pa.ArrowInvalid:
-        unit, context = Decimal(1).scaleb(-column.scale), Context(DECIMAL_DIGITS)
-        return pa.array([text and context.quantize(Decimal(text), unit) for text in array.storage.to_pylist()], kind)
+    if column.scale != LONG_SCALE:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return array.storage.cast(kind)
+    # Each number has one spelling, so that equal ones are equal as keys too.
+    texts = pc.replace_substring_regex(array.storage, TRAILING_ZEROS, r"\1")
+    if column.scale != LONG_SCALE:
+        return texts.cast(kind)
+    quoted = pc.binary_join_element_wise('"', texts, '"', "")
+    return pa.ExtensionArray.from_storage(kind, pc.if_else(pc.match_substring_regex(texts, r"^-?\d+$"), texts, quoted))
 
 
 def _stored(column: Column) -> Column:
     if column.type == "interval":
         return Column.nested(column.name, "struct", [Column(name, "integer") for name in _INTERVAL_FIELDS])
+    if column.scale == LONG_SCALE:
+        return Column(column.name, "json")
     return Column(column.name, "decimal", column.scale) if column.type == "numeric" else column
 
 

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 _GROUP_ROWS, _GROUP_BYTES = 122_880, 16_000_000
-_SAMPLE_ROWS = 4000
+_SAMPLE_ROWS, _LARGE_CELL = 4000, 100_000
 
 
 def write_parquet(file: str, rows: pa.RecordBatchReader) -> int:
     """Write a stream to a Parquet file, and return the count of rows."""
     groups, count = _groups(rows), 0
-    first = next(groups, rows.schema.empty_table())
+    first = next(groups, pa.Table.from_batches([], rows.schema))
     # A dictionary of values that seldom repeat takes most of the time, and makes the file larger.
     repeating = [name for name, column in zip(first.column_names, first.columns, strict=True) if _repeats(column)]
     groups, first = itertools.chain(iter([first]), groups), None
@@ -41,6 +41,9 @@ def _groups(rows: pa.RecordBatchReader) -> Iterator[pa.Table]:
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
-    if len(column) < _SAMPLE_ROWS or isinstance(column.type, pa.JsonType) or pa.types.is_null(column.type):
+    if column.nbytes > _LARGE_CELL * len(column):
+        return False
+    plain = not isinstance(column.type, pa.BaseExtensionType) and not pa.types.is_nested(column.type)
+    if len(column) < _SAMPLE_ROWS or not plain or pa.types.is_null(column.type):
         return True
     return bool(len(pc.unique(column.slice(0, _SAMPLE_ROWS))) < 0.9 * _SAMPLE_ROWS)

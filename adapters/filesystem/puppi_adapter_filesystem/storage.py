@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from puppi import PuppiError
 from puppi.plugin import (
     DECIMAL_DIGITS,
+    LONG_SCALE,
     Column,
     Commits,
     Connection,
@@ -24,6 +25,7 @@ from puppi.plugin import (
     Table,
     TypePolicy,
     in_commits,
+    input_sql,
     literal,
     quote,
     refuse_newer,
@@ -60,7 +62,8 @@ class ParquetStorage(Storage):
         self.type_policy = TypePolicy()
 
     def supports_type(self, column: Column) -> bool:
-        fits = column.scale <= DECIMAL_DIGITS and not any(child.holds("numeric") for child in column.children)
+        scaled = column.scale <= DECIMAL_DIGITS or column.scale == LONG_SCALE
+        fits = scaled and not any(child.holds("numeric") for child in column.children)
         return fits and not self.handles_types_unlike(ParquetStorage)
 
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
@@ -160,7 +163,8 @@ class ParquetStorage(Storage):
         for name, table in tables.items():
             schema = f"_puppi.{quote(name.schema)}"
             self._duck.execute(f"create schema if not exists {schema}")
-            self._duck.execute(f"create or replace view {schema}.{quote(name.name)} as {self.select(table)}")
+            rows = input_sql(DIALECT, self, table)
+            self._duck.execute(f"create or replace view {schema}.{quote(name.name)} as {rows}")
         if not self._duck.is_query(sql):
             raise PuppiError("Only a single select can be run here, since stored versions never change.")
         tokens = list(tokenize(sql))

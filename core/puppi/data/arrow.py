@@ -216,6 +216,11 @@ def _parse_native(texts: Sequence[str | None], to: Column) -> Any | None:
 
 
 def _convert_numeric(array: Any, to: Column) -> Any | None:
+    if to.type == "numeric" and isinstance(array.type, pa.JsonType):
+        # A storage may keep long numbers as JSON numbers and strings.
+        texts = pc.ascii_trim(array.storage, '"')
+        numbers = pc.all(pc.match_substring_regex(texts, r"^(-?(\d+(\.\d+)?|Infinity)|NaN)$")).as_py()
+        return pa.ExtensionArray.from_storage(to.arrow_type(), texts) if numbers else None
     if to.type == "numeric":
         exact = is_numeric(array.type) or pa.types.is_int64(array.type) or pa.types.is_decimal(array.type)
         return numeric_array(array, to.scale) if exact else None

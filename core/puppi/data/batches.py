@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from puppi.data.nested import children_of
+
 BATCH_BYTES = 8_000_000
 
 
@@ -34,10 +36,8 @@ def _size(array: pa.Array) -> int:
         # Each view is four 32-bit words, of which the first is its length.
         words = memoryview(array.buffers()[1]).cast("B")[16 * array.offset : 16 * (array.offset + len(array))]
         return sum(words.cast("i")[::4])
-    if types.is_struct(kind):
-        return sum(map(_size, array.flatten()))
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        return _size(array.flatten())
+    if types.is_nested(kind) and not types.is_union(kind) and not types.is_run_end_encoded(kind):
+        return sum(map(_size, children_of(array)))
     try:
         return int(array.nbytes)
     except pa.ArrowException:

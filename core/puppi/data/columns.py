@@ -31,6 +31,8 @@ TYPES = (
 # With `list`, `struct` and `map`, these are what `types="native"` keeps.
 NATIVE_TYPES = ("interval", "time", "uuid")
 DECIMAL_DIGITS = 38
+# The scale of a `numeric` whose values need more digits than that, on a storage that needs a scale.
+LONG_SCALE = 1000
 # A value that is nested deeper than this is JSON.
 MAX_NESTING = 16
 MAX_COLUMNS = 1500

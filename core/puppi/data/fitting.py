@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
-from puppi.data.columns import DECIMAL_DIGITS, TYPES, Column, column_of, portable
+from puppi.data.columns import DECIMAL_DIGITS, LONG_SCALE, TYPES, Column, column_of, portable
 from puppi.data.nested import children_of
 from puppi.data.numerics import Digits
 from puppi.data.widen import holds_exactly
 
 Supports = Callable[[Column], bool]
-_log = logging.getLogger("puppi")
 
 
 class Numbers:
@@ -66,19 +64,10 @@ def fit(column: Column, supports: Supports, numbers: Numbers) -> Column:
     if not needs_values(column, supports):
         return column if supports(column) else portable(column)
     if column.type == "numeric" and supports(Column(column.name, "numeric")):
-        scale = numbers.at().nearest_scale()
-        return Column(column.name, "json") if scale is None else Column(column.name, "numeric", scale)
+        if (scale := numbers.at().exact_scale()) is not None:
+            return Column(column.name, "numeric", scale)
+        # Whole numbers this long are keys or hashes, which SQL must not see as floats.
+        long = Column(column.name, "numeric", LONG_SCALE)
+        return long if numbers.at().places and supports(long) else Column(column.name, "json")
     plain = numbers.without_numerics(column)
     return plain if plain and (plain.type in TYPES or supports(plain)) else Column(column.name, "json")
-
-
-def warn_if_rounded(column: Column, supports: Supports, numbers: Numbers) -> None:
-    """Warn if the column that `fit` chose has fewer places than some of its values."""
-    if column.type == "numeric" and not has_any_digits(supports) and column.scale < numbers.at().places:
-        _log.warning(
-            "Column %r has numbers of over %d digits, which is the most that this storage holds, so they are rounded "
-            "to %d places. Round it in the query, or cast it to text to keep every digit.",
-            column.name,
-            DECIMAL_DIGITS,
-            column.scale,
-        )

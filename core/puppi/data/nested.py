@@ -16,8 +16,8 @@ def children_of(array: Any) -> list[Any]:
     if pa.types.is_struct(array.type):
         return list(array.flatten())
     if pa.types.is_map(array.type):
-        return list(_entries(array).flatten().flatten())
-    return [array.flatten()]
+        return list(_items(_entries(array)).flatten())
+    return [_items(array)]
 
 
 def with_children(array: Any, children: Sequence[Any], names: Sequence[str] = ()) -> Any:
@@ -46,6 +46,11 @@ def map_leaves(array: Any, column: Column, change: Callable[[Any, Column], Any])
         return change(array, column)
     pairs = zip(children_of(array), column.children, strict=True)
     return with_children(array, [map_leaves(values, child, change) for values, child in pairs])
+
+
+def _items(lists: Any) -> Any:
+    # `flatten` cannot make an empty array of some types.
+    return lists.flatten() if pc.sum(pc.list_value_length(lists)).as_py() else lists.values.slice(0, 0)
 
 
 def _entries(array: Any) -> Any:

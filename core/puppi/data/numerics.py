@@ -13,8 +13,6 @@ import pyarrow.compute as pc
 from puppi.data.columns import DECIMAL_DIGITS, Column
 
 _PLAIN = r"^-?\d+(\.\d+)?$"
-# What a number that must be rounded keeps at least: as many places and digits as a quotient has in Postgres.
-_ROUNDED_PLACES, _ROUNDED_DIGITS = 20, 16
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -42,8 +40,6 @@ class Digits:
     # After the point: as written, and without trailing zeros.
     scale: int = 0
     places: int = 0
-    # The most zeros between the point and a number's first digit.
-    zeros: int = 0
     # No whole part is larger. Past 64 bits, this is only as exact as a count of digits.
     largest: int = 0
     fits_integer: bool = True
@@ -70,10 +66,9 @@ class Digits:
             return Column(name, "integer")
         return Column(name, "decimal", self.scale) if self._fit(self.scale) else None
 
-    def nearest_scale(self) -> int | None:
-        """Choose a scale for 38 digits: an exact one, else one that rounds only far-off places, else None."""
-        rounded = max(_ROUNDED_PLACES, self.zeros + _ROUNDED_DIGITS)
-        return next(filter(self._fit, (self.scale, self.places, min(rounded, self.places))), None)
+    def exact_scale(self) -> int | None:
+        """Return a scale with which 38 digits hold the numbers, if need be without trailing zeros, or else None."""
+        return next(filter(self._fit, (self.scale, self.places)), None)
 
     def _fit(self, scale: int) -> bool:
         return self.finite and scale <= DECIMAL_DIGITS and self.largest < 10 ** (DECIMAL_DIGITS - scale)
@@ -88,6 +83,3 @@ class Digits:
         trimmed = pc.ascii_rtrim(fraction, "0")
         self.scale, self.places = max(self.scale, longest(fraction)), max(self.places, longest(trimmed))
         self.largest = max(self.largest, 10 ** min(longest(whole), DECIMAL_DIGITS + 1) - 1)
-        small = trimmed.filter(pc.equal(whole, ""))
-        zeros = pc.subtract(pc.binary_length(small), pc.binary_length(pc.ascii_ltrim(small, "0")))
-        self.zeros = max(self.zeros, pc.max(zeros).as_py() or 0)

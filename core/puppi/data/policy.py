@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 
 import attrs
@@ -14,7 +15,7 @@ from puppi.data.columns import Column
 class TypePolicy:
     """Says which of a query's own types to keep, and notes the columns that became text or JSON instead.
 
-    Puppi puts the asset's policy in the attribute `type_policy` of each storage and client that has one.
+    A storage or a client keeps one in its attribute `type_policy`, which Puppi fills in with the asset's choice.
     """
 
     native: bool = False
@@ -37,9 +38,12 @@ class TypePolicy:
 
 def set_policy(holder: object, policy: TypePolicy) -> TypePolicy | None:
     """Give a storage or a client a policy, if it takes one, and return the one that it had."""
-    if not isinstance(before := getattr(holder, "type_policy", None), TypePolicy):
+    if not isinstance(held := getattr(holder, "type_policy", None), TypePolicy):
         return None
-    holder.type_policy = policy  # type: ignore[attr-defined]
+    # In place, so that it reaches through a wrapper too.
+    before = copy.copy(held)
+    for field in attrs.fields(TypePolicy):
+        setattr(held, field.name, getattr(policy, field.name))
     return before
 
 

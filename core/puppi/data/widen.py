@@ -20,7 +20,7 @@ def common_type(types: Iterable[str]) -> str | None:
 
 def exact_limit(column: Column) -> int | None:
     """Return the magnitude from which a whole number may not survive widening to this column, if there is one."""
-    if column.type in ("decimal", "numeric"):
+    if column.type in ("decimal", "numeric") and column.scale <= DECIMAL_DIGITS:
         return int(10 ** (DECIMAL_DIGITS - column.scale))
     return 2**53 + 1 if column.type == "float" else None
 

@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 import pyarrow as pa
 
-from puppi.data.columns import TYPES, Column, Field, portable
+from puppi.data.columns import LONG_SCALE, TYPES, Column, Field, portable
 from puppi.data.declared import declared_column
 from puppi.data.policy import TypePolicy, set_policy
 from puppi.data.tables import Dataset, Part, Table, table_of
@@ -25,7 +25,7 @@ from puppi.spi.queries import copy_table, first_row
 from puppi.spi.sessions import Storages
 from puppi.spi.storage import Storage, dialect_of, supported_by
 from puppi.sql.dialect import Dialect
-from puppi.sql.relations import parts_sql, table_sql
+from puppi.sql.relations import input_sql, parts_sql, table_sql
 
 _MAX_NAME_BYTES = 63
 
@@ -99,9 +99,18 @@ class Session:
             if name not in self.exposed:
                 if of and (source := self.reader(of)) is not self.storage:
                     table = self._copied(table, source)
-                self.storage.expose(name, self.storage.select(table))
+                self.storage.expose(name, input_sql(self.dialect, self.storage, table))
                 self.exposed[name] = table
+                self.warn_of_long_numbers(table.columns if of else ())
         return self.dialect.quote(name)
+
+    def warn_of_long_numbers(self, columns: Sequence[Column]) -> None:
+        for column in columns:
+            if column.scale == LONG_SCALE and self.dialect.computable("x", column) != "x":
+                self.policy.warn(
+                    f"Column {column.name!r} has numbers of over 38 digits. They are stored exactly, and SQL on this "
+                    "storage sees them as floats. For exact arithmetic, round them where they come from."
+                )
 
     def _copied(self, table: Table, source: Storage) -> Table:
         copy = copy_table(table, source, self.storage, self.dataset(temporary=True))

@@ -35,6 +35,8 @@ _PYTHON_TYPES: tuple[tuple[Any, str], ...] = (
     (type(None), "null"),
 )
 _NATIVE_TYPES = ((uuid.UUID, "uuid"), (dt.time, "time"), (dt.timedelta, "interval"))
+# A `|` that is not in the quoted name of a struct's field.
+_ALTERNATIVE = r'\|(?=(?:[^"]|"(?:[^"\\]|\\.)*")*$)'
 _PYDANTIC_TYPES = {"AwareDatetime": "timestamptz", "NaiveDatetime": "timestamp", "EmailStr": "string"}
 
 
@@ -60,7 +62,7 @@ def schema_fields(schema: Any, *, native: bool) -> tuple[Field, ...]:
 
 def parse_type(text: object, subject: str, *, native: bool = False) -> str:
     """Normalize a type string to its one spelling: the type, then `|null` if it allows nulls."""
-    names = [name.strip() for name in re.split(r"\|(?![^<]*>)", text)] if isinstance(text, str) else [repr(text)]
+    names = [name.strip() for name in re.split(_ALTERNATIVE, text)] if isinstance(text, str) else [repr(text)]
     for index, name in enumerate(names):
         try:
             names[index] = _spelled(Column("", name)).type

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from puppi.data.arrow import conform_reader, rows_of
 from puppi.data.columns import Column, by_name, layout_of, portable
-from puppi.data.fitting import Numbers, Supports, fit, has_any_digits, needs_values, warn_if_rounded
+from puppi.data.fitting import Numbers, Supports, fit, has_any_digits, needs_values
 from puppi.data.policy import TypePolicy, using_policy
 from puppi.data.tables import Dataset, Table, table_of
 from puppi.spi.storage import Storage, dialect_of, projection, supported_by
@@ -37,8 +37,6 @@ def fit_query(
             for column, array in zip(unknown, batch.columns, strict=True):
                 numbers[column.name].note(array)
     fitted = tuple(column if column in settled else fit(column, supports, numbers[column.name]) for column in columns)
-    for column in fitted:
-        warn_if_rounded(column, supports, numbers[column.name])
     if fitted == tuple(columns):
         return sql, fitted
     return f"select {projection(storage, columns, fitted)} from ({sql}) t", fitted

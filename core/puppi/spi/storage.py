@@ -45,7 +45,7 @@ class Storage(ABC):
         """Say whether the storage holds a `numeric`, an interval, a time, a UUID, or a list, struct or map.
 
         It is never given one that it does not. One whose numbers have 38 digits says no to a `numeric` with a larger
-        scale, and is then given each with the scale that its values need.
+        scale, and is then given each with the scale that its values need. That may be `LONG_SCALE`, if it says yes.
         """
         return False
 

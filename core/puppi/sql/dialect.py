@@ -59,6 +59,10 @@ class Dialect:
         """Convert an expression from one column's type to another's. Override it where `cast` would not be exact."""
         return self.cast(expression, to)
 
+    def computable(self, expression: str, column: Column) -> str:
+        """Give a stored value the form that users' SQL gets. It differs only if the engine cannot compute with it."""
+        return expression
+
     def null(self, column: Column) -> str:
         """Spell a null of a column's type. For the type `null`, `Storage.query` must then report that type again."""
         return self.cast("null", column)

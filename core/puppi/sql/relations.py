@@ -25,7 +25,7 @@ class Scanner(Protocol):
 def table_sql(dialect: Dialect, storage: Scanner, table: Table, extra: Sequence[Column] = ()) -> str:
     """Build a query for a table's current rows, with the hidden columns in `extra` after its own."""
     if table.view:
-        inputs = {name: storage.select(pinned) for name, pinned in table.view.inputs.items()}
+        inputs = {name: input_sql(dialect, storage, pinned) for name, pinned in table.view.inputs.items()}
         return dialect.with_queries(inputs, table.view.sql) if inputs else table.view.sql
     columns = [*table.columns, *extra]
     if not table.key or not table.parts:
@@ -37,6 +37,16 @@ def table_sql(dialect: Dialect, storage: Scanner, table: Table, extra: Sequence[
         f"select {dialect.quote_all((column.name for column in columns), 'r')} from ({rows}) r where not exists "
         f"(select 1 from ({newer}) n where {dialect.same_key(table.key, 'n', 'r')} and n.{commit} > r.{commit})"
     )
+
+
+def input_sql(dialect: Dialect, storage: Scanner, table: Table) -> str:
+    """Build a query for a table's current rows as users' SQL sees them."""
+    names = [dialect.quote(column.name) for column in table.columns]
+    values = [dialect.computable(name, column) for name, column in zip(names, table.columns, strict=True)]
+    if values == names:
+        return storage.select(table)
+    listed = ", ".join(f"{value} as {name}" for value, name in zip(values, names, strict=True))
+    return f"select {listed} from ({storage.select(table)}) t"
 
 
 def parts_sql(

@@ -113,8 +113,8 @@ class Emitter:
 
     def note_losses(self) -> None:
         """Tell of the columns that no type could hold. Call it once all the rows are stored."""
-        self._spool.warn_if_rounded()
         self._values.note_losses(self._spool)
+        self._session.warn_of_long_numbers(self._spool.columns)
 
     def close(self) -> None:
         if self._early:
@@ -138,7 +138,7 @@ class Emitter:
         return True
 
     def _apply_schema(self) -> None:
-        """Give the captured rows their declared types and order: in the SQL engine if that is sure, else by spooling."""
+        """Give captured rows their declared types and order: in the SQL engine if that is sure, else by spooling."""
         assert self._captured
         session, (table, count), kinds = self._session, self._captured, {f.name: f.kind for f in self._declared}
         columns, sql = table.columns, session.storage.select(table)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from puppi.data.arrow import convert_array
-from puppi.data.columns import Column, column_of
+from puppi.data.columns import Column, column_of, columns_of
 from puppi.data.nested import map_leaves
 from puppi.data.numerics import Digits, is_numeric
 from puppi.data.values import to_values
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _WIDEST_DECIMAL = 76
-_NOT_IN_POLARS = ("numeric", "interval", "uuid")
+_NOT_IN_FRAMES = ("numeric", "interval", "uuid")
 
 
 def for_arrow(table: pa.Table) -> pa.Table:
@@ -38,12 +38,13 @@ def for_arrow(table: pa.Table) -> pa.Table:
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
-    pandas, table = _optional("pandas"), _changed(table, _durations)
+    pandas = _optional("pandas")
+    table, found = _changed(table, _durations), columns_of(table.schema)
     # Arrow-backed, since NumPy would turn an integer column with a null into floats.
     frame = table.to_pandas(types_mapper=lambda kind: None if pa.types.is_null(kind) else pandas.ArrowDtype(kind))
-    for field, column in zip(table.schema, table.columns, strict=True):
-        if isinstance(field.type, pa.BaseExtensionType) or pa.types.is_interval(field.type):
-            frame[field.name] = pandas.Series([v for chunk in column.chunks for v in to_values(chunk)], dtype=object)
+    for column, values in zip(found, table.columns, strict=True):
+        if column.holds("json", *_NOT_IN_FRAMES) and not pa.types.is_duration(values.type):
+            frame[column.name] = pandas.Series([v for chunk in values.chunks for v in to_values(chunk)], dtype=object)
     return frame
 
 
@@ -51,10 +52,10 @@ def to_polars(table: pa.Table) -> pl.DataFrame:
     def text(array: pa.Array, leaf: Column) -> pa.Array:
         if leaf.type == "numeric":
             return array.storage
-        return convert_array(array, Column(leaf.name, "string")) if leaf.type in _NOT_IN_POLARS else array
+        return convert_array(array, Column(leaf.name, "string")) if leaf.type in _NOT_IN_FRAMES else array
 
     def known(column: pa.ChunkedArray) -> Any:
-        if pa.types.is_duration(column.type) or not (found := column_of("", column.type)).holds(*_NOT_IN_POLARS):
+        if pa.types.is_duration(column.type) or not (found := column_of("", column.type)).holds(*_NOT_IN_FRAMES):
             return column
         return map_leaves(column.combine_chunks(), found, text)
 

@@ -75,7 +75,7 @@ def _from_pandas(name: str, series: Any, policy: TypePolicy, array_of: ArrayOf) 
         policy.warn(f"Column {name!r} holds ranges, which are stored as `left` and `right`, without `closed`.")
         ends = [_from_pandas(name, pd.Series(end), policy, array_of) for end in (series.array.left, series.array.right)]
         return pa.StructArray.from_arrays(ends, names=["left", "right"], mask=pa.array(series.isna().to_numpy()))
-    if dtype == object:
+    if pd.api.types.is_object_dtype(dtype):
         return array_of(name, [None if gap else v for v, gap in zip(series, series.isna().tolist(), strict=True)])
     try:
         return pa.array(series, from_pandas=True)

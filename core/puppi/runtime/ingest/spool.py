@@ -15,7 +15,7 @@ import pyarrow as pa
 from puppi.data.arrow import conform_batch, convert, plain_numbers
 from puppi.data.columns import TYPES, Column, Field, arrow_schema, check_names, column_of, columns_of
 from puppi.data.declared import declared_column
-from puppi.data.fitting import Numbers, Supports, fit, warn_if_rounded
+from puppi.data.fitting import Numbers, Supports, fit
 from puppi.data.widen import widen
 from puppi.errors import PuppiError
 
@@ -145,11 +145,6 @@ class Spool:
                 numbers.note(array, column)
             columns.append(self._fit(column, numbers))
         return tuple(columns)
-
-    def warn_if_rounded(self) -> None:
-        for column in self.columns:
-            if column.name in self._seen:
-                warn_if_rounded(column, self._supports, self._seen[column.name].numbers)
 
     def kinds(self, name: str) -> set[str]:
         """Return the kinds of value that a column came with."""
