@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import pickle
 import uuid
 from decimal import Decimal
 
@@ -44,14 +45,14 @@ OWN = {
 NOT_IN_POSTGRES = {"place": {"city": "Oslo", "walk": "01:00:00"}, "counts": {"1": 2.5}, "grid": [[1], []]}
 SAVE = """
     def save(name, rows):
-        Path("feeds", name).write_bytes(pickle.dumps([{k: tuple(v) if isinstance(v, tuple) else v for k, v in row.items()} for row in rows]))
+        # pyarrow's MonthDayNano cannot be pickled.
+        rows = [{k: tuple(v) if isinstance(v, tuple) else v for k, v in row.items()} for row in rows]
+        Path("feeds", name).write_bytes(pickle.dumps(rows))
         return {"n": len(rows)}
 """
 
 
 def saved(project, name):
-    import pickle
-
     return pickle.loads((project.root / "feeds" / name).read_bytes())
 
 
@@ -115,7 +116,8 @@ def test_deltas_keep_and_widen_them(stored):
         source("s/keyed", mode="append", cursor="n", primary_key="id", run=lambda ctx: fed(),
                checks=[check("unique", columns="took"), check("not_null", columns=["id", "sizes"])])
         source("s/all", mode="append", cursor="n", run=lambda ctx: pages(ctx) if not fed("skip") else None)
-        model("m/inc", mode="incremental", cursor="s/keyed", primary_key="id", sql='select * from {{ delta("s/keyed") }}')
+        model("m/inc", mode="incremental", cursor="s/keyed", primary_key="id",
+              sql='select * from {{ delta("s/keyed") }}')
     """)
 
     def row(n, sizes, **more):
@@ -196,12 +198,14 @@ def test_a_schema_declares_them(stored):
             counts: dict[str, int]
 
         rows = [Visit(uuid.UUID(int=1), dt.timedelta(1), [1], Place("a", Decimal("1.5")), {}),
-                {"id": str(uuid.UUID(int=2)), "took": dt.timedelta(2), "tags": [], "place": {"city": "b"}, "counts": {"k": 1}}]
+                {"id": str(uuid.UUID(int=2)), "took": dt.timedelta(2), "tags": [], "place": {"city": "b"},
+                 "counts": {"k": 1}}]
         source("s/class", schema=Visit, run=lambda ctx: rows)
         source("s/wrong", schema=cols(tags="list<integer>"), run=lambda ctx: [{"tags": ["a"]}])
         source("s/text", schema=cols(id="string", tags="json"), run=lambda ctx: [{"id": uuid.UUID(int=1), "tags": [1]}])
         for mode in ("table", "view"):
-            model(f"m/{mode}", mode=mode, schema=cols(a="list<float>", b="json"), sql="select array[1] as a, array[2] as b")
+            model(f"m/{mode}", mode=mode, schema=cols(a="list<float>", b="json"),
+                  sql="select array[1] as a, array[2] as b")
     """)
     attempts = stored.attempts(code=1)
     assert [key for key, attempt in attempts.items() if attempt["status"] != "materialized"] == ["s/wrong"], attempts

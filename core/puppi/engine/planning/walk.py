@@ -9,15 +9,18 @@ import attrs
 
 from puppi.data.tables import add_commits
 from puppi.data.versions import Consumed, same_inputs
+from puppi.engine.planning.former import Restored, former_latests, is_left_behind, matching_former
 from puppi.engine.planning.requests import Request
+from puppi.engine.planning.seen import replaced_by
 from puppi.engine.planning.staleness import Planner, States, WorkUnit
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec, Manifest
 from puppi.project.modes import strategy_of
-from puppi.state.records import AssetState, Latest, Materialization
+from puppi.state.records import AssetState, Latest, Materialization, PartitionSet, partition_set_of, scheme_of
 
 # By partition label: where its latest goes. None removes a partition that had no earlier version.
+# Versions of another scheme take the place of all the latests.
 Moves = Mapping[str | None, Materialization | None]
 HistoryOf = Callable[[str], Sequence[Materialization]]
 
@@ -27,6 +30,7 @@ class Step:
     """What a rollback does to one downstream asset.
 
     `repoint` has the kept materializations that were made from the new inputs, and `rebuild` the units that have none.
+    `restore` has such materializations from before a change of partitioning, which replace all its latests.
     """
 
     asset: AssetSpec
@@ -34,32 +38,50 @@ class Step:
     rebuild: Sequence[WorkUnit] = ()
     removed: Sequence[str] = ()
     note: str | None = None
+    restore: Restored = ()
 
     @property
     def action(self) -> str:
         # A view holds no rows, so going back to an earlier one is creating it again.
-        if self.rebuild or (self.repoint and not strategy_of(self.asset).holds_rows):
+        if self.rebuild or ((self.repoint or self.restore) and not strategy_of(self.asset).holds_rows):
             return "rebuilt"
-        return "repointed" if self.repoint or self.removed else "kept"
+        return "repointed" if self.repoint or self.restore or self.removed else "kept"
+
+
+def leaving_latests(
+    state: AssetState, history: Sequence[Materialization], to: str | None, label: str | None
+) -> list[Materialization]:
+    """List the latests that a rollback takes away. With partitions and no choice, those are the last run's."""
+    if found := next((each for each in history if str(each.id) == to), None):
+        return replaced_by(state, found)
+    held = [each.materialization for each in state.latests.values()]
+    if label is not None:
+        return [found for found in held if found.label == label]
+    return [found for found in held if state.newest and found.run == state.newest.run]
 
 
 def first_moves(
     asset: AssetSpec, state: AssetState, history: Sequence[Materialization], to: str | None, label: str | None
 ) -> Moves:
-    """Choose where the named asset goes. With partitions and no choice, those that its last run changed go back."""
+    """Choose where the named asset goes."""
     if refusal := strategy_of(asset).rollback_refusal(asset):
         raise PuppiError(refusal)
-    if state.newest is None:
+    former = {found.label: found for found in former_latests(state, history)} if label is None else {}
+    if state.newest is None and not former:
         raise PuppiError(f"{asset.key} has nothing published, so there is nothing to roll back.")
     if label is not None and label not in state.latests:
         raise PuppiError(f"{asset.key} has no partition {label!r}. `puppi assets {asset.key}` lists them.")
     by_id = {str(found.id): found for found in history}
+    if any(str(found.id) == to for found in former.values()):
+        return former
     if to is not None:
         return _move_to(asset, state, by_id.get(to), to, label)
-    leaving = [each.materialization for each in state.latests.values()]
-    leaving = [m for m in leaving if (m.label == label if label is not None else m.run == state.newest.run)]
-    if all(found.parent is None for found in leaving) and (label is not None or len(leaving) == len(state.latests)):
-        raise PuppiError(f"The latest of {asset.key} is its first version, so there is none to go back to.")
+    leaving = leaving_latests(state, history, None, label)
+    if label is None and len(leaving) == len(state.latests) and all(found.parent is None for found in leaving):
+        if former:
+            return former
+        remedy = " To remove a partition, name it with --partition." if state.scheme else ""
+        raise PuppiError(f"The latest of {asset.key} is its first version, so there is none to go back to.{remedy}")
     if any(found.parent is not None and str(found.parent) not in by_id for found in leaving):
         raise PuppiError(
             f"Retention has removed the version that the latest of {asset.key} replaced. Choose another with --to."
@@ -75,6 +97,13 @@ def _move_to(asset: AssetSpec, state: AssetState, found: Materialization | None,
             f"{to} is quarantined, and was never published. To publish it: `puppi release {asset.key} {to}`."
         )
     latest = state.latests.get(found.label)
+    if latest is None and found.scheme == state.scheme:
+        raise PuppiError(f"{to} is of the partition {found.label!r}, which has been removed. Run that again.")
+    if (former := state.metadata.former) and found.scheme == former.scheme != state.scheme:
+        raise PuppiError(
+            f"{to} is from when {asset.key} was partitioned differently. To go back to all that it last held then: "
+            f"`puppi rollback {asset.key} --to {former.ids[-1]}`."
+        )
     if latest is None or latest.materialization.partition != found.partition or found.content.role is Role.DESTINATION:
         raise PuppiError(
             f"{to} is from when {asset.key} was partitioned or declared differently, so it cannot be latest."
@@ -82,6 +111,21 @@ def _move_to(asset: AssetSpec, state: AssetState, found: Materialization | None,
     if found.sequence >= (latest.materialization.sequence or 0):
         raise PuppiError(f"{to} is not older than the latest of {asset.key}, which is {latest.materialization.id}.")
     return {found.label: found}
+
+
+def crosses(state: AssetState, moves: Moves) -> bool:
+    """Say whether the moves go back across a change of partitioning."""
+    return any(found and found.scheme != state.scheme for found in moves.values())
+
+
+def emptied(planner: Planner, moves: Moves) -> PartitionSet | None:
+    """If the moves remove every partition, return the record that keeps the asset published, with no rows."""
+    asset = planner.asset
+    if not moves or any(moves.values()) or len(moves) < len(planner.state.latests):
+        return None
+    # It follows from no inputs, or failing those from no code, so that the next run builds a model's keys again.
+    built = attrs.evolve(partition_set_of(asset, {}), scheme=planner.state.scheme or "")
+    return built if asset.deps else attrs.evolve(built, code_version="")
 
 
 def consumed_by(found: Materialization, inputs: Consumed) -> Consumed:
@@ -96,6 +140,10 @@ def step_for(
     intact: Callable[[Materialization], bool],
 ) -> Step:
     """Work out the step of one asset, once the `walked` assets upstream of it have taken theirs."""
+    if is_left_behind(planner, walked):
+        if (former := matching_former(planner, history(planner.asset.key))) and all(intact(m) for m, _ in former):
+            return Step(planner.asset, restore=former)
+        return Step(planner.asset, note="It keeps rolled-back rows until a run builds it under one partitioning.")
     asset, request, orphans = planner.asset, Request(), planner.orphans()
     labels = (
         [None] if planner.splits and planner.latests else [label for label in planner.latests if label not in orphans]
@@ -142,24 +190,29 @@ def predict(
 ) -> list[Step]:
     """Predict the whole walk, supposing that each rebuild gives new rows."""
     walked = manifest.reach([key], downstream=True)
-    after = {**states, key: _moved(states[key], moves)}
+    after = {**states, key: _moved(Planner(manifest, manifest.by_key[key], states), moves)}
     future = itertools.count(2**62)
     steps = []
     for each in walked[1:]:
         planner = Planner(manifest, manifest.by_key[each], after)
         steps.append(step := step_for(planner, walked, history, intact))
         changes: dict[str | None, Materialization | None] = dict.fromkeys(step.removed)
-        changes |= {found.label: found for found, _ in step.repoint}
+        changes |= {found.label: found for found, _ in (*step.repoint, *step.restore)}
         for label in planner.latests if step.rebuild and planner.splits else [unit.label for unit in step.rebuild]:
             number = next(future)
             changes[label] = attrs.evolve(planner.latests[label].materialization, id=number, sequence=number)
-        after[each] = _moved(after[each], changes)
+        after[each] = _moved(planner, changes)
     return steps
 
 
 def next_run_warning(planner: Planner, moves: Moves) -> str | None:
     """Warn if the next run will undo a rollback of the planner's asset."""
     asset = planner.asset
+    if any(found and found.scheme != scheme_of(asset) for found in moves.values()):
+        return (
+            f"{asset.key} is not declared with the partitioning that it goes back to, so the next run will refuse "
+            "it or undo this rollback. Revert the declaration too."
+        )
     if asset.is_source:
         if all(found and planner.ran_since_closing(label) for label, found in moves.items()):
             return None
@@ -169,7 +222,7 @@ def next_run_warning(planner: Planner, moves: Moves) -> str | None:
         )
     for label, found in moves.items():
         inputs = planner.unit(label, Request()).inputs
-        if found and found.content.code_version != asset.code_version:
+        if found and planner.stamped(found.content.code_version) != asset.code_version:
             return f"The next run will undo this rollback, since the code of {asset.key} has changed. Revert that too."
         left_alone = planner.ran_since_closing(label) and planner.follows_clock
         if not found or (consumed_by(found, inputs) is not inputs and not left_alone):
@@ -180,12 +233,21 @@ def next_run_warning(planner: Planner, moves: Moves) -> str | None:
     return None
 
 
-def _moved(state: AssetState, moves: Moves) -> AssetState:
+def _moved(planner: Planner, moves: Moves) -> AssetState:
+    state = planner.state
     latests, undone = dict(state.latests), state.metadata.undone
+    if crosses(state, moves):
+        former = [found for found in moves.values() if found]
+        undone = add_commits(undone, ((max(found.sequence or 0 for found in former) + 1, 2**61),))
+        restored = {found.label: Latest(found, found.input_sets[-1], found.verified_at) for found in former}
+        return attrs.evolve(state, latests=restored, metadata=attrs.evolve(state.metadata, undone=undone))
     for label, found in moves.items():
         left = latests.pop(label)
         if found:
             latests[label] = Latest(found, left.consumed, left.checked_at)
         first = min(left.materialization.sequence or 0, (found.sequence or 0) + 1 if found else 2**62)
         undone = add_commits(undone, ((first, 2**61),))
-    return attrs.evolve(state, latests=latests, metadata=attrs.evolve(state.metadata, undone=undone))
+    built = emptied(planner, moves) or state.metadata.partition_set
+    return attrs.evolve(
+        state, latests=latests, metadata=attrs.evolve(state.metadata, undone=undone, partition_set=built)
+    )
