@@ -10,6 +10,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from puppi import PuppiError
 from puppi.plugin import LONG_SCALE, Column, columns_of, quote
 from puppi_adapter_filesystem.dialect import DIALECT, TRAILING_ZEROS, each_leaf
 
@@ -83,7 +84,10 @@ def _encoded_array(array: Any, column: Column) -> Any:
     # Each number has one spelling, so that equal ones are equal as keys too.
     texts = pc.replace_substring_regex(array.storage, TRAILING_ZEROS, r"\1")
     if column.scale != LONG_SCALE:
-        return texts.cast(kind)
+        try:
+            return texts.cast(kind)
+        except pa.ArrowInvalid:
+            raise PuppiError(f"Column {column.name!r} has {column.scale} places, and a number needs more.") from None
     quoted = pc.binary_join_element_wise('"', texts, '"', "")
     return pa.ExtensionArray.from_storage(kind, pc.if_else(pc.match_substring_regex(texts, r"^-?\d+$"), texts, quoted))
 
