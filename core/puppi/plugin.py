@@ -9,6 +9,7 @@ from puppi.data.columns import (
     COMMIT,
     DECIMAL_DIGITS,
     ISO_PATTERNS,
+    LONG_SCALE,
     REPLACES,
     Column,
     Field,
@@ -17,7 +18,9 @@ from puppi.data.columns import (
     columns_of,
     number_field,
 )
+from puppi.data.declared import satisfies
 from puppi.data.json_text import from_json, json_number, to_json
+from puppi.data.policy import TypePolicy
 from puppi.data.tables import Commits, Dataset, History, Part, StableName, Table, add_commits, subtract_commits
 from puppi.data.widen import widen_columns
 from puppi.errors import refuse_newer, suggest
@@ -37,19 +40,24 @@ from puppi.spi.site import Site
 from puppi.spi.storage import Storage, check_widening, projection
 from puppi.spi.target import Address, Batch, Delivery, Difference, Drift, Owner, Receipt, Target, check_owner
 from puppi.sql.dialect import Dialect, literal, quote, quote_all, same_key
-from puppi.sql.relations import in_commits
+from puppi.sql.relations import in_commits, input_sql
 from puppi.sql.tokens import Token, subquery, tokenize
 
 if TYPE_CHECKING:
-    from puppi.data.arrow import conform_reader
+    from puppi.data.arrow import conform_reader, convert_array
+    from puppi.data.nested import map_leaves
     from puppi.data.values import array_of
+    from puppi.runtime.ingest.python_values import array_under
     from puppi.runtime.ingest.results import Rows
     from puppi.runtime.worker import Worker
 
 # These import pyarrow, which describing a connector must not.
 _LATE = {
     "array_of": "puppi.data.values",
+    "array_under": "puppi.runtime.ingest.python_values",
     "conform_reader": "puppi.data.arrow",
+    "convert_array": "puppi.data.arrow",
+    "map_leaves": "puppi.data.nested",
     "Rows": "puppi.runtime.ingest.results",
     "Worker": "puppi.runtime.worker",
 }
@@ -58,6 +66,7 @@ __all__ = [
     "COMMIT",
     "DECIMAL_DIGITS",
     "ISO_PATTERNS",
+    "LONG_SCALE",
     "REPLACES",
     "Address",
     "Batch",
@@ -94,29 +103,35 @@ __all__ = [
     "TableRead",
     "Target",
     "Token",
+    "TypePolicy",
     "Worker",
     "WriteMode",
     "add_commits",
     "array_of",
+    "array_under",
     "arrow_schema",
     "check_names",
     "check_owner",
     "check_widening",
     "columns_of",
     "conform_reader",
+    "convert_array",
     "expand",
     "fields_of_schema",
     "from_json",
     "in_commits",
+    "input_sql",
     "json_number",
     "key_of",
     "literal",
+    "map_leaves",
     "number_field",
     "projection",
     "quote",
     "quote_all",
     "refuse_newer",
     "same_key",
+    "satisfies",
     "seconds",
     "split_table_name",
     "subquery",
