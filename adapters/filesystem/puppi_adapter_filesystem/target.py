@@ -39,7 +39,7 @@ from puppi.plugin import (
 from puppi_adapter_filesystem.drift import file_drift
 from puppi_adapter_filesystem.duck import DuckSession
 from puppi_adapter_filesystem.folder import Folder
-from puppi_adapter_filesystem.formats import choose_format, looks_like_formula, render
+from puppi_adapter_filesystem.formats import choose_format, file_supports, keep_rows, looks_like_formula, write_file
 from puppi_adapter_filesystem.storage import FORMAT, ParquetStorage, read_parquet
 
 _RECEIPT = re.compile(r"(\d+)\.json")
@@ -74,8 +74,13 @@ class FileTarget(Target):
     def drift(self) -> Drift:
         if (last := self._current()[1]) is None:
             return Drift()
-        names = [name for name, *_ in last["columns"]]
+        # The kept rows have intervals in another form than the file, so those cannot be compared.
+        names = [column[0] for column in last["columns"] if not Column(*column).holds("interval")]
         return file_drift(self._folder, self._path, last.get("written_as", self._format), names, last["rows"])
+
+    def supports_type(self, column: Column) -> bool:
+        last = self._current()[1]
+        return file_supports(column, last["columns"] if last else ())
 
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
         self._connection.expect_writable()
@@ -155,7 +160,7 @@ class FileTarget(Target):
         remedy = f"Convert it upstream, or start the file again with `puppi run {self._address.asset} --full-refresh`."
         if not self._folder.exists(last["rows"]):
             raise PuppiError(f"{self._folder.url(last['rows'])}, which holds the rows of {self}, is gone. {remedy}")
-        old, wide = read_parquet(self._folder, [last["rows"]]), widen_columns(held, columns, remedy)
+        old, wide = read_parquet(self._folder, [last["rows"]], held), widen_columns(held, columns, remedy)
         check_widening(storage, old, held, wide, remedy)
         check_widening(storage, new, columns, wide, remedy)
         old, new = (
@@ -173,10 +178,10 @@ class FileTarget(Target):
         if not columns:
             sql = "select null as _empty where false"
         with self._folder.writing(rows, scratch) as kept, self._folder.writing(file, scratch) as shown:
-            self._duck.execute(render("parquet", f"({sql}) t", columns, kept))
-            relation = read_parquet(Folder(str(Path(kept).parent)), [Path(kept).name])
+            keep_rows(self._duck, sql, columns, kept)
+            relation = read_parquet(Folder(str(Path(kept).parent)), [Path(kept).name], columns)
             if columns or name == "parquet":
-                self._duck.execute(render(name, relation, columns, shown))
+                write_file(self._duck, name, relation, columns, shown)
             else:
                 Path(shown).touch()
             texts = [looks_like_formula(quote(column.name)) for column in columns if column.type == "string"]

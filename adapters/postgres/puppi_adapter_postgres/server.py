@@ -179,6 +179,11 @@ class Server:
             return TransientError(f"{self} could not finish: {message} Run again.")
         if state == "53100":
             return PuppiError(f"The disk of {self} is full: {message} Free some space, and run again.")
+        if state == "54000" and "row is too big" in message:
+            return PuppiError(
+                f"A row has too many columns for Postgres: {message} That is about 1,000 numbers, or 450 long texts, "
+                "that are not null. Nest some in a json column, or store the asset on files."
+            )
         if state == "42501":
             return PuppiError(f"{self} refused: {message} Grant that right to the bound user.")
         return PuppiError(f"The SQL failed. {message}")

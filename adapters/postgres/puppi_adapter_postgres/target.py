@@ -9,6 +9,7 @@ from puppi import PuppiError, TransientError
 from puppi.plugin import (
     Address,
     Batch,
+    Column,
     Connection,
     Drift,
     Environment,
@@ -26,6 +27,7 @@ from puppi_adapter_postgres import schemas
 from puppi_adapter_postgres.casts import ColumnMapping, target_type
 from puppi_adapter_postgres.server import Server
 from puppi_adapter_postgres.storage import PostgresStorage
+from puppi_adapter_postgres.types import has_type
 
 _STAGED = "pg_temp._puppi_batch"
 # The key, beside those of the receipt in `content`, of the `_layout` that the delivery left.
@@ -107,6 +109,9 @@ class TableTarget(Target):
 
     def holds_rows(self) -> bool:
         return bool(self._kind() and self._server.value(f"select true from {self._table} limit 1"))
+
+    def supports_type(self, column: Column) -> bool:
+        return has_type(column)
 
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
         self._connection.expect_writable()

@@ -28,7 +28,7 @@ from puppi.plugin import (
 )
 from puppi_adapter_sql.database import explaining, open_engine
 from puppi_adapter_sql.stage import stage, staging_table
-from puppi_adapter_sql.types import suits, type_for
+from puppi_adapter_sql.types import has_type, suits, type_for, widen_numbers
 
 FORMAT = 1
 
@@ -77,6 +77,11 @@ class TableTarget(Target):
     def holds_rows(self) -> bool:
         with explaining(), self._engine.connect() as db:
             return self._has_rows(db)
+
+    def supports_type(self, column: Column) -> bool:
+        # Connected first, since some types depend on the server's version.
+        with explaining(), self._engine.connect() as db:
+            return has_type(column, db.dialect)
 
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
         self._connection.expect_writable()
@@ -189,6 +194,8 @@ class TableTarget(Target):
             sa.Table(self._name, sa.MetaData(), *columns, *index, schema=self._schema).create(db)
         for column, new in zip(batch.columns, columns, strict=True) if table is not None else ():
             self._fit(db, table, column, new, created=record["created"])  # type: ignore[arg-type]
+        if table is not None and record["created"]:
+            widen_numbers(db, table, batch)
         db.commit()
         return record
 

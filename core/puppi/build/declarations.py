@@ -26,6 +26,7 @@ from puppi.build.syntax import Trees
 from puppi.data.records import dump
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError, suggest
+from puppi.project.changes import CHANGES, Effect
 from puppi.project.enums import Mode, Role, Types, WriteMode
 from puppi.project.manifest import AssetSpec, CheckSpec, Schema
 from puppi.project.modes import MODES, WRITE_MODES, modes_of
@@ -35,24 +36,11 @@ from puppi.project.templates import TemplateError, expand
 from puppi.sdk.assets import FIELDS
 from puppi.sdk.checks import Check
 from puppi.sdk.declarations import Asset, Group, key_of
-from puppi.sdk.schemas import read_schema
+from puppi.sdk.schemas import schema_fields
 from puppi.spi.connector import Connector
 from puppi.sql.tokens import tokenize
 
-_NOT_IN_CODE_VERSION = (
-    "key",
-    "schedule",
-    "description",
-    "retries",
-    "timeout",
-    "retention",
-    "group",
-    "visibility",
-    "location",
-    "code",
-    "former_code_version",
-    "code_note",
-)
+_NOT_IN_CODE_VERSION = {name for name, effects in CHANGES.items() if effects.derived is Effect.NOTHING}
 
 
 @attrs.frozen
@@ -167,10 +155,10 @@ class Declaration:
         for name in self._asset._fields.keys() - FIELDS[role]:
             with self._collecting_errors():
                 raise PuppiError(f"A {role} has no field `{name}`.{suggest(name, FIELDS[role])}")
-        self._set("schema", lambda schema: Schema(read_schema(schema)))
         self._set("schedule", read_schedule)
         self._values["types"] = self._project.types
         self._set("types", read_types)
+        self._set("schema", lambda schema: Schema(schema_fields(schema, native=self._values["types"] is Types.NATIVE)))
         self._set("description", lambda text: text and read.text(text, "description"))
         for name in ("partitioning", "primary_key", "retries", "timeout", "retention"):
             self._set(name, getattr(read, name))

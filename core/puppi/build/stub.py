@@ -24,6 +24,12 @@ _TYPES = {
     "timestamptz": "_dt.datetime | str",
     "decimal": "_decimal.Decimal | int",
     "binary": "bytes",
+    "interval": "_dt.timedelta",
+    "time": "_dt.time | str",
+    "uuid": "_uuid.UUID | str",
+    "list": "list[Any] | Iterable[Any]",
+    "struct": "Any",
+    "map": "Any",
 }
 _HEAD = """\
 # Written by `puppi build`. Edits are overwritten.
@@ -92,7 +98,8 @@ def _literal(values: Iterable[str]) -> str:
 
 def _row_types(name: str, fields: tuple[Field, ...]) -> list[str]:
     def hint(field: Field, *, emitted: bool) -> str:
-        kind = _TYPES[field.kind] if emitted else _TYPES[field.kind].partition(" ")[0]
+        kind = _TYPES[field.kind.partition("<")[0]]
+        kind = kind if emitted else kind.partition(" ")[0]
         return f"{kind} | None" if field.nullable and kind not in ("Any", "None") else kind
 
     def typed_dict(title: str, *, emitted: bool) -> str:

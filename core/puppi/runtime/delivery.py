@@ -9,7 +9,6 @@ from typing import Any
 
 import attrs
 
-from puppi.data.arrow import conform_reader
 from puppi.data.columns import PLACEHOLDER
 from puppi.data.tables import Table
 from puppi.data.versions import Version
@@ -22,10 +21,11 @@ from puppi.protocol.results import CheckOutcome, Output
 from puppi.runtime.comparison import Comparison, accumulates, last_of_each_key
 from puppi.runtime.origins import ORIGIN, Origin, engine_of, origin_in
 from puppi.runtime.session import Session
+from puppi.runtime.target_types import delivery_digest, fit_batch
 from puppi.runtime.write.base import Steps, Writer, Written
 from puppi.runtime.write.drafts import Draft, new_draft, unchanged_draft
 from puppi.runtime.write.keys import check_key
-from puppi.spi.queries import copy_table, digest, first_row
+from puppi.spi.queries import copy_table, first_row, read_rows
 from puppi.spi.target import Batch, Difference, Drift, Receipt, Target, drift_of
 
 
@@ -123,7 +123,7 @@ class _Delivery:
 
     @functools.cached_property
     def _digest(self) -> str:
-        return self._input.version.content_hash or digest(self.source, self.upstream)
+        return delivery_digest(self.source, self._input.version)
 
     def send(self, write: str, rows: Table, record: dict[str, Any], *, delete_missing: bool = False) -> None:
         session, asset, source = self._session, self._asset, self.source
@@ -152,7 +152,7 @@ class _Delivery:
             batch = Batch(
                 write=str(write),
                 columns=() if rows.columns == (PLACEHOLDER,) else rows.columns,
-                rows=lambda: conform_reader(source.query(sql), rows.columns),
+                rows=lambda: read_rows(source, sql, rows.columns),
                 source=source,
                 sql=sql,
                 key=key,
@@ -160,7 +160,7 @@ class _Delivery:
                 needs_session=any(part.temporary for part in rows.stored_parts()),
             )
             receipt = Receipt(attempt, record | {ORIGIN: self._new_origin().to_json()})
-            self._target.deliver(batch, receipt, self._receipt)
+            self._target.deliver(fit_batch(batch, self._target, asset), receipt, self._receipt)
             self._receipt = receipt
         self._output = Output(version=self._version(), checks=checks, written=count)
 

@@ -105,6 +105,13 @@ class Target(ABC):
         """Say whether the target is known to have any row, whoever wrote it."""
         return False
 
+    def supports_type(self, column: Column) -> bool:
+        """Say whether the target takes a `numeric`, an interval, a time, a UUID, or a list, struct or map.
+
+        If not, a `numeric` comes as the integer or decimal that holds the batch's values, and the rest as text or JSON.
+        """
+        return False
+
     def close(self) -> None:  # noqa: B027 - optional
         """Release the connections and files that the target opened."""
 

@@ -163,6 +163,8 @@ class AssetMetadata:
     first_period: str | None = None
     # True from when latest moves until the stable name has followed.
     name_pending: bool = False
+    # Hashes of the topics of the warnings that are given only once.
+    warned: tuple[str, ...] = ()
     # Every connection that has held its datasets.
     storages: tuple[str, ...] = ()
     former: FormerLatests | None = None

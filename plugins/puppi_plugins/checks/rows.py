@@ -105,12 +105,14 @@ def _as_type(value: Any, kind: str) -> Any:
     try:
         if kind in ("date", "timestamp", "timestamptz") and isinstance(value, str):
             return (dt.date if kind == "date" else dt.datetime).fromisoformat(value)
-        if kind == "decimal" and (number or isinstance(value, str)):
+        if kind in ("decimal", "numeric") and (number or isinstance(value, str)):
             return Decimal(str(value))
     except (ValueError, ArithmeticError):
         return None
     if kind == "json":
         return to_json(value)
+    if kind in ("uuid", "time", "interval"):
+        return value if isinstance(value, str) else None
     fits = {"string": isinstance(value, str), "boolean": isinstance(value, bool), "integer": number, "float": number}
     return value if fits.get(kind) else None
 

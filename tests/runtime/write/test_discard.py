@@ -1,3 +1,5 @@
+import pytest
+
 from support.projects import mentions
 
 VALUES = """
@@ -23,8 +25,11 @@ VALUES = """
         "price": (Decimal("1.25"), Decimal("2.50"), [Decimal("2.5"), 3]),
         "moment": (dt.datetime(2026, 1, 1), dt.datetime(2026, 1, 2), [pd.Timestamp("2026-01-02"), "2026-01-03 00:00"]),
     }
+    if TYPES == "native":
+        CASES["span"] = (dt.timedelta(1), dt.timedelta(2, 0, 5), dt.timedelta(2, 0, 5))
+        CASES["days"] = ([dt.date(2026, 1, 1)], [dt.date(2026, 1, 2)], [[dt.date(2026, 1, 2)], []])
 
-    @source("s/e", mode="append", cursor="t")
+    @source("s/e", mode="append", cursor="t", types=TYPES)
     def events(ctx):
         if fed() == "load":
             rows = [*CASES, "stays"]
@@ -45,8 +50,9 @@ DISCARDING = """
 """
 
 
-def test_every_kind_of_value_is_discarded_through_a_checkpoint(stored):
-    stored.declare(VALUES)
+@pytest.mark.parametrize("types", ["portable", "native"])
+def test_every_kind_of_value_is_discarded_through_a_checkpoint(stored, types):
+    stored.declare(f"TYPES = {types!r}", VALUES)
     stored.load("load")
     stored.feed("discard")
     assert "cut short" in stored.attempts(code=1)["s/e"]["error"]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from puppi.data.columns import MAX_COLUMNS
 from puppi.data.json_text import Json
 from puppi.data.records import load
 from puppi.engine.execution.active import ActiveRun
@@ -126,7 +128,7 @@ class Attempts:
         run, key, label = self._run, self._asset.key, self._unit.label
 
         def receive(message: dict[str, Any]) -> None:
-            if message["kind"] == "log":
+            if message["kind"] == "log" and self._is_news(message.get("once")):
                 self._log(message["message"], message["level"], message.get("trace"))
             elif message["kind"] == "progress":
                 self._recorder.announce("progress", key, label, rows=message["rows"])
@@ -154,6 +156,17 @@ class Attempts:
             if outcome.bad_rows:
                 state.versions.clear_checkpoint(key, self._slot)
         raise (TransientError if outcome.transient else PuppiError)(outcome.error)
+
+    def _is_news(self, topics: Sequence[str] | None) -> bool:
+        """Say whether to log a line that is given only once for each of its topics, and note that it has been."""
+        if topics is None:
+            return True
+        hashes = {hashlib.sha256(topic.encode(errors="replace")).hexdigest()[:12] for topic in topics}
+        with self._store.writing() as state:
+            warned = state.versions.metadata(self._asset.key).warned
+            if new := sorted(hashes - set(warned)):
+                state.versions.update_metadata(self._asset.key, warned=(*warned, *new)[-2 * MAX_COLUMNS :])
+        return bool(new)
 
     def _return_commits(self, state: Transaction, task: AttemptTask, outcome: Outcome) -> None:
         if (taken := task.plan.commits_needed(self._asset)) and outcome.commits is not None:

@@ -112,11 +112,9 @@ class StoredMark:
         # With no mark, the sign is a commit number that this state has not given out.
         prefix = self.workspace.data_prefix(self.key)
         parts = (part for each in latests if each.version.storage == self.name for part in each.table.parts)
-        shared = {
-            part.dataset
-            for part in parts
-            if part.commits and generation_of(part.dataset, prefix) == metadata.generation
-        }
+        # A destination's versions name its upstream's datasets.
+        own = {part.dataset for part in parts if part.commits and part.dataset.startswith(prefix)}
+        shared = {dataset for dataset in own if generation_of(dataset, prefix) == metadata.generation}
         if not shared:
             return False
         with self.workspace.store.reading() as state:

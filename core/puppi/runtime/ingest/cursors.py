@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from puppi.data.arrow import convert
+from puppi.data.arrow import convert, plain_numbers
 from puppi.data.columns import ISO_PATTERNS, Column
 from puppi.data.records import Scalar
 from puppi.data.values import array_of, to_values
@@ -22,7 +22,7 @@ from puppi.project.manifest import AssetSpec
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.ingest.text_order import EXACT, FINER, NUMBER, PATTERNS, order_column, split
 
-_ORDERED = ("integer", "float", "decimal", "date", "timestamp", "timestamptz", "string")
+_ORDERED = ("integer", "float", "decimal", "numeric", "date", "timestamp", "timestamptz", "string")
 _log = logging.getLogger("puppi")
 
 
@@ -44,7 +44,9 @@ class Cursor:
 
     def note(self, batch: pa.RecordBatch, first_row: int) -> tuple[Any, ...]:
         """Raise the watermark to cover a batch, and return the batch's values for `staged_columns`."""
-        values = batch.column(self.column.name)
+        values = plain_numbers(batch.column(self.column.name))
+        if isinstance(values.type, pa.OpaqueType):
+            raise PuppiError(f"The cursor {self.column.name!r} holds NaN, infinity or over 38 digits. Round it.")
         missing = pc.is_null(values, nan_is_null=True)
         if pc.any(missing).as_py():
             raise PuppiError(

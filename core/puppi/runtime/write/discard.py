@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from puppi.data.arrow import convert
 from puppi.data.columns import COMMIT, ORDER, REPLACES, TEXT, Column
+from puppi.data.intervals import interval_of, interval_text, is_interval
+from puppi.data.native import native_array
 from puppi.data.records import Scalar, dump, load
 from puppi.data.tables import History, Part, Table
 from puppi.data.values import array_of, to_values
@@ -35,6 +37,8 @@ def _plain(column: str, value: Any) -> Any:
     value = value.as_py() if isinstance(value, pa.Scalar) else value
     if type(value) in _AS_THEY_ARE:
         return value
+    if is_interval(value):
+        return interval_text(interval_of(value))
     try:
         return to_values(array_of(column, [value]))[0]
     except PuppiError as error:
@@ -73,7 +77,7 @@ def _conditions(session: Session, column: Column, values: Sequence[Any]) -> list
         return conditions
     # Each type apart, since together they might make a type that is neither.
     present.sort(key=lambda value: type(value).__name__)
-    arrays = [convert(array_of(column.name, list(group)), column) for _, group in itertools.groupby(present, type)]
+    arrays = [_as_column(list(group), column) for _, group in itertools.groupby(present, type)]
     if any(array is None for array in arrays):
         raise PuppiError(f"ctx.discard was given values that are not {column.type}, as {column.name!r} is.")
     rows = pa.table({column.name: pa.chunked_array(arrays)}).to_reader()
@@ -81,6 +85,11 @@ def _conditions(session: Session, column: Column, values: Sequence[Any]) -> list
     # Not every engine can compare JSON.
     ours, theirs = (dialect.cast(f"{of}.{name}", TEXT) if column.type == "json" else f"{of}.{name}" for of in "td")
     return [*conditions, f"not exists (select 1 from {listed} d where {theirs} = {ours})"]
+
+
+def _as_column(values: Sequence[Any], column: Column) -> Any | None:
+    nested = native_array(column.name, values, column, records=False) if column.children else None
+    return convert(array_of(column.name, values) if nested is None else nested, column)
 
 
 def _copied_together(table: Table) -> list[Sequence[Part]]:

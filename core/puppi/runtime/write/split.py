@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import attrs
 import pyarrow as pa
 
-from puppi.data.columns import COMMIT, Column, arrow_schema, by_name
+from puppi.data.arrow import convert_array
+from puppi.data.columns import COMMIT, Column, by_name
 from puppi.data.tables import Table, union
+from puppi.data.values import array_of
 from puppi.data.versions import Version
 from puppi.errors import PuppiError, suggest
 from puppi.project.modes.whole_copy import SplitPlan
@@ -20,7 +23,7 @@ from puppi.runtime.write.whole_copy import write_partitions
 from puppi.spi.queries import all_rows, content_hash
 from puppi.sql.relations import commit_item
 
-_KEY_TYPES = ("string", "integer", "boolean", "date", "null")
+_KEY_TYPES = ("string", "integer", "numeric", "boolean", "date", "uuid", "time", "null")
 
 
 class _Group(NamedTuple):
@@ -80,13 +83,17 @@ class SplitWriter(Writer[SplitPlan]):
         groups = [_Group(*row.values()) for row in all_rows(session.storage, dialect.limit(sql, MAX_PARTITIONS + 1))]
         if len(groups) > MAX_PARTITIONS:
             raise too_many(f"The column {key} has over {MAX_PARTITIONS:,} values")
+        if fraction := next((group.key for group in groups if isinstance(group.key, Decimal)), None):
+            raise PuppiError(f"The partition column {key} holds {fraction}. Make it text, an integer or a date.")
         return {key_label(group.key): group for group in groups}
 
     def _store(self, staged: Table, keys: list[object]) -> Table:
         """Store the rows of these keys, each under a commit number of its own."""
         session, dialect, column = self._session, self._session.dialect, self._key_column(staged)
         columns, first = (attrs.evolve(column, name="k"), Column("n", "integer")), session.task.allocation.commit
-        numbers = pa.table({"k": keys, "n": list(range(first, first + len(keys)))}, schema=arrow_schema(columns))
+        numbers = pa.table(
+            [convert_array(array_of("k", keys), columns[0]), range(first, first + len(keys))], ["k", "n"]
+        )
         mapping = session.relation(session.write(session.dataset(temporary=True), numbers.to_reader(), columns)[0])
         rows, (key, k, n, commit) = session.relation(staged), map(dialect.quote, (column.name, "k", "n", COMMIT.name))
         # Two branches, since Postgres cannot hash a join that treats nulls as equal.
