@@ -127,6 +127,15 @@ def test_rows_that_only_changed_their_storage_or_types_are_not_appended_again(fi
     assert (len(held(files, "a")), len(held(files, "p"))) == (4, 2)
 
 
+def test_a_switch_to_native_types_appends_nothing(stored, connect):
+    connect("out", "files")
+    query = "select array[1, 2] as l, interval '9 days' as i"
+    stored.declare(f'model("s/a", types="portable", sql="{query}")', to("a"))
+    stored.run()
+    stored.edit("portable", "native")
+    assert (stored.run()["d/a"], len(held(stored, "a"))) == ("materialized", 1)
+
+
 def test_a_copy_that_may_be_the_same_in_another_type_is_refused(files):
     files.declare(WHOLE, to("a"))
     files.load([{"id": 1, "v": "yes"}])

@@ -10,7 +10,7 @@ import attrs
 from puppi.data.columns import COMMIT, Column, by_name
 from puppi.data.tables import Table, View, subtract_commits
 from puppi.data.versions import Version
-from puppi.data.widen import widen, widen_or_text
+from puppi.data.widen import widen
 from puppi.errors import PuppiError, TransientError
 from puppi.protocol.assignments import Input
 from puppi.runtime.session import Session
@@ -55,7 +55,7 @@ class Comparison:
         self._dialect = dialect_of(self._storage)
         was = {column.name: column for column in self._old.columns}
         pairs = [(was[column.name], column) for column in self._new.columns if column.name in was]
-        self._shared = [widen_or_text(*pair) for pair in pairs]
+        self._shared = [_comparable(*pair) for pair in pairs]
         # The columns in which the same value may be spelled in two ways.
         self._doubtful = {new.name for old, new in pairs if not widen(old, new) or (moved and new.type == "json")}
 
@@ -167,6 +167,11 @@ class Comparison:
         # The input is only named, so that a temporary copy shows among the table's parts.
         copied = {_OLD: old} if any(part.temporary for part in old.parts) else {}
         return Table(new.columns, view=View(sql, copied))
+
+
+def _comparable(old: Column, new: Column) -> Column:
+    """Return the type in which to compare two columns. A native type is spelled as its portable form would be."""
+    return widen(old, new) or Column(new.name, "json" if "json" in (old.type, new.type) else "string")
 
 
 def _follows(new: Table, old: Table) -> bool:
