@@ -7,7 +7,7 @@ FILES = {
     "syntax": "-- Leading.\n\nselect\n  1 as a\nfrom from -- KEY\n",
     "column": f"select id,\n  nope, -- KEY\n  'nope' as b\nfrom {ROWS};\n",
     "function": f"select\n  id\nfrom {ROWS} where nope(id) -- KEY",
-    "repeated": f"with a as (\nselect id\nfrom {ROWS}), b as (\nselect id -- KEY\nfrom (select 1 as n) t) select * from a, b",
+    "repeated": f"with a as (\nselect id\nfrom {ROWS})\nselect id -- KEY\nfrom (select 1 as n) t",
     "spread": 'select *\nfrom {{\n  input("s/rows")\n}}\nwhere nope = 1 -- KEY',
     "long": f"select 'größe' as a,\n{'1 + ' * 60}nope{' + 1' * 60} as b -- KEY\nfrom {ROWS}",
     "unfinished": "select 1 as a\nwhere -- KEY\n",

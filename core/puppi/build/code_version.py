@@ -13,9 +13,12 @@ from puppi.build.fingerprint.loading import Loading
 from puppi.build.fingerprint.modules import Modules
 from puppi.build.fingerprint.reads import Reads
 from puppi.build.fingerprint.walker import Walker
-from puppi.build.libraries import is_outside_site_packages
+from puppi.build.libraries import is_outside_site_packages, is_user_code
 from puppi.build.sources import Sources
 from puppi.build.syntax import Trees
+
+# A step in a user's own package costs 1, and one in an installed library more.
+_MAX_COST, _LIBRARY_COST = 4_000, 5
 
 
 def code_version(parts: Iterable[Any], sources: Sources, trees: Trees) -> str:
@@ -32,36 +35,51 @@ class Pipeline:
         self.cover = Cover(self.modules, self.loading, reads)
 
 
+class _FormerRule:
+    """The files that 0.1.0 read: any outside `site-packages`. Into a library such as pandas, that walk takes a minute.
+
+    So it is given up after some steps. `given_up` holds the files at which other walks of the build began to do so.
+    """
+
+    def __init__(self, sources: Sources, given_up: set[str]) -> None:
+        self._sources, self._given_up = sources, given_up
+        self.active, self.cost = True, 0
+        self._first = ""
+
+    def reads(self, file: str) -> bool:
+        if self._sources.own(file):
+            return True
+        if not self.active or not is_outside_site_packages(file):
+            return False
+        self._first = self._first or file
+        self.cost += _MAX_COST if self._first in self._given_up else 1 if is_user_code(file) else _LIBRARY_COST
+        if self.cost >= _MAX_COST:
+            self._given_up.add(self._first)
+            raise RecursionError
+        return True
+
+
 class Fingerprint:
-    """The hashes of one declaration. `former` is that of 0.1.0, or None if that release could not build it.
+    """The hashes of one declaration. `former` is that of 0.1.0, or None if that walked through a large library.
 
     `complete` is a second step, taken after all the declarations are walked. It may import more of the project, which
     would change what the next walk finds.
     """
 
-    def __init__(self, parts: Iterable[Any], sources: Sources, trees: Trees) -> None:
-        self._parts, self._sources = list(parts), sources
-        self._as_formerly, self._left_project = True, False
-        self._walker, self._text = Walker(sources, trees, self._reads), ""
+    def __init__(self, parts: Sequence[Any], sources: Sources, trees: Trees, given_up: set[str]) -> None:
+        rule = _FormerRule(sources, given_up)
+        self._walker = Walker(sources, trees, rule.reads)
         self.former: str | None = None
         try:
-            self._text = self._walker.text(self._parts)
-            self.former = _hash(self._text)
+            self._text = self._walker.text(list(parts))
+            self.former = _hash(self._text) if rule.cost < _MAX_COST else None
         except Exception:
-            if not self._left_project:
+            if not rule.cost:
                 raise
-        self._as_formerly = False
-        if self._left_project:
-            self._walker = Walker(sources, trees, self._reads)
-            self._text = self._walker.text(self._parts)
-
-    def _reads(self, file: str) -> bool:
-        if self._sources.own(file):
-            return True
-        # 0.1.0 walked into any library that was not in site-packages.
-        entered = self._as_formerly and is_outside_site_packages(file)
-        self._left_project |= entered
-        return entered
+        rule.active = False
+        if rule.cost:
+            self._walker = Walker(sources, trees, rule.reads)
+            self._text = self._walker.text(list(parts))
 
     def complete(self, pipeline: Pipeline, declared_in: Sequence[str], more: Sequence[Any]) -> tuple[str, str | None]:
         """Return the `code_version`, and a note if it fell back. `more` is other code that the producer runs."""

@@ -67,6 +67,8 @@ class ProjectContext:
     groups: Mapping[str, str] = attrs.field(factory=dict)
     types: Types | None = None
     trees: Trees = attrs.field(factory=Trees)
+    # The files of libraries that are too large to walk.
+    given_up: set[str] = attrs.field(factory=set)
 
 
 @attrs.frozen
@@ -352,7 +354,7 @@ class Declaration:
         sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')"))
         try:
             parts = [json.dumps(shaping, sort_keys=True), sql, code.function, code.checks]
-            return Fingerprint(parts, self._project.sources, self._project.trees)
+            return Fingerprint(parts, self._project.sources, self._project.trees, self._project.given_up)
         except RecursionError:
             raise PuppiError("It reaches a value that is nested too deeply to hash. Load it in the producer.") from None
 

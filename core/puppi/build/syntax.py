@@ -17,6 +17,7 @@ class Trees:
 
     def __init__(self) -> None:
         self._modules: dict[str, ast.Module] = {}
+        self._classes: dict[str, list[ast.ClassDef]] = {}
         self._functions: dict[str, dict[tuple[int, str], list[FunctionNode]]] = {}
 
     def module(self, file: str) -> ast.Module:
@@ -41,7 +42,9 @@ class Trees:
         return found[-1] if found else None
 
     def classes(self, file: str, name: str) -> list[ast.ClassDef]:
-        return [node for node in ast.walk(self.module(file)) if isinstance(node, ast.ClassDef) and node.name == name]
+        if file not in self._classes:
+            self._classes[file] = [node for node in ast.walk(self.module(file)) if isinstance(node, ast.ClassDef)]
+        return [node for node in self._classes[file] if node.name == name]
 
 
 def _holds(node: FunctionNode, code: CodeType) -> bool:

@@ -45,7 +45,10 @@ class Modules:
 
     def name(self, file: str) -> str:
         """Name a file alike on every machine: from the project's folder, or else from its top package."""
-        return self.sources.relative(file) or Path(file).relative_to(_top_package(file).parent).as_posix()
+        if name := self.sources.relative(file):
+            return name
+        top = _top_package(file)
+        return top.name if self.large_package(file) else Path(file).relative_to(top.parent).as_posix()
 
     def text(self, file: str) -> bytes:
         name = self.sources.relative(file)
@@ -61,17 +64,19 @@ class Modules:
 
     def large_package(self, file: str) -> list[Path]:
         """List the files of the package that holds a file, if it is outside the project and too large to parse."""
-        if self.sources.own(file):
+        if self.sources.relative(file):
             return []
         if (top := _top_package(file)) not in self._packages:
-            files = sorted(top.rglob("*.py"))
+            files = sorted(top.rglob("*.py"), key=lambda path: (len(path.parts), path))
             self._packages[top] = files if len(files) > _MAX_PARSED_FILES else []
         return self._packages[top]
 
     def with_imports(self, files: Iterable[str]) -> set[str]:
         found, todo = set(), list(files)
         while todo:
-            if (file := todo.pop()) not in found:
+            file = todo.pop()
+            # One file stands for a large package.
+            if (file := str(next(iter(self.large_package(file)), file))) not in found:
                 found.add(file)
                 if file not in self._imports:
                     tree = None if self.large_package(file) else self.parse(file)
