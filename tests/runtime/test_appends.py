@@ -112,13 +112,18 @@ def test_rows_that_only_changed_their_storage_or_types_are_not_appended_again(fi
     connect("pg", "postgres")
     keyed = SPLIT.replace("s/a", "s/p")
     files.declare(WHOLE, keyed, to("a"), to("p", "s/p"))
-    files.load([{"k": "x", "n": 1}, {"k": "y", "n": 2}])
-    files.load([{"k": "x", "n": Decimal("1.0")}, {"k": "y", "n": Decimal("2.0")}])
+
+    def rows(*values):
+        return [{"k": k, "n": n, "j": {"long": 1, "a": [2]}} for k, n in zip("xy", values, strict=True)]
+
+    files.load(rows(1, 2))
+    files.load(rows(Decimal("1.0"), Decimal("2.0")))
+    for old, new in (("run=", 'storage="pg", run='), ('storage="pg", ', "")):
+        files.edit(old, new)
+        files.run()
+        assert len(held(files, "a")) == len(held(files, "p")) == 2
     files.edit("run=", 'storage="pg", run=')
-    files.run()
-    assert len(held(files, "a")) == len(held(files, "p")) == 2
-    files.edit('storage="pg", ', "")
-    files.load([{"k": "x", "n": Decimal("1.0")}, {"k": "y", "n": Decimal("3.0")}], code=1)
+    assert files.load(rows(1, 3), code=1)["d/p"] == "failed"
     assert (len(held(files, "a")), len(held(files, "p"))) == (4, 2)
 
 
@@ -151,6 +156,14 @@ def test_views_over_deltas_append_what_is_new(stored, connect):
     # Once the rows are back, it goes on.
     stored.load([{"t": t, "j": [1]} for t in (2, 3, 4)], "+d/v")
     assert [row[0] for row in held(stored, "v")] == [0, 0, 1, 1]
+
+
+def test_a_view_that_never_gives_the_same_rows_twice_is_refused(files):
+    view = """model("m/v", mode="view", sql='select t, random() as r from {{ input("s/a") }}')"""
+    files.declare(DELTAS, view, to("v", "m/v"))
+    files.load(numbers(1))
+    files.feed(numbers(2))
+    assert "cannot tell which rows are new" in files.fails("run") and len(held(files, "v")) == 1
 
 
 def test_a_table_over_deltas_warns(files):
@@ -282,3 +295,10 @@ def test_a_file_whose_columns_were_changed_from_outside_is_written_again(files):
     assert list(files.run("d/*").values()).count("skipped") == 2
     assert [(out / name).read_bytes() == before[name] for name in names] == [True] * 4 + [False] * 2
     assert set(files.run("d/*").values()) == {"skipped"}
+
+
+def test_a_destination_of_deltas_is_not_taken_for_a_storage_that_moved_on(files):
+    files.declare(DELTAS, to("a"))
+    for value in (1, 2):
+        files.feed(numbers(value))
+        assert "this state does not know" not in str(files.puppi("run"))
