@@ -58,7 +58,7 @@ def test_an_edit_that_may_be_in_any_module(name, tmp_path):
     old, new = before_and_after({name: WIDE_EDITS[name]}, tmp_path, processes=False)[name]
     assert old["code_version"] != new["code_version"]
     assert old["former_code_version"] == new["former_code_version"]
-    assert ("the whole bundle" in old["code_note"]) == ("import" in name or name in ("exec", "sys_modules"))
+    assert ("the whole bundle" in old["code_note"]) == (not name.startswith(("subclasses", "globals")))
 
 
 def test_an_edit_to_the_projects_own_client_changes_its_models(project):

@@ -145,7 +145,40 @@ EDITS = {
         "csv.reader([], 'HERE')",
     ),
     "patch_of_a_library": ("import colorsys\ndef mine(): return <2|3>\ncolorsys.mine = mine", "colorsys.mine()"),
+    "decorator_of_a_library": (
+        "import pydantic\n@pydantic.validate_call(config={'strict': <True|False>})\ndef f(x: int): pass",
+        "f(1)",
+    ),
+    "template_from_a_file": (
+        "import jinja2\nT = jinja2.Template(Path('src/HERE/q.j2').read_text())",
+        "T.render()",
+        {"q.j2": "select <2|3>"},
+    ),
+    "pickled_model": (
+        "import pickle, struct\nM = struct.Struct(str(pickle.load(open('src/HERE/m.pkl', 'rb'))) + 's')",
+        "M",
+        {"m.pkl": "I<2|3>\n."},
+    ),
+    "module_loaded_by_path": (
+        "import importlib.util as u\nspec = u.spec_from_file_location('by_path', os.path.abspath('src/HERE/helper.py'))\n"
+        "M = u.module_from_spec(spec)\nspec.loader.exec_module(M)\nf = M.f",
+        "f()",
+        HELPER,
+    ),
+    "context_variable": (
+        "import contextvars\nV = contextvars.ContextVar('v')\ndef setup(): V.set(<2|3>)\nsetup()",
+        "V.get()",
+    ),
+    "default_of_a_mapping": (
+        "import collections\n" + PL + MAKE + "D = collections.defaultdict(make(pl.lit(<2|3>)))",
+        "D",
+    ),
     # Classes.
+    "property_set_later": ("class K: pass\nK.r = property(functools.partial(max, <2|3>))", "K().r"),
+    "base_from_a_factory": (
+        "def base(r):\n    class B:\n        def f(self): return r\n    return B\ndef make(r):\n    class K(base(1)):\n        q = functools.partial(max, r)\n    return K\nK = make(<2|3>)",
+        "K",
+    ),
     "private_attribute_set_later": (CONFIGURE + "K.configure(<2|3>)", "K._r"),
     "attribute_set_beside_a_secret": (CONFIGURE + "K.configure((<2|3>, os.environ['PER_MACHINE']))", "K._r"),
     "attribute_set_elsewhere": (
@@ -193,6 +226,12 @@ WIDE_EDITS = {
         "from .b import B\nfrom . import k",
         "B.__subclasses__()",
         {"b.py": "class B: pass", "k.py": "from .b import B\nclass K(B):\n    r = <2|3>"},
+    ),
+    "module_made_from_text": ("M = types.ModuleType('made')\nexec('def f(): return <2|3>', vars(M))", "M.f()"),
+    "class_loaded_by_path": (
+        "import runpy\nK = runpy.run_path(os.path.abspath('src/HERE/k.py'))['K']",
+        "K.r",
+        {"k.py": "class K:\n    r = <2|3>"},
     ),
     "computed_import": ("from importlib import import_module", "import_module('HERE.' + 'helper').f()", HELPER),
     "computed_import_with_data": (
@@ -266,6 +305,20 @@ SEEN_EDITS = {
     "registry_of_functions": (RULES + "def f(): return <2|3>\nadd('a', f)", "RULES"),
     "template": ("import string\n" + MAKE + "f = make(string.Template('<a|b>'))", "f()"),
     "import_of_a_library_by_name": ("import importlib", "importlib.import_module('math').sqrt(<2|3>)"),
+    "settings_class": (
+        "import pydantic_settings\nclass S(pydantic_settings.BaseSettings):\n    r: int = <2|3>\nX = S()",
+        "X.r",
+    ),
+    "time_zone_and_path": (
+        "import datetime, zoneinfo\nZ = zoneinfo.ZoneInfo('Europe/<Paris|Rome>')\nP = Path('data')\nD = datetime.UTC",
+        "Z, P, D",
+    ),
+    "arrow_schema": ("import pyarrow as pa\nS = pa.schema([('a', pa.<int8|int16>())])\n" + MAKE + "f = make(S)", "f()"),
+    "properties": (
+        "class K:\n    __slots__ = ('a',)\n    @property\n    def p(self): return <2|3>\n    @staticmethod\n    def s(): pass\nclass L(K):\n    @functools.cached_property\n    def c(self): return 1",
+        "L()",
+    ),
+    "retry": ("import tenacity\n@tenacity.retry(stop=tenacity.stop_after_attempt(2))\ndef f(): return <2|3>", "f()"),
     "method_named_eval": ("", "ctx.query('<a|b>').df().eval('a')"),
 }
 

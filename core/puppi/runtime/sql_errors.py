@@ -45,6 +45,9 @@ def restate(error: BaseException, asset: AssetSpec, code: Code, sources: Sources
     elif position and asset.producer != "delivery":
         near = [f"{sources.own(frame.filename)}:{frame.lineno}" for frame in reversed(frames)]
         found = _in_any_sql(position, sources, [*near, *asset.code, asset.location])
+    if asset.producer == "sql" and not place and not position and not asset.checks:
+        # The storage runs a select once the producer has returned.
+        place = code.sql_file or asset.location
     if found:
         passage, offset = found
         place = f"{passage.place(offset)}\n    {passage.lines[offset].strip()[:200]}"

@@ -87,7 +87,8 @@ class ClassGaps:
         outside = (node for part in self._parts if not isinstance(part, _Def) for node in ast.walk(part))
         if not any(isinstance(node, ast.Call) for node in outside):
             return False
-        return any(step.node in self.nodes and self._loading.reads_data(step) for step in self._loading.steps)
+        steps = map(self._loading.by_node.get, self.nodes)
+        return any(step and self._loading.reads_data(step) for step in steps)
 
     def _reads_locals(self) -> bool:
         """Return whether the class's body reads a variable of a function that it is in."""

@@ -14,10 +14,9 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from puppi.build.fingerprint.loading import Loading, is_script_part, path_of
+from puppi.build.fingerprint.loading import Loading, is_script_part, path_of, resolve
 from puppi.build.fingerprint.modules import Modules, file_of
 from puppi.build.fingerprint.reads import Reads
-from puppi.build.fingerprint.trail import Namespace
 from puppi.build.fingerprint.walker import SQL_NAME, Walker
 from puppi.build.libraries import is_user_code
 from puppi.build.syntax import spell, texts_in
@@ -175,13 +174,3 @@ def imported_name(call: ast.Call) -> str | None:
     name = getattr(call.args[0], "value", None) if call.args and isinstance(call.args[0], ast.Constant) else None
     by_name = path_of(call.func)[-1:] in (("import_module",), ("__import__",), ("run_module",))
     return name if by_name and isinstance(name, str) and not name.startswith(".") and len(call.args) == 1 else None
-
-
-def resolve(path: Sequence[str], namespace: Namespace) -> tuple[Any, Namespace, str]:
-    """Follow `a.b.c` as far as it goes through modules. Return the value there, with its namespace and its name."""
-    value, home, name = namespace.get(path[0]), namespace, path[0]
-    for step in path[1:]:
-        if not isinstance(value, ModuleType):
-            break
-        value, home, name = vars(value).get(step), vars(value), step
-    return value, home, name

@@ -74,5 +74,12 @@ class Findings:
             within = [each for key, each in sorted(sys.modules.items()) if key.startswith(f"{name}.")]
             files = [file for file in map(file_of, [module, *within]) if file and not self.modules.sources.own(file)]
             if files:
-                reason = f"it uses {name}, which is outside the project folder and may be edited"
-                self.fallbacks.append(Fallback(Reach.MODULES, tuple(files), reason))
+                self._cover_shared(files, name)
+
+    def cover_file_if_shared(self, file: str, name: str) -> None:
+        if is_user_code(file) and not self.modules.sources.own(file):
+            self._cover_shared([file], name)
+
+    def _cover_shared(self, files: Sequence[str], name: object) -> None:
+        reason = f"it uses {name}, which is outside the project folder and may be edited"
+        self.fallbacks.append(Fallback(Reach.MODULES, tuple(files), reason))

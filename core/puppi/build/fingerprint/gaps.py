@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 
 from puppi.build.fingerprint import objects
 from puppi.build.fingerprint.classes import ClassGaps
-from puppi.build.fingerprint.cover import Fallback, Reach, resolve
+from puppi.build.fingerprint.cover import Fallback, Reach
 from puppi.build.fingerprint.findings import Findings
-from puppi.build.fingerprint.loading import path_of
+from puppi.build.fingerprint.loading import path_of, resolve
 from puppi.build.fingerprint.lookups import labels_read, lookups_by, lookups_in
 from puppi.build.fingerprint.modules import file_of
 from puppi.build.fingerprint.trail import Holder, Namespace
@@ -86,12 +86,15 @@ class Gaps:
         self._packages.add(home.partition(".")[0].lstrip("_"))
         self._findings.cover_if_shared(home)
         if isinstance(thing, FunctionType):
-            self._findings.cover_if_shared(thing.__globals__.get("__name__"))
+            self._findings.cover_file_if_shared(thing.__code__.co_filename, home)
             self._lookup(thing, holder)
             if self._modules.sources.own(thing.__code__.co_filename):
                 self._findings.add(bytecode(thing.__code__), holder)
                 reason = f"it calls {thing.__name__}(), whose source cannot be found"
                 self._findings.fall_back(holder, reason, reach=Reach.MODULES)
+        elif _is_unlisted(thing, home):
+            reason = f"it reaches {thing.__name__}, which no import statement made"
+            self._findings.fall_back(holder, reason, *filter(None, [file_of(thing)]), reach=Reach.BUNDLE)
         elif isinstance(thing, type) and home in ("types", "abc") and not hasattr(sys.modules[home], thing.__name__):
             self._findings.fall_back(holder, f"it reaches the generated class {thing.__name__}")
 
@@ -108,8 +111,7 @@ class Gaps:
             self._packages.add(objects.package_of(value))
             self._lookup(value, holder)
         elif not own:
-            self._packages.add(objects.package_of(kind))
-            self._findings.cover_if_shared(kind.__module__)
+            self._foreign(kind, holder)
         if fields := objects.other_state(value, own=own):
             self._findings.add_state(fields, holder, f"an instance of {kind.__name__}")
         if own and not isinstance(value, _SPELLED) and objects.has_native_state(kind):
@@ -156,23 +158,21 @@ class Gaps:
         return self._explained[key]
 
     def _is_as_defined(self, name: str, namespace: Namespace) -> bool:
-        value, spelled, defined = namespace[name], self._trail.statements, False
-        walked = {node for _, node in self._trail.functions}
-        for step in self._loading.steps:
-            home = self._modules.loaded[step.file]
-            if step.node in spelled:
-                defined = defined or (home is namespace and name in touched(step.node))
-                if self._loading.reads_data(step):
-                    return False
-            elif home is namespace and "globals()" in step.words:
+        value, spelled, loading = namespace[name], self._trail.statements, self._loading
+        steps = [loading.by_node[node] for node in spelled if node in loading.by_node]
+        file = namespace.get("__file__")
+        if file in loading.using_globals or any(map(loading.reads_data, steps)):
+            return False
+        walked, fixed = {node for _, node in self._trail.functions}, objects.never_changes(value)
+        for step, names in loading.mentions.get(id(value), {}).items():
+            if step.node in spelled or (
+                objects.never_changes(value) and not names & (step.stores | touched(step.node))
+            ):
+                continue
+            callers = (other.node for other in loading.near(step.file) if step.function in other.words)
+            if step.node not in walked or not all(node in spelled or node in walked for node in callers):
                 return False
-            elif names := {last for found, _, last in (resolve(path, home) for path in step.paths) if found is value}:
-                if objects.never_changes(value) and not names & (step.stores | touched(step.node)):
-                    continue
-                callers = [other.node for other in self._loading.near(step.file) if step.function in other.words]
-                if step.node not in walked or not all(node in spelled or node in walked for node in callers):
-                    return False
-        return defined
+        return any(step.file == file and name in touched(step.node) for step in steps)
 
     def _library_settings(self) -> None:
         """Count the statements that configure or patch a library that was reached, as `getcontext().prec = 4` does."""
@@ -209,6 +209,12 @@ class Gaps:
 def _taken(items: list[T]) -> list[T]:
     taken, items[:] = list(items), []
     return taken
+
+
+def _is_unlisted(thing: type | ModuleType, home: str) -> bool:
+    """Return whether a module, or a class's module, was made by hand or run from a path."""
+    # A native class may be named after a module that does not exist.
+    return home.partition(".")[0] not in sys.modules and (isinstance(thing, ModuleType) or not objects.is_native(thing))
 
 
 def _may_shape_rows(decorator: ast.expr, namespace: Namespace) -> bool:

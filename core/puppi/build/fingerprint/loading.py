@@ -11,7 +11,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -74,6 +74,7 @@ class Loading:
 
     def __init__(self, modules: Modules, reads: Reads, producers: Iterable[Any]) -> None:
         self._modules, self._reads, self._producers = modules, reads, producers
+        self._near: dict[str, list[Step]] = {}
 
     @functools.cached_property
     def producers(self) -> set[tuple[str, int, int]]:
@@ -115,9 +116,30 @@ class Loading:
             waiting = [step for step in waiting if step not in called]
         return found
 
+    @functools.cached_property
+    def by_node(self) -> dict[ast.stmt, Step]:
+        """The step of each statement at the top of a module."""
+        return {step.node: step for step in self.steps if not step.function}
+
+    @functools.cached_property
+    def mentions(self) -> dict[int, dict[Step, set[str]]]:
+        """By the id of each variable's value: the steps that refer to it, and by which names."""
+        found: dict[int, dict[Step, set[str]]] = {}
+        for step in self.steps:
+            for path in step.paths:
+                value, _, name = resolve(path, self._modules.loaded[step.file])
+                found.setdefault(id(value), {}).setdefault(step, set()).add(name)
+        return found
+
+    @functools.cached_property
+    def using_globals(self) -> set[str]:
+        return {step.file for step in self.steps if "globals()" in step.words}
+
     def near(self, file: str) -> list[Step]:
         """List the steps of a module and of its neighbours."""
-        return [step for step in self.steps if step.file in self._modules.neighbours(file)]
+        if file not in self._near:
+            self._near[file] = [step for step in self.steps if step.file in self._modules.neighbours(file)]
+        return self._near[file]
 
     def _spread(self, known: dict[str, set[str]], news: Iterable[tuple[str, set[str]]]) -> None:
         """Make each module's words known to its neighbours."""
@@ -277,3 +299,13 @@ def path_of(node: ast.AST) -> tuple[str, ...]:
     if isinstance(node, ast.Attribute):
         return (*start, node.attr) if (start := path_of(node.value)) else ()
     return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+def resolve(path: Sequence[str], namespace: Namespace) -> tuple[Any, Namespace, str]:
+    """Follow `a.b.c` as far as it goes through modules. Return the value there, with its namespace and its name."""
+    value, home, name = namespace.get(path[0]), namespace, path[0]
+    for step in path[1:]:
+        if not isinstance(value, ModuleType):
+            break
+        value, home, name = vars(value).get(step), vars(value), step
+    return value, home, name

@@ -73,15 +73,14 @@ def unread_fields(value: Any, read: set[str]) -> dict[str, Any] | None:
     return None if hidden else {}
 
 
+def is_native(kind: type) -> bool:
+    """Return whether a class is written in C or Rust."""
+    written = isinstance(vars(kind).get("__new__"), staticmethod | FunctionType | None)
+    return not (kind.__flags__ & _HEAP_TYPE and written)
+
+
 def has_native_state(kind: type) -> bool:
-    """Return whether a class is written in C or Rust, or extends one that is."""
-    for base in kind.__mro__[:-1]:
-        if package_of(base) != "typing" and (
-            not base.__flags__ & _HEAP_TYPE
-            or not isinstance(vars(base).get("__new__"), staticmethod | FunctionType | None)
-        ):
-            return True
-    return False
+    return any(is_native(base) for base in kind.__mro__[:-1] if package_of(base) != "typing")
 
 
 def other_state(value: Any, *, own: bool) -> dict[str, Any]:
