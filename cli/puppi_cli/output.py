@@ -66,9 +66,10 @@ def write_rows(invocation: Invocation, columns: Sequence[str], rows: Iterable[di
             invocation.out.write(("\n" if total == 1 else ",\n") + json.dumps(shown(row)))
         invocation.out.write("\n]\n" if total else "]\n")
         return total
-    remaining = iter(rows)
+    # Cut down as they come, since a page of whole rows may be large.
+    remaining = ([cell(row[name]) for name in columns] for row in rows)
     while (page := list(itertools.islice(remaining, _PAGE_ROWS))) or not total:
-        table(columns, [[cell(row[name]) for name in columns] for row in page], styled=False)
+        table(columns, page, styled=False)
         if not page:
             break
         total += len(page)

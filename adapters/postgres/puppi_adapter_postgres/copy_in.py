@@ -13,6 +13,7 @@ from puppi.plugin import Column, columns_of, convert_array, map_leaves, quote, q
 from puppi_adapter_postgres.server import Server, check_name
 from puppi_adapter_postgres.types import sql_type
 
+_PIECE_BYTES = 4_000_000
 _ESCAPED_NUL = r"(^|[^\\])(\\\\)*\\u0000"
 
 
@@ -31,8 +32,11 @@ def copy_in(server: Server, table: str, rows: pa.RecordBatchReader) -> int:
             ]
             text = pa.BufferOutputStream()
             pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(arrays, names=names), text, options)
-            copy.write(text.getvalue().to_pybytes())
-            _flush(server)
+            data = memoryview(text.getvalue()).cast("B")
+            # In pieces, or libpq would hold a second copy of a large cell.
+            for start in range(0, len(data), _PIECE_BYTES):
+                copy.write(data[start : start + _PIECE_BYTES])
+                _flush(server)
             count += batch.num_rows
     return count
 

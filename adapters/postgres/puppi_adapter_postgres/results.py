@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from puppi import PuppiError
 from puppi.plugin import Column, TypePolicy, convert_array, map_leaves, number_field, quote, subquery
+from puppi_adapter_postgres.fetching import BATCH_BYTES, Pages, fetch_rows
 from puppi_adapter_postgres.server import Server
 from puppi_adapter_postgres.types import FLOAT4, Output, describe, outputs_of, sql_type, unstorable
 
-_FIRST_ROWS, _MOST_ROWS, _BATCH_BYTES = 64, 30_000, 8_000_000
+_FIRST_ROWS, _MOST_ROWS = 64, 30_000
 
 
 def stream(server: Server, sql: str, policy: TypePolicy, finished: Callable[[], None]) -> pa.RecordBatchReader:
@@ -28,17 +29,20 @@ def stream(server: Server, sql: str, policy: TypePolicy, finished: Callable[[], 
         server.run(f"declare {name} no scroll cursor for {subquery(sql)}")
 
     def batches() -> Iterator[pa.RecordBatch]:
-        wanted = _FIRST_ROWS
-        while True:
-            with server.transaction():
-                batch = _batch(server.run(f"fetch {wanted} from {name}").pgresult, outputs)
-            if batch.num_rows < wanted:
-                break
-            yield batch
-            wanted = max(1, min(wanted * 16, _MOST_ROWS, wanted * _BATCH_BYTES // (batch.nbytes + 1)))
-        server.run(f"close {name}")
-        finished()
-        yield batch
+        wanted, more = _FIRST_ROWS, True
+        while more:
+            # A fetch must end before other statements can run, so what it brings beyond one batch waits on disk.
+            with contextlib.closing(Pages()) as pages:
+                fetched = fetch_rows(server, f"fetch {wanted} from {name}", len(outputs))
+                with server.transaction(), contextlib.closing(fetched):
+                    for rows in fetched:
+                        columns = zip(*rows, strict=True) if rows else [()] * len(outputs)
+                        pages.add(parse_batch((pa.array(values, pa.binary()) for values in columns), outputs))
+                if not (more := pages.rows == wanted):
+                    server.run(f"close {name}")
+                    finished()
+                yield from pages
+            wanted = max(1, min(wanted * 16, _MOST_ROWS, wanted * BATCH_BYTES // (pages.size + 1)))
 
     rest = batches()
     return pa.RecordBatchReader.from_batches(schema_of(outputs), itertools.chain([next(rest)], rest))

@@ -215,5 +215,7 @@ def _changed_by(storage: Storage, name: str, column: Column, to: Column) -> str 
         return f"{dialect.cast(dialect.cast(name, to), column)} is distinct from {name}"
     if to.type == "numeric" and supported_by(storage)(Column("", "numeric", DECIMAL_DIGITS + 1)):
         return None
+    if column.type == "decimal" and column.scale == to.scale:
+        return None
     limit = column.type in ("integer", "decimal", "numeric") and exact_limit(to)
     return f"{name} >= {limit} or {name} <= -{limit}" if limit else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,19 @@ import attrs
 import pyarrow as pa
 import pytest
 
-from puppi.data.arrow import conform_reader, rows_of
+from puppi.data.arrow import conform_batch, rows_of
 from puppi.data.columns import COMMIT, REPLACES, Column, arrow_schema
+from puppi.data.native import native_array
+from puppi.data.policy import TypePolicy, set_policy
 from puppi.data.tables import Dataset, StableName, Table, View
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.spi.connector import Connection, Environment
-from puppi.spi.queries import all_rows, digest, first_row
-from puppi.spi.storage import Storage, dialect_of
+from puppi.spi.queries import all_rows, digest, first_row, read_rows
+from puppi.spi.storage import Storage, dialect_of, supported_by
 from puppi.testing.pipelines import PipelineTests
-from puppi.testing.samples import NAMES, SAMPLES
+from puppi.testing.samples import FURTHER_SAMPLES, NAMES, SAMPLES
 from puppi.testing.suites import (
     Values,
     connection_for,
@@ -55,7 +58,7 @@ def storage_suite(type: str, config: Values, secrets: Values | None = None) -> A
 
 
 def _read(storage: Storage, table: Table) -> list[list[Any]]:
-    reader = conform_reader(storage.query(f"select * from ({storage.select(table)}) t order by 1"), table.columns)
+    reader = read_rows(storage, f"select * from ({storage.select(table)}) t order by 1", table.columns)
     return [list(row.values()) for row in rows_of(reader)]
 
 
@@ -79,7 +82,25 @@ class _Suite:
     @every_type
     def test_values_come_back_exactly(self, storage: Storage, open_storage: Opener, column: Column) -> None:
         rows = sample_rows(column)
-        tables = {"written": (written := store(storage, [_N, column], rows))}
+        self._expect_exact(storage, open_storage(), store(storage, [_N, column], rows), rows)
+
+    @pytest.mark.parametrize("column", FURTHER_SAMPLES, ids=lambda column: column.type)
+    def test_further_types_come_back_exactly(self, storage: Storage, open_storage: Opener, column: Column) -> None:
+        if not supported_by(storage)(column):
+            pytest.skip(f"The storage does not support {column.type}.")
+        values = [*FURTHER_SAMPLES[column], None]
+        found = pa.record_batch({"n": range(len(values)), "value": native_array("", values, column, records=True)})
+        batch = conform_batch(found, [_N, column])
+        storage.write(Dataset("written"), pa.RecordBatchReader.from_batches(batch.schema, [batch]))
+        set_policy(storage, TypePolicy(native=True, supports=supported_by(storage)))
+        written = table_named("written", [_N, column])
+        rows = [[n, Decimal(value) if type(value) is int else value] for n, value in enumerate(values)]
+        self._expect_exact(storage, open_storage(), written, rows)
+        sql = f"select count(distinct {dialect_of(storage).fingerprint([column])}) from ({storage.select(written)}) t"
+        expect_equal(first_row(storage, sql), [len(rows)], "the number of different fingerprints")
+
+    def _expect_exact(self, storage: Storage, other: Storage, written: Table, rows: list[list[Any]]) -> None:
+        tables, column = {"written": written}, written.columns[1]
         storage.copy(Dataset("copied"), storage.select(written), written.columns)
         tables["copied"] = table_named("copied", written.columns)
         if captured := storage.capture(Dataset("captured"), storage.select(written), ()):
@@ -87,7 +108,6 @@ class _Suite:
         storage.expose("@input", storage.select(written))
         sql, columns = storage.normalize(f"select * from {dialect_of(storage).quote('@input')}")
         tables["viewed"] = Table(columns, view=View(sql, {"@input": written}))
-        other = open_storage()
         for how, table in tables.items():
             expect_equal(table.columns, written.columns, f"the columns once {how}")
             expect_equal(spelled(column, _read(other, table)), spelled(column, rows), f"the values once {how}")

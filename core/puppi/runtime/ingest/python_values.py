@@ -114,6 +114,7 @@ def size_of(value: Any) -> int:
 
 
 def _kind(value: Any) -> str:
+    value = plain_scalar(value)
     if isinstance(value, float) and math.isnan(value):
         return "NaN"
     if isinstance(value, list | tuple | set | frozenset):
