@@ -17,6 +17,7 @@ from puppi.project.manifest import DEFAULT_SCHEMA, Manifest, stable_name
 from puppi.protocol.assignments import Input
 from puppi.spi.sessions import Storages
 from puppi.spi.storage import dialect_of
+from puppi.sql.faults import missing_table
 from puppi.sql.tokens import tokenize
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def show_rows(
             content = find_materialization(workspace, key, at).content
             found = Input(role=content.role, version=content.version)
         else:
-            state = workspace.store.states([key])[key]
+            state = workspace.store.states([key], {key: ()} if label is None else None)[key]
             if state.scheme is None:
                 raise PuppiError(f"{key} has nothing published yet. Run it, or see `puppi history {key}`.")
             if label is not None and label not in state.latests:
@@ -55,7 +56,8 @@ def query_rows(workspace: Workspace, manifest: Manifest, sql: str) -> Iterator[R
         names = {stable_name(key): key for key in [*state.versions.keys(), *manifest.by_key]}
     named = {n: key for n, key in names.items() if n in dotted or (n.schema == DEFAULT_SCHEMA and n.name in words)}
     with workspace.pin(named.values()), workspace.storages(manifest) as storages:
-        states = workspace.store.states(named.values())
+        partitioned = {key: () for key in named.values() if key in manifest.by_key and manifest.by_key[key].partitioned}
+        states = workspace.store.states(named.values(), partitioned)
         inputs = {name: states[key].input() for name, key in named.items() if states[key].scheme is not None}
         if unpublished := [key for name, key in named.items() if name not in inputs and name in dotted]:
             raise PuppiError(
@@ -64,15 +66,18 @@ def query_rows(workspace: Workspace, manifest: Manifest, sql: str) -> Iterator[R
         try:
             reader = _run(workspace, storages, sql, inputs)
         except PuppiError as error:
-            missing = "not exist" in str(error) and next(
-                (n for n in sorted(dotted - named.keys()) if len(n.schema) > 1), None
-            )
-            if not missing:
+            if not (missing := missing_table(str(error))):
                 raise
-            raise PuppiError(
-                f"{str(error).splitlines()[0]}\n{missing} is no stable name.{suggest(missing, map(str, names))}"
-            ) from None
+            raise PuppiError(f"The SQL failed. {_no_such_table(missing, names)}") from None
         yield _rows(reader)
+
+
+def _no_such_table(table: str, names: Mapping[StableName, str]) -> str:
+    for name, key in names.items():
+        if table == str(name) or (name.schema == DEFAULT_SCHEMA and table == name.name):
+            return f"{key} has nothing published yet. Run it, or see `puppi history {key}`."
+    same = [str(name) for name in names if name.name == table]
+    return f"The table {table} does not exist, and is no stable name.{suggest(table, same or map(str, names))}"
 
 
 def _run(
