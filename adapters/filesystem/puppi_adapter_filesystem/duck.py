@@ -6,11 +6,12 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from puppi import PuppiError, TransientError
 from puppi.plugin import Column, TypePolicy, check_names, literal, quote, subquery, tokenize
+from puppi_adapter_filesystem.cells import CellSizes
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.instances import Lease
 from puppi_adapter_filesystem.types import Output, output_of
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
-_BATCH_ROWS = 20_000
+_BATCH_ROWS, _BATCH_BYTES = 20_000, 16_000_000
 # Large cells come in smaller row groups, which are what DuckDB reads at once.
 _GROUP_BYTES = "16MB"
 # The types whose Arrow arrays, as DuckDB gives them, do not show what they are.
@@ -33,7 +34,7 @@ class DuckSession:
     def __init__(self, folder: Folder, spill: str) -> None:
         self._folder, self._spill = folder, spill
         self._lease: Lease | None = None
-        self._sparing = False
+        self._cells = CellSizes()
 
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
@@ -56,7 +57,7 @@ class DuckSession:
         """Write a query's rows to a local file, and count them."""
 
         def write() -> int:
-            small = f", row_group_size_bytes '{_GROUP_BYTES}'" * (self._sparing and options == "format parquet")
+            small = f", row_group_size_bytes '{_GROUP_BYTES}'" * (self._cells.are_large and options == "format parquet")
             statement = f"copy ({sql}) to {literal(file)} ({options}{small}, use_tmp_file false)"
             found = self._connection.execute(statement, list(params)).fetchall()
             # Around a `pivot`, DuckDB does not say how many rows it wrote.
@@ -64,7 +65,7 @@ class DuckSession:
             return int((found or self._connection.execute(count).fetchall())[0][0])
 
         with self._explaining():
-            return self._run("copy (", write)
+            return self._run(f"copy ({sql})", write)
 
     def stream(self, sql: str, params: Sequence[Any], policy: TypePolicy) -> pa.RecordBatchReader:
         import pyarrow as pa
@@ -79,7 +80,8 @@ class DuckSession:
 
         def start() -> Any:
             relation = self._connection.sql(wrapped, params=list(params) or None)
-            return pa.table({}).to_reader() if relation is None else relation.to_arrow_reader(_BATCH_ROWS)
+            rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // (self._cells.cell_bytes + 1)))
+            return pa.table({}).to_reader() if relation is None else relation.to_arrow_reader(rows)
 
         with self._explaining():
             reader = self._run(wrapped, start)
@@ -93,7 +95,7 @@ class DuckSession:
 
         def batches() -> Iterator[pa.RecordBatch]:
             with self._explaining(streaming=True):
-                for batch in reader:
+                for batch in _gathered(reader) if self._cells.are_large else reader:
                     found = enumerate(batch.columns)
                     arrays = [map_leaves(array, retyped[n], _retyped) if n in retyped else array for n, array in found]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -122,28 +124,23 @@ class DuckSession:
         return f"select {listed} from {subquery(sql)} q"
 
     def close(self) -> None:
-        lease, self._lease, self._sparing = self._lease, None, False
+        lease, self._lease, self._cells = self._lease, None, CellSizes()
         if lease:
             lease.end()
 
     def _run(self, sql: str, action: Callable[[], T]) -> T:
         import duckdb
 
+        if self._cells.note(self._connection, sql):
+            self._active_lease.spare_memory(self._cells.read_bytes)
         try:
             return action()
         except duckdb.OutOfMemoryException:
-            if not (sql.startswith("copy (") or self.is_query(sql)):
+            if os.environ.get("PUPPI_SQL_MEMORY") or not (sql.startswith("copy (") or self.is_query(sql)):
                 raise
-        self.prevent_reuse()
-        if not self._sparing:
-            # One thread keeps the order of rows by itself, and need not hold any back for that.
-            self._sparing = True
-            self._connection.execute("set threads = 1; set preserve_insertion_order = false")
-            with contextlib.suppress(duckdb.OutOfMemoryException):
-                return action()
         # Some queries cannot spill to disk. They get the machine's memory, not a failure.
-        if not os.environ.get("PUPPI_SQL_MEMORY"):
-            self._connection.execute("reset memory_limit")
+        self.prevent_reuse()
+        self._connection.execute("reset memory_limit")
         return action()
 
     @contextlib.contextmanager
@@ -164,6 +161,21 @@ class DuckSession:
             if not self._folder.local and re.search("Connection|Timeout|Payload|SlowDown", message.partition("\n")[0]):
                 raise TransientError(f"Cannot read {self._folder}: {message}. Check that the server is up.") from error
             raise PuppiError(f"The SQL failed. {message}") from error
+
+
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join small batches, since a few large cells make DuckDB give all the rows a few at a time."""
+    import pyarrow as pa
+
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.get_total_buffer_size() + 2000) >= _BATCH_BYTES // 4:
+            yield pa.concat_batches(held) if len(held) > 1 else batch
+            held, size = [], 0
+    if held:
+        yield pa.concat_batches(held)
 
 
 def _retyped(array: Any, column: Column) -> Any:

@@ -13,6 +13,18 @@ from puppi.plugin import literal
 from puppi_adapter_filesystem.folder import Folder
 
 _MEGABYTES_PER_THREAD = 100
+# Hashing a value, or writing it as JSON, takes this many times its size.
+_COPIES_OF_A_READ = 16
+_SPARING = (
+    # One thread keeps the order of rows by itself, and need not hold any back for that.
+    "threads = 1",
+    "preserve_insertion_order = false",
+    "enable_external_file_cache = false",
+    "read_ahead_depth = 0",
+    # These gather small chunks of rows into full ones, and put the side with fewer rows in a join's hash table.
+    "enable_caching_operators = false",
+    "disabled_optimizers = 'build_side_probe_side'",
+)
 # After longer work a new one costs little, and closing the old gives its memory back.
 _BRIEF_SECONDS = 1
 # At most one, by the process and memory limit that it is for.
@@ -45,6 +57,19 @@ class Lease:
             self.connection.execute("set autoload_known_extensions = false")
             self.connection.register_filesystem(CachingFileSystem(folder.fs, folder.protocol))
         self._began = time.monotonic()
+
+    def spare_memory(self, read_bytes: int) -> None:
+        """Have DuckDB hold as few rows at once as it can, with room for reads of this size."""
+        import duckdb
+
+        self.reusable = False
+        for setting in _SPARING:
+            # Not every release has each.
+            with contextlib.suppress(duckdb.CatalogException):
+                self.connection.execute(f"set {setting}")
+        if not os.environ.get("PUPPI_SQL_MEMORY"):
+            megabytes = 2 * _MEGABYTES_PER_THREAD + _COPIES_OF_A_READ * read_bytes // 10**6
+            self.connection.execute(f"set memory_limit = '{megabytes}MB'")
 
     def end(self) -> None:
         """End the session. Keep the instance for the next one if it is clean and was used briefly, or else close it."""
