@@ -89,6 +89,8 @@ def test_two_states_that_take_turns_never_remove_each_others_rows(shared):
     swap()
     assert held(shared) == [[1, 8, 9], [9, 0], [9, 0]]
 
+    # A run first, so that no stable name still reads the other state's data.
+    shared.load(9)
     report = shared.json("gc", "--reclaim")
     assert report["datasets"] and not any(asset["left_alone"] for asset in shared.json("gc")["assets"])
     assert held(shared) == [[1, 8, 9], [9, 0], [9, 0]]
