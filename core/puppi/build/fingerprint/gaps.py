@@ -165,9 +165,7 @@ class Gaps:
             return False
         walked, fixed = {node for _, node in self._trail.functions}, objects.never_changes(value)
         for step, names in loading.mentions.get(id(value), {}).items():
-            if step.node in spelled or (
-                objects.never_changes(value) and not names & (step.stores | touched(step.node))
-            ):
+            if step.node in spelled or (fixed and not names & (step.stores | touched(step.node))):
                 continue
             callers = (other.node for other in loading.near(step.file) if step.function in other.words)
             if step.node not in walked or not all(node in spelled or node in walked for node in callers):
