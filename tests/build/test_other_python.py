@@ -52,6 +52,8 @@ def test_code_version_is_the_same_on_another_python(project):
                 yield Row(helper(1), [RULE.pattern, PLACE, Page(1), dt.UTC, Decimal("1.0")])
             except* ValueError:
                 pass
+
+        source("s/fallback", run=lambda ctx: globals()["helper"](1))
     """)
     project.json("build")
     ours = (project.root / "dist/manifest.json").read_text()

@@ -243,6 +243,11 @@ WIDE_EDITS = {
     "dunder_import": ("", "__import__('HERE.' + 'helper', fromlist=['f'])", HELPER),
     "sys_modules": ("from . import helper", "sys.modules['HERE.helper'].f()", HELPER),
     "exec": ("", "exec('from HERE.helper import f')", HELPER),
+    "globals_beside_a_proxy": (
+        "class Proxy:\n    @property\n    def __class__(self): raise RuntimeError\nP, R = Proxy(), <2|3>",
+        "globals()['R']",
+    ),
+    "globals_beside_a_long_sum": ("N = " + "1 + " * 400 + "<2|3>", "globals()['N']"),
     "globals_of_a_function": ("R = <2|3>\ndef f(): pass", "f.__globals__['R']"),
 }
 

@@ -60,7 +60,11 @@ class Cover:
         whole, bundle = widest.reach > Reach.LOADING, widest.reach is Reach.BUNDLE
         seeds = frozenset(file for fallback in fallbacks for file in fallback.files)
         if seeds not in self._related:
-            self._related[seeds] = self._relate(seeds)
+            try:
+                self._related[seeds] = self._relate(seeds)
+            except Exception:
+                # A module's variable may be a proxy, which fails when it is looked at.
+                self._related[seeds] = self._modules.with_imports([*seeds, *self._modules.loaded])
         files = self._related[seeds]
         if bundle := bundle or any(self._digest(file, whole)[1] for file in files):
             files = self._modules.with_imports([*files, *self._modules.loaded, *self._modules.bundled])
@@ -133,7 +137,11 @@ class Cover:
                 found.update(self._modules.text(file))
             else:
                 self._prune(tree, file, whole)
-                found.update(ascii([spell(tree), *self._named_files(tree, file)]).encode())
+                try:
+                    found.update(spell(tree).encode())
+                except RecursionError:
+                    found.update(self._modules.text(file))
+                found.update(ascii(list(self._named_files(tree, file))).encode())
                 dynamic = any(self._imports_by_name(node, file) for node in ast.walk(tree))
             self._digests[file, whole] = found.hexdigest(), dynamic
         return self._digests[file, whole]

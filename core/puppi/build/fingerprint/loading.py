@@ -305,7 +305,7 @@ def resolve(path: Sequence[str], namespace: Namespace) -> tuple[Any, Namespace, 
     """Follow `a.b.c` as far as it goes through modules. Return the value there, with its namespace and its name."""
     value, home, name = namespace.get(path[0]), namespace, path[0]
     for step in path[1:]:
-        if not isinstance(value, ModuleType):
+        if not issubclass(type(value), ModuleType):
             break
         value, home, name = vars(value).get(step), vars(value), step
     return value, home, name

@@ -58,7 +58,7 @@ class Modules:
 
     def parse(self, file: str) -> ast.Module | None:
         """Parse a file afresh, or return None if it is not Python that can be read."""
-        with contextlib.suppress(SyntaxError, ValueError):
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
             return ast.parse(self.text(file))
         return None
 
