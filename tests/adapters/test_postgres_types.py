@@ -1,9 +1,13 @@
 """Columns that were stored as integers, decimals or JSON go on as `numeric`, and wide tables meet Postgres's limit."""
 
+import contextlib
 from decimal import Decimal
 
 import pytest
 
+from puppi import PuppiError
+from puppi.plugin import Connection, Environment
+from puppi_adapter_postgres.storage import PostgresStorage
 from support.column_types import types_of
 from support.projects import mentions
 
@@ -100,3 +104,17 @@ def test_a_wide_table_is_stored_or_refused_by_its_row_size(project, connect):
         errors = {key: found["error"] for key, found in project.attempts("--force", code=1).items() if found["error"]}
         assert errors.keys() == {"s/too_many", "m/too_many"}, errors
         assert all(mentions(error, "too many columns", "8160", "about 1,000 numbers") for error in errors.values())
+
+
+def test_a_large_result_that_is_left_unread_does_not_hold_the_storage(db, tmp_path):
+    connection = Connection("db", "postgres", db.config, db.secrets)
+    with contextlib.closing(PostgresStorage(connection, Environment("e", "e", str(tmp_path)))) as storage:
+        large = "select n, repeat('x', 100) as pad from generate_series(1, 200000) n"
+        assert 0 < storage.query(large).read_next_batch().num_rows < 200_000
+        with pytest.raises(PuppiError, match="division by zero"):
+            storage.query(f"select 1 / (n - 190000) as q, pad from ({large}) t").read_all()
+        assert storage.query(large).read_all().num_rows == 200_000
+        left = storage.query(large)
+        assert storage.query("select 1 as n").read_all().to_pylist() == [{"n": 1}]
+        with pytest.raises(PuppiError, match="the rest are gone"):
+            left.read_all()

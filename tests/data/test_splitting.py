@@ -155,3 +155,13 @@ def test_sql_runs_in_utc(project, connect, db, kind):
     project.run()
     found = project.json("query", f"select * from m.a union all select * from s.a union all {sql}")
     assert found == [{"clock": "2026-01-01T23:30:00"}] * 3
+
+
+def test_a_pivot_is_stored(project):
+    project.declare("""
+        for total in ("count(*)", "sum(n)"):
+            rows = "from (values (1, 'a', 1), (2, 'a', 1)) t(o, m, n)"
+            model(f"m/{total[:3]}", sql=f"pivot ({rows}) on m using {total} group by o")
+    """)
+    assert [attempt["row_count"] for attempt in project.attempts().values()] == [2, 2]
+    assert project.tuples("m/cou") == project.tuples("m/sum") == [(1, 1), (2, 1)]

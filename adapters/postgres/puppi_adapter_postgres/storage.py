@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from puppi import PuppiError
@@ -46,6 +46,8 @@ class PostgresStorage(Storage):
         self._datasets = Datasets(self.server, environment)
         self._marks = Marks(self.server, self._datasets.schema)
         self._reading = False
+        # The COPY that is being read, which holds the session until it ends or is closed.
+        self._copy: Generator[pa.RecordBatch, None, None] | None = None
         self.type_policy = TypePolicy()
 
     def supports_type(self, column: Column) -> bool:
@@ -217,21 +219,39 @@ class PostgresStorage(Storage):
         """End a read that was left unfinished, and make sure of the right to write."""
         if self._reading:
             self._reading = False
+            if self._copy:
+                self._copy.close()
             self.server.run("rollback")
         if writes:
             self._connection.expect_writable()
             self._datasets.claim()
 
     def _stream(self, begin: str, sql: str) -> pa.RecordBatchReader:
+        import pyarrow as pa
+
+        from puppi_adapter_postgres.bulk import is_large, stream_copy
         from puppi_adapter_postgres.results import stream
 
+        ended = False
+
         def finished() -> None:
-            self._reading = False
+            nonlocal ended
+            self._reading, ended = False, True
             self.server.run("commit")
 
         self._reading = True
         self.server.run(begin)
-        return stream(self.server, sql, self.type_policy, finished)
+        if not is_large(self.server, sql):
+            return stream(self.server, sql, self.type_policy, finished)
+        self._copy = batches = stream_copy(self.server, sql, self.type_policy, finished)
+        first = next(batches)
+
+        def rest() -> Iterator[pa.RecordBatch]:
+            yield from batches
+            if not ended:
+                raise PuppiError("The storage was used again before these rows were read, so the rest are gone.")
+
+        return pa.RecordBatchReader.from_batches(first.schema, itertools.chain(iter([first]), rest()))
 
     def _schema(self, prefix: str) -> str:
         return f"{self._environment.name}_{prefix}"

@@ -133,3 +133,24 @@ def test_first_deliveries_that_race_to_create_the_table_of_receipts(project, sql
                     checks=[check(lambda ctx: sa.event.listen(sa.Table, "before_create", rival) or True)])
     """)
     assert project.run()["d/a"] == "materialized"
+
+
+def test_numbers_and_native_types_go_there_and_back(project, sql):
+    project.edit("define_config(", 'define_config(types="native", ', "puppi.config.py")
+    project.declare("""
+        import puppi_adapter_sql as sql
+        source("s/a", run=lambda ctx: fed())
+        model("m/a", sql='select * from {{ input("s/a") }}, (select sum(1) as total)')
+        destination("d/a", from_="m/a", connection="db", write="append", table="t")
+    """)
+    row = {"id": uuid.UUID(int=1), "clock": dt.time(1, 2, 3, 4), "took": dt.timedelta(-1), "tags": [1]}
+    project.load([row | {"amount": 199}])
+    project.load([row | {"amount": Decimal("0.25")}])
+    assert sql("select amount * 4, total, took, tags from t") == [(1, 1, "-1 day", "[1]"), (796, 1, "-1 day", "[1]")]
+    long, kind = "1" * 30 + "." + "3" * 20, "text" if (project.root / "a.db").exists() else "decimal(65, 20)"
+    project.declare(f"""
+        query = "select id, clock, cast('{long}' as {kind}) as n from t"
+        source("s/back", run=lambda ctx: ctx.connection("db").query(query))
+    """)
+    project.run()
+    assert set(project.tuples("s/back")) == {(str(row["id"]), "01:02:03.000004", long)}

@@ -69,7 +69,12 @@ class PythonValues:
         if isinstance(first, uuid.UUID | dt.time):
             self._policy.converted[name] = type(first).__name__
         if isinstance(array.type, pa.JsonType):
-            if (kinds := {_kind(value) for value in values if value is not None}) - _NESTED_KINDS:
+            # One value of each type tells its kind, but for floats, which may be NaN.
+            samples = [
+                *dict(zip(map(type, values), values, strict=True)).values(),
+                *(v for v in values if type(v) is float),
+            ]
+            if (kinds := {_kind(value) for value in samples if value is not None}) - _NESTED_KINDS:
                 self._mixed.setdefault(name, set()).update(kinds)
             else:
                 self._policy.converted[name] = "list" if kinds == {"list"} else "dict"
