@@ -16,7 +16,9 @@ class DuckDialect(Dialect):
     def fingerprint(self, columns: Sequence[Column]) -> str:
         # As text, or JSON's null would equal SQL's; and a blob's own JSON form is not one to one.
         wrap = {"binary": "hex({})", **dict.fromkeys(("json", "list", "struct", "map"), "cast({} as text)")}
-        values = ", ".join(f"c{n} := {wrap.get(c.kind, '{}').format(quote(c.name))}" for n, c in enumerate(columns))
+        values = ", ".join(
+            f"c{n} := {wrap.get(c.base_type(), '{}').format(quote(c.name))}" for n, c in enumerate(columns)
+        )
         return f"md5_number(to_json(struct_pack({values})))"
 
     def checksum(self, columns: Sequence[Column]) -> str:
@@ -46,12 +48,12 @@ class DuckDialect(Dialect):
         if column.type == "numeric":
             # What a sum of integers is, and by which Puppi knows to give Python integers.
             return f"decimal({DECIMAL_DIGITS}, {column.scale})" if column.scale else "hugeint"
-        if not (children := column.children):
+        if not (children := column.children()):
             return "blob" if column.type == "binary" else super().sql_type(column)
         inner = ['"null"' if child.type == "null" else self.sql_type(child) for child in children]
-        if column.kind == "struct":
+        if column.base_type() == "struct":
             return f"struct({', '.join(f'{quote(c.name)} {kind}' for c, kind in zip(children, inner, strict=True))})"
-        return f"{inner[0]}[]" if column.kind == "list" else f"map({', '.join(inner)})"
+        return f"{inner[0]}[]" if column.base_type() == "list" else f"map({', '.join(inner)})"
 
 
 DIALECT = DuckDialect()
@@ -71,14 +73,14 @@ def each_leaf(value: str, column: Column, kinds: Sequence[str], change: Callable
     def walk(value: str, column: Column, depth: int) -> str:
         if not column.holds(*kinds):
             return value
-        if not (children := column.children):
+        if not (children := column.children()):
             return change(value, column)
         item = f"_puppi_{depth}"
-        if column.kind == "list":
+        if column.base_type() == "list":
             return f"list_transform({value}, lambda {item}: {walk(item, children[0], depth + 1)})"
-        record = item if column.kind == "map" else value
+        record = item if column.base_type() == "map" else value
         fields = ", ".join(f"{quote(c.name)} := {walk(f'({record}).{quote(c.name)}', c, depth + 1)}" for c in children)
-        if column.kind == "map":
+        if column.base_type() == "map":
             return f"map_from_entries(list_transform(map_entries({value}), lambda {item}: struct_pack({fields})))"
         return f"case when {value} is not null then struct_pack({fields}) end"
 

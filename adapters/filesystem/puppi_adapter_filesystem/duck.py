@@ -87,11 +87,11 @@ class DuckSession:
             reader = self._run(wrapped, start)
         fields = list(reader.schema)
         for index, (column, _) in enumerate(outputs):
-            if column.kind in _RETYPED:
+            if column.base_type() in _RETYPED:
                 fields[index] = pa.field(column.name, column.arrow_type())
             elif column.type == "numeric":
                 fields[index] = number_field(column.name, pa.string())
-        schema, retyped = pa.schema(fields), {n: c for n, (c, _) in enumerate(outputs) if c.kind in _RETYPED}
+        schema, retyped = pa.schema(fields), {n: c for n, (c, _) in enumerate(outputs) if c.base_type() in _RETYPED}
 
         def batches() -> Iterator[pa.RecordBatch]:
             with self._explaining(streaming=True):

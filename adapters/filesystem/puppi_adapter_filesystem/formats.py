@@ -93,7 +93,7 @@ def _in_parquet(interval: str) -> str:
 
 def _text_form(column: Column, name: str) -> str:
     value = quote(column.name)
-    if column.children:
+    if column.children():
         inside = each_leaf(value, column, _SPELLED, lambda each, leaf: _spelled(each, leaf, "jsonl"))
         return valid_json(f"to_json({inside})") if column.holds("json") else f"to_json({inside})"
     if column.type in ("interval", "time", "uuid"):

@@ -64,7 +64,7 @@ class ParquetStorage(Storage):
 
     def supports_type(self, column: Column) -> bool:
         scaled = column.scale <= DECIMAL_DIGITS or column.scale == LONG_SCALE
-        fits = scaled and not any(child.holds("numeric") for child in column.children)
+        fits = scaled and not any(child.holds("numeric") for child in column.children())
         return fits and not self.handles_types_unlike(ParquetStorage)
 
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:

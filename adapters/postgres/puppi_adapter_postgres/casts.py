@@ -38,8 +38,8 @@ def target_type(column: Column) -> str:
 
 def _comparable(column: Column, to: Column) -> bool:
     """Say whether a cast there and back shows if a value has changed."""
-    if column.kind == to.kind == "list":
-        return column.children[0].type == "null" or _comparable(column.children[0], to.children[0])
+    if column.base_type() == to.base_type() == "list":
+        return column.children()[0].type == "null" or _comparable(column.children()[0], to.children()[0])
     return column.type == to.type or {column.type, to.type} <= _NUMBERS
 
 
@@ -73,7 +73,7 @@ class ColumnMapping:
             return value
         if not self.server.value(f"select true from {self.staged} s where {value} is not null limit 1"):
             return f"cast(null as {held.sql_type})"
-        if column.children and held.column.type == "json":
+        if column.children() and held.column.type == "json":
             return f"cast(to_jsonb({value}) as {held.sql_type})"
         if self.created and self._may_widen(column, held):
             held = self._widened(column, held)

@@ -34,7 +34,9 @@ _DEPENDENTS = """
 def view_sql(rows: str, columns: Sequence[Column]) -> str:
     """Build a view's query over a subquery, so that it is read-only. A decimal's scale is left open to change."""
     loose = {"decimal": "numeric", "null": "text"}
-    loose |= {c.type: f"{loose[c.children[0].type]}[]" for c in columns if c.children and c.children[0].type in loose}
+    loose |= {
+        c.type: f"{loose[c.children()[0].type]}[]" for c in columns if c.children() and c.children()[0].type in loose
+    }
     listed = [
         f"cast({quote(c.name)} as {loose[c.type]}) as {quote(c.name)}" if c.type in loose else quote(c.name)
         for c in columns

@@ -54,7 +54,7 @@ def nested_as_json(server: Server, sql: str, policy: TypePolicy) -> tuple[str, l
     changed = {
         o: o.sql if o.nested else _texts(quote(o.column.name), o.column)
         for o in outputs
-        if o.nested or o.column.children
+        if o.nested or o.column.children()
     }
     if changed:
         listed = ", ".join(f"{changed.get(o, name)} as {name}" for o in outputs for name in [quote(o.column.name)])
@@ -64,13 +64,13 @@ def nested_as_json(server: Server, sql: str, policy: TypePolicy) -> tuple[str, l
 
 def _texts(value: str, column: Column, depth: int = 0) -> str:
     """Build JSON that has each plain value inside an array or a record as its text, so that none is approximated."""
-    children, index = column.children, f"_puppi_{depth}"
+    children, index = column.children(), f"_puppi_{depth}"
     if not children:
         return f"to_json(cast(cast({value} as {sql_type(column)}) as text))"
-    if column.kind == "struct":
+    if column.base_type() == "struct":
         fields = ", ".join(_texts(f"({value}).{quote(child.name)}", child, depth) for child in children)
         return f"case when num_nulls({value}) = 0 then to_json(array[{fields}]) end"
-    if not children[0].children:
+    if not children[0].children():
         return f"to_json(cast(cast({value} as {sql_type(column)}) as text[]))"
     item = _texts(f"({value})[{index}]", children[0], depth + 1)
     items = f"to_json(array(select {item} from generate_subscripts({value}, 1) {index} order by {index}))"
@@ -104,7 +104,7 @@ def parse_batch(columns: Iterable[pa.Array], outputs: Sequence[Output]) -> pa.Re
 
 def _array(values: pa.Array, output: Output) -> pa.Array:
     column = output.column
-    if column.children:
+    if column.children():
         return _nested(values, column)
     if column.type == "binary":
         return pa.array([value and bytes.fromhex(value[2:].decode()) for value in values.to_pylist()], pa.binary())
@@ -133,9 +133,9 @@ def _nested(values: pa.Array, column: Column) -> pa.Array:
     def tuples(value: Any, of: Column) -> Any:
         if value is None or not of.holds("struct"):
             return value
-        if of.kind == "list":
-            return [tuples(item, of.children[0]) for item in value]
-        return tuple(map(tuples, value, of.children))
+        if of.base_type() == "list":
+            return [tuples(item, of.children()[0]) for item in value]
+        return tuple(map(tuples, value, of.children()))
 
     def parse(texts: pa.Array, leaf: Column) -> pa.Array:
         leaf = Column(column.name, leaf.type, leaf.scale)

@@ -84,12 +84,12 @@ class _Entry(NamedTuple):
 
 def has_type(column: Column) -> bool:
     """Say whether Postgres has a type for a column. It has arrays of plain values, and no struct or map."""
-    return not column.children or (column.kind == "list" and not column.children[0].children)
+    return not column.children() or (column.base_type() == "list" and not column.children()[0].children())
 
 
 def sql_type(column: Column) -> str:
-    if column.kind == "list":
-        return f"{sql_type(column.children[0])}[]"
+    if column.base_type() == "list":
+        return f"{sql_type(column.children()[0])}[]"
     return f"numeric({DECIMAL_DIGITS},{column.scale})" if column.type == "decimal" else _SQL_TYPES[column.type]
 
 

@@ -78,7 +78,7 @@ def _normalize(name: str, array: Any, policy: TypePolicy, depth: int = 0) -> Any
     if policy.native and depth < MAX_NESTING and (own := _native(name, array, policy, depth)) is not None:
         if depth or policy.keeps(column := column_of(name, own.type)):
             return own
-        policy.converted[name] = column.kind
+        policy.converted[name] = column.base_type()
         return convert(own, portable(column))
     policy.converted[name] = "uuid" if kind == pa.uuid() else str(kind).partition("<")[0].partition("[")[0]
     if types.is_time(kind):
@@ -173,7 +173,7 @@ def convert(array: Any, to: Column) -> Any | None:
         return as_json(pa.nulls(len(array), pa.string())) if to.type == "json" else pa.nulls(len(array), target)
     if is_numeric(kind) or to.type == "numeric":
         return _convert_numeric(array, to)
-    if to.children:
+    if to.children():
         return _convert_nested(array, to)
     if to.type == "json":
         return json_array(to.name, to_values(array))
@@ -243,13 +243,13 @@ def with_plain_numbers(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def _convert_nested(array: Any, to: Column) -> Any | None:
     have = column_of("", array.type)
-    if have.kind != to.kind:
+    if have.base_type() != to.base_type():
         return None
-    found = {child.name: values for child, values in zip(have.children, children_of(array), strict=True)}
-    children = [convert(found.pop(child.name, pa.nulls(len(array))), child) for child in to.children]
+    found = {child.name: values for child, values in zip(have.children(), children_of(array), strict=True)}
+    children = [convert(found.pop(child.name, pa.nulls(len(array))), child) for child in to.children()]
     if found or any(child is None for child in children):
         return None
-    return with_children(array, children, [child.name for child in to.children])
+    return with_children(array, children, [child.name for child in to.children()])
 
 
 def _parse(texts: Any, to: Column) -> Any | None:

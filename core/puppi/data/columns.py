@@ -58,14 +58,13 @@ class Column:
     def hidden(self) -> bool:
         return self.name.startswith(HIDDEN_PREFIX)
 
-    @property
-    def kind(self) -> str:
-        """The type without what it holds: `list` for `list<date>`."""
+    # These are not properties, which would enter the `code_version` of a producer that uses a column.
+    def base_type(self) -> str:
+        """Return the type without what it holds: `list` for `list<date>`."""
         return self.type.partition("<")[0]
 
-    @property
     def children(self) -> tuple[Column, ...]:
-        """A list's element, a struct's fields, or a map's key and value. Other types have none."""
+        """Return a list's element, a struct's fields, or a map's key and value. Other types have none."""
         return tuple(Column(*child) for child in type_names.children(self.type)) if "<" in self.type else ()
 
     @classmethod
@@ -74,16 +73,16 @@ class Column:
         return cls(name, type_names.spell(kind, layout_of(children)))
 
     def with_children(self, children: Iterable[Column]) -> Column:
-        return Column.nested(self.name, self.kind, children) if self.children else self
+        return Column.nested(self.name, self.base_type(), children) if self.children() else self
 
     def with_leaves(self, change: Callable[[Column], Column]) -> Column:
         """Apply `change` to a plain column, or to each one inside a nested column."""
-        children = self.children
+        children = self.children()
         return self.with_children(child.with_leaves(change) for child in children) if children else change(self)
 
     def holds(self, *kinds: str) -> bool:
         """Say whether the column, or anything inside it, is of one of these kinds."""
-        return self.kind in kinds or any(child.holds(*kinds) for child in self.children)
+        return self.base_type() in kinds or any(child.holds(*kinds) for child in self.children())
 
     def arrow_type(self) -> pa.DataType:
         import pyarrow as pa
@@ -92,10 +91,10 @@ class Column:
             return pa.decimal128(DECIMAL_DIGITS, self.scale)
         if self.type == "numeric":
             return pa.opaque(pa.string(), f"numeric:{self.scale}", "puppi")
-        if children := self.children:
-            if self.kind == "struct":
+        if children := self.children():
+            if self.base_type() == "struct":
                 return pa.struct(arrow_schema(children))
-            return (pa.list_ if self.kind == "list" else pa.map_)(*(child.arrow_type() for child in children))
+            return (pa.list_ if self.base_type() == "list" else pa.map_)(*(child.arrow_type() for child in children))
         return _arrow_types()[self.type]
 
 
@@ -188,7 +187,7 @@ def column_of(name: str, kind: pa.DataType) -> Column:
 
 def portable(column: Column) -> Column:
     """Return what an interval, time, UUID, list, struct or map is without its own type: text or JSON."""
-    if column.children:
+    if column.children():
         return Column(column.name, "json")
     return Column(column.name, "string") if column.type in NATIVE_TYPES else column
 

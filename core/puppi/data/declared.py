@@ -17,8 +17,8 @@ def _with_scales(declared: Column, observed: Column | None) -> Column:
         return declared
     if declared.type == "decimal":
         return attrs.evolve(declared, scale=observed.scale)
-    found = {child.name: child for child in observed.children}
-    return declared.with_children(_with_scales(child, found.get(child.name)) for child in declared.children)
+    found = {child.name: child for child in observed.children()}
+    return declared.with_children(_with_scales(child, found.get(child.name)) for child in declared.children())
 
 
 def satisfies(observed: Column, field: Field) -> bool:
@@ -29,9 +29,9 @@ def satisfies(observed: Column, field: Field) -> bool:
 def _satisfies(observed: Column, declared: Column) -> bool:
     if observed.type == "null" or (observed.type, declared.type) == ("numeric", "decimal"):
         return True
-    found = {child.name: child for child in observed.children}
+    found = {child.name: child for child in observed.children()}
     return (
-        observed.kind == declared.kind
-        and found.keys() == {child.name for child in declared.children}
-        and all(_satisfies(found[child.name], child) for child in declared.children)
+        observed.base_type() == declared.base_type()
+        and found.keys() == {child.name for child in declared.children()}
+        and all(_satisfies(found[child.name], child) for child in declared.children())
     )

@@ -26,21 +26,21 @@ class Numbers:
         column = column or column_of("", array.type)
         if column.type in ("integer", "decimal", "numeric"):
             self.at(path).note(array)
-        elif column.children:
-            for values, child in zip(children_of(array), column.children, strict=True):
+        elif column.children():
+            for values, child in zip(children_of(array), column.children(), strict=True):
                 self.note(values, child, (*path, child.name))
 
     def fit_exactly(self, column: Column, path: tuple[str, ...] = ()) -> bool:
         """Say whether each float and decimal in a column holds the whole numbers that were seen in its place."""
         if column.type in ("float", "decimal"):
             return holds_exactly(column, self.at(path).largest)
-        return all(self.fit_exactly(child, (*path, child.name)) for child in column.children)
+        return all(self.fit_exactly(child, (*path, child.name)) for child in column.children())
 
     def without_numerics(self, column: Column, path: tuple[str, ...] = ()) -> Column | None:
         """Give each `numeric` in a column the plain type that holds its values, or return None if one has none."""
         if column.type == "numeric":
             return self.at(path).plain(column.name, whole=not path)
-        children = [self.without_numerics(child, (*path, child.name)) for child in column.children]
+        children = [self.without_numerics(child, (*path, child.name)) for child in column.children()]
         return None if None in children else column.with_children(filter(None, children))
 
 

@@ -70,23 +70,23 @@ class _Builder:
             lists = [sorted(map(snapshot, value)) if isinstance(value, frozenset) else value for value in values]
         except TypeError:
             return None
-        element = declared.children[0] if declared and declared.kind == "list" else None
+        element = declared.children()[0] if declared and declared.base_type() == "list" else None
         items = self.array(list(itertools.chain.from_iterable(filter(None, lists))), element, depth + 1)
         return None if items is None else from_lengths(_lengths(values), [items])
 
     def _dicts(
         self, values: Sequence[Any], present: Sequence[Mapping[Any, Any]], declared: Column | None, depth: int
     ) -> pa.Array | None:
-        kind, keys = declared and declared.kind, dict.fromkeys(itertools.chain.from_iterable(present))
+        kind, keys = declared and declared.base_type(), dict.fromkeys(itertools.chain.from_iterable(present))
         textual = all(type(key) is str for key in keys)
         if kind == "map" or (self._records and not textual):
-            key, value = declared.children if declared and kind == "map" else (None, None)
+            key, value = declared.children() if declared and kind == "map" else (None, None)
             names = self.array([snapshot(name) for each in present for name in each], key, depth + 1)
             items = self.array([item for each in present for item in each.values()], value, depth + 1)
             if names is None or items is None or names.null_count or (len(names) and names.type.num_fields):
                 return None
             return from_lengths(_lengths(values), [names if len(names) else pa.array([], pa.string()), items])
-        fields = {child.name: child for child in declared.children} if declared and kind == "struct" else {}
+        fields = {child.name: child for child in declared.children()} if declared and kind == "struct" else {}
         alike = self._records and len(keys) <= _MAX_FIELDS and all(len(each) == len(keys) for each in present)
         if not textual or not (fields or alike) or not are_field_names(listed := list({**fields, **keys})):
             return None

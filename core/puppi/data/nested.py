@@ -42,9 +42,9 @@ def from_lengths(lengths: Any, children: Sequence[Any]) -> Any:
 
 def map_leaves(array: Any, column: Column, change: Callable[[Any, Column], Any]) -> Any:
     """Apply `change` to an array of plain values, or to each one inside a list, struct or map, with its column."""
-    if not column.children:
+    if not column.children():
         return change(array, column)
-    pairs = zip(children_of(array), column.children, strict=True)
+    pairs = zip(children_of(array), column.children(), strict=True)
     return with_children(array, [map_leaves(values, child, change) for values, child in pairs])
 
 

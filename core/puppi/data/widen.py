@@ -37,10 +37,10 @@ def widen(old: Column, new: Column) -> Column | None:
     # Lists that have all been empty say nothing yet of what they hold.
     if {old.type, new.type} == {"list<null>", "json"}:
         return Column(old.name, "json")
-    others = {child.name: child for child in new.children}
-    if old.kind != new.kind or others.keys() != {child.name for child in old.children}:
+    others = {child.name: child for child in new.children()}
+    if old.base_type() != new.base_type() or others.keys() != {child.name for child in old.children()}:
         return None
-    children = [widen(child, others[child.name]) for child in old.children]
+    children = [widen(child, others[child.name]) for child in old.children()]
     return None if None in children else old.with_children(filter(None, children))
 
 

@@ -117,8 +117,8 @@ class Session:
         for old, new in zip(table.columns, copy.columns, strict=True):
             if new.type in ("string", "json") and old.type != new.type:
                 self.policy.warn(
-                    f"Column {old.name!r} of an input is {old.kind}, and this storage has no type that holds its "
-                    f"values, so SQL sees it as {new.type}."
+                    f"Column {old.name!r} of an input is {old.base_type()}, and this storage has no type that holds "
+                    f"its values, so SQL sees it as {new.type}."
                 )
         return copy
 

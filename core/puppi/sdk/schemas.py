@@ -78,10 +78,10 @@ def parse_type(text: object, subject: str, *, native: bool = False) -> str:
 
 def _spelled(column: Column) -> Column:
     """Return a column with its type in the one spelling, or raise ValueError if it is not a type."""
-    names = [child.name for child in column.children]
+    names = [child.name for child in column.children()]
     if not (are_field_names(names) if names else column.type in (*TYPES, *NATIVE_TYPES)):
         raise ValueError(column.type)
-    return column.with_children(map(_spelled, column.children))
+    return column.with_children(map(_spelled, column.children()))
 
 
 def _union(kinds: set[str]) -> str:
@@ -183,7 +183,7 @@ def _native_type(name: str, hint: Any, within: tuple[type, ...]) -> str | None:
     children = [Column(field.name, field.kind) for field in fields]
     if any(child.type == "json" for child in children) or not are_field_names([child.name for child in children]):
         return None
-    return None if kind == "map" and children[0].children else Column.nested(name, kind, children).type
+    return None if kind == "map" and children[0].children() else Column.nested(name, kind, children).type
 
 
 def _is_record(kind: type) -> bool:

@@ -210,7 +210,7 @@ def check_widening(
 
 def _changed_by(storage: Storage, name: str, column: Column, to: Column) -> str | None:
     """Build the condition that widening would change a value, or return None if it never does."""
-    if column.children and to.children and column.holds("integer", "decimal"):
+    if column.children() and to.children() and column.holds("integer", "decimal"):
         dialect = dialect_of(storage)
         return f"{dialect.cast(dialect.cast(name, to), column)} is distinct from {name}"
     if to.type == "numeric" and supported_by(storage)(Column("", "numeric", DECIMAL_DIGITS + 1)):

@@ -148,7 +148,7 @@ class Spool:
 
     def kinds(self, name: str) -> set[str]:
         """Return the kinds of value that a column came with."""
-        return {column.kind for column in self._seen[name].types.values()} if name in self._seen else set()
+        return {column.base_type() for column in self._seen[name].types.values()} if name in self._seen else set()
 
     def _fit(self, column: Column, numbers: Numbers) -> Column:
         if column.name in self._stay_json and column.type not in TYPES:

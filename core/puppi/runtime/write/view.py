@@ -70,7 +70,7 @@ class ViewWriter(Writer[ViewPlan]):
         if column.type == "json" or (unscaled and wanted.holds("decimal")):
             return column
         if wanted.type == "json":
-            return wanted if column.children else column
+            return wanted if column.children() else column
         batches = read_rows(session.storage, f"select {session.dialect.quote(column.name)} from ({sql}) v", [column])
         misses = sum(convert(batch.column(0), wanted) is None for batch in batches)
         return column if misses else wanted
