@@ -112,6 +112,7 @@ def test_whole_numbers_still_reach_python_and_json_as_integers(stored):
 
 def test_a_numeric_column_is_copied_as_numbers_whatever_its_values(stored, connect, db):
     connect("app", "postgres")
+    connect("out", "files")
     db.sql("create table pay (id numeric primary key, amount numeric); insert into pay values (1, 199)")
     stored.declare("""
         import puppi_adapter_postgres as postgres
@@ -121,6 +122,7 @@ def test_a_numeric_column_is_copied_as_numbers_whatever_its_values(stored, conne
         model("m/live", storage="app", mode="view", sql="select * from public.pay")
         model("m/across", sql='select sum(amount) as total from {{ input("m/live") }}')
         destination("out/pay", from_="s/added", connection="app", write="append", table="copied")
+        destination("out/file", from_="s/added", connection="out", write="replace", path="pay.jsonl")
     """)
     stored.run()
     assert [(float(most), total) for most, total in stored.tuples("m/cents")] == [(1.99, 199)]
@@ -136,6 +138,7 @@ def test_a_numeric_column_is_copied_as_numbers_whatever_its_values(stored, conne
     total = f"199.9{third[3:]}" if stored.kind == "postgres" else pytest.approx(199.6 + 1 / 3)
     assert (stored.rows("m/cents")[0]["total"], stored.rows("m/across")[0]["total"]) == (total, total)
     assert stored.tuples("s/added") == [(1, 199), (2, "0.6"), (3, third)]
+    assert f'{{"id":3,"amount":{third}}}' in (stored.root / "out/pay.jsonl").read_text().splitlines()
     assert stored.run("s/added") == {"s/added": "unchanged"}
     assert db.sql("select amount from copied order by id") == [(199,), (Decimal("0.6"),), (Decimal(third),)]
 
@@ -165,3 +168,14 @@ def test_a_pivot_is_stored(project):
     """)
     assert [attempt["row_count"] for attempt in project.attempts().values()] == [2, 2]
     assert project.tuples("m/cou") == project.tuples("m/sum") == [(1, 1), (2, 1)]
+
+
+def test_a_long_number_inside_json_is_delivered_whole(project):
+    project.connect("out", "filesystem", {"root": "out"})
+    project.declare("""
+        model("m/a", run=lambda ctx: ctx.query("select $1::json as j, $2 as b, null as n, 0.50 as d", fed()))
+        destination("d/a", from_="m/a", connection="out", write="replace", path="a.jsonl")
+    """)
+    project.load(['{"k":\n[0.12345678901234567890123]}', 'x,"y"\n\x01'])
+    line = r'{"j":{"k": [0.12345678901234567890123]},"b":"x,\"y\"\n\u0001","n":null,"d":"0.50"}'
+    assert (project.root / "out/a.jsonl").read_text() == line + "\n"

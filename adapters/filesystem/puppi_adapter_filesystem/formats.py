@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from puppi import PuppiError
-from puppi.plugin import Column, literal, quote, suggest
+from puppi.plugin import Column, literal, quote, suggest, to_json
 from puppi_adapter_filesystem.dialect import DIALECT, each_leaf, valid_json
 from puppi_adapter_filesystem.duck import DuckSession
 from puppi_adapter_filesystem.encoding import encoded_query
@@ -18,6 +18,8 @@ _SYNONYMS = {"ndjson": "jsonl", "jsonlines": "jsonl"}
 # Text that a spreadsheet would run as a formula. A signed number is not one.
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
+_LONG_NUMBER = r"(^|[\[:,])\s*-?[0-9.]{17}"
+_PLAIN_LINES = "format csv, header false, quote '', escape '', delimiter e'\\x01'"
 _log = logging.getLogger("puppi.filesystem")
 
 
@@ -57,16 +59,36 @@ def write_file(duck: DuckSession, name: str, relation: str, columns: Sequence[Co
         listed = [f"{_parquet_form(duck, relation, column)} as {quote(column.name)}" for column in columns]
         duck.copy_to(f"select {', '.join(listed) or '*'} from {relation}", file)
         return
+    if name == "jsonl" and _has_long_numbers(duck, relation, columns):
+        duck.copy_to(f"select {_json_line(columns)} from {relation}", file, _PLAIN_LINES)
+        return
     listed = []
     for column in columns:
         value, title = _text_form(column, name), column.name
         if name == "csv":
             title = f"'{title}" if title.lstrip(" ")[:1] in tuple("=+-@\t\r") else title
-            if column.type in ("string", "binary", "interval"):
+            if column.type in ("string", "binary"):
                 value = f"case when {looks_like_formula(value)} then '''' || {value} else {value} end"
         listed.append(f"{value} as {quote(title)}")
     options = "format json" if name == "jsonl" else "format csv, header true"
     duck.copy_to(f"select {', '.join(listed)} from {relation}", file, options)
+
+
+def _has_long_numbers(duck: DuckSession, relation: str, columns: Sequence[Column]) -> bool:
+    """Say whether any JSON may have a number that DuckDB's writer, which parses it, would round to a float."""
+    tests = [f"regexp_matches({quote(c.name)}, {literal(_LONG_NUMBER)})" for c in columns if c.type == "json"]
+    return bool(tests and duck.execute(f"select 1 from {relation} where {' or '.join(tests)} limit 1"))
+
+
+def _json_line(columns: Sequence[Column]) -> str:
+    """Build a row's line of JSON, with the text of its JSON columns as it is, but for line breaks."""
+    pieces = []
+    for index, column in enumerate(columns):
+        value = _text_form(column, "jsonl")
+        text = rf"regexp_replace({value}, '[\r\n]', ' ', 'g')" if column.type == "json" else f"to_json({value})"
+        label = literal(f"{',' if index else '{'}{to_json(column.name)}:")
+        pieces += [label, f"coalesce(cast({text} as text), 'null')"]
+    return f"concat({', '.join(pieces)}, '}}')"
 
 
 def _parquet_form(duck: DuckSession, relation: str, column: Column) -> str:
