@@ -37,8 +37,6 @@ from puppi.sql.tokens import tokenize
 _PRINTABLE = (dt.date, dt.time, dt.timedelta, dt.tzinfo, decimal.Decimal, fractions.Fraction, uuid.UUID, range, slice)
 PLAIN = (str, bytes, int, float, complex, list, tuple, dict, set, frozenset, PurePath, *_PRINTABLE)
 _WHOLLY_READ = frozenset([list, tuple, dict, set, frozenset, dt.datetime, *_PRINTABLE])
-# Properties that 0.1.0 lacked. They follow from the fields, and counting them would change stored hashes.
-_LATER_PROPERTIES = frozenset([("puppi.Column", "children"), ("puppi.Column", "kind")])
 _CONTENT_METHODS = ("to_pydict", "to_pylist", "to_dicts", "to_dict", "tolist")
 SQL_NAME = re.compile(r"[^\n]{0,250}\.sql")
 
@@ -188,8 +186,7 @@ class Walker:
             return self._all(label, [fields["__wrapped__"]])
         self._opaque += 1
         for name in dir(value) if label.startswith("puppi") else ():
-            if (label, name) not in _LATER_PROPERTIES:
-                fields[name] = getattr(value, name, None)
+            fields[name] = getattr(value, name, None)
         known = (*PLAIN, FunctionType) if len(self._open) < 12 else (str, int, float)
         read = {k: v for k, v in fields.items() if k[0] != "_" and isinstance(v, known)}
         self.trail.opaque.append((value, set(read), self._holder))

@@ -88,7 +88,7 @@ def _conditions(session: Session, column: Column, values: Sequence[Any]) -> list
 
 
 def _as_column(values: Sequence[Any], column: Column) -> Any | None:
-    nested = native_array(column.name, values, column, records=False) if column.children else None
+    nested = native_array(column.name, values, column, records=False) if column.children() else None
     return convert(array_of(column.name, values) if nested is None else nested, column)
 
 

@@ -60,10 +60,12 @@ class NewRows:
             f"select * from ({stored}) b "
             f"where exists (select 1 from ({self._rows}) s where {dialect.same_key(key, 's', 'b')})"
         )
+        commit = dialect.quote(COMMIT.name)
+        # Hashed before they are ranked, which would otherwise hold whole rows.
+        hashed = f"select {listed}, {commit}, {fingerprint} as _puppi_print{order} from ({matches}) b"
         current = (
-            f"select * from (select {listed}, {fingerprint} as _puppi_print{order}, row_number() over "
-            f"(partition by {listed} order by {dialect.quote(COMMIT.name)} desc) as _puppi_rank from ({matches}) b) b "
-            "where _puppi_rank = 1"
+            f"select * from (select b.*, row_number() over (partition by {listed} order by {commit} desc) as "
+            f"_puppi_rank from ({hashed}) b) b where _puppi_rank = 1"
         )
         return (
             f"select n.*, c._puppi_print is not null as {replaces} "
