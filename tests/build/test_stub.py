@@ -9,6 +9,10 @@ def init(project, *arguments):
     project.json("init", ".", *arguments)
 
 
+import pytest
+
+
+@pytest.mark.long
 def test_the_stub_lets_mypy_catch_mistakes(project):
     init(project)
     wrong = [

@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import pickle
+import runpy
 import uuid
 from decimal import Decimal
 
@@ -306,3 +307,12 @@ def test_a_native_type_in_a_schema_needs_the_setting():
     for kind in ("list<", "list<a>", "map<string>", "struct<date>", "struct<a: date, A: date>", "list<date>>"):
         with pytest.raises(PuppiError, match="unknown type"):
             declared(kind, types="native")
+
+
+def test_run_asset_follows_the_projects_types(tmp_path):
+    (tmp_path / "puppi.config.py").write_text('from puppi import define_config\nconfig = define_config(types="native")')
+    (tmp_path / "pipeline.py").write_text(
+        """from puppi import model\nhead = model("m/a", sql='select l[1] as v from {{ input("s/a") }}')"""
+    )
+    head = runpy.run_path(str(tmp_path / "pipeline.py"))["head"]
+    assert run_asset(head, {"s/a": [{"l": [10, 20]}]}).rows == [{"v": 10}]

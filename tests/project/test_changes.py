@@ -62,4 +62,4 @@ def test_a_switch_of_types_is_refused_only_where_a_column_would_change():
 
     assert 'Give it types="portable"' in said(None, Types.NATIVE, "json")
     assert 'Give it types="native"' in said(Types.NATIVE, None, "interval")
-    assert [said(None, Types.NATIVE, "integer"), said(None, Types.PORTABLE, "json")] == [None, None]
+    assert [said(None, Types.NATIVE, "numeric"), said(None, Types.PORTABLE, "json")] == [None, None]

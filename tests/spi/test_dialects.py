@@ -46,6 +46,7 @@ def port():
         yield int(url.rpartition(":")[2])
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("warehouse")
 class TestAWarehouse(OnInstalledStorage):
     @pytest.fixture

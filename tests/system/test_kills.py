@@ -136,6 +136,7 @@ def test_a_rollback_killed_at_every_boundary(world):
     assert max(world.seen()) < 5 < world.round
 
 
+@pytest.mark.long
 def test_gc_killed_at_every_boundary(world):
     started(world, GRAPH.replace('"versions": 2', '"versions": KEPT').replace("def held", "KEPT = 9\n    def held"))
     for _ in world.kills("gc"):

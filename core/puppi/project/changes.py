@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from puppi.data.columns import Column
+from puppi.data.columns import TYPES, Column
 from puppi.data.enums import TextEnum
 from puppi.project.enums import Mode, Role, Types
 from puppi.project.manifest import AssetSpec
@@ -46,18 +46,7 @@ CHANGES: dict[str, Effects] = {
     **dict.fromkeys(("mode", "role", "partitioning", "storage", "types"), _SHAPES_HISTORY),
 }
 # A column of any other type may owe it to the setting `types`. So may a text column, which drift then names.
-_PLAIN_TYPES = {
-    "string",
-    "integer",
-    "float",
-    "boolean",
-    "null",
-    "date",
-    "timestamp",
-    "timestamptz",
-    "decimal",
-    "binary",
-}
+_PLAIN_TYPES = {*TYPES, "numeric"} - {"json"}
 
 
 @attrs.frozen(kw_only=True)

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import uuid
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
 import attrs
 
-from puppi.build.declarations import Code, Declaration, ProjectContext, code_of
+from puppi.build.declarations import Code, Declaration, ProjectContext, code_of, read_types
 from puppi.build.problems import Problems
+from puppi.build.project import load_config
 from puppi.build.sources import Sources
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
-from puppi.project.enums import Mode, Role
+from puppi.project.enums import Mode, Role, Types
 from puppi.project.manifest import AssetSpec, Partitioning
 from puppi.project.modes import strategy_of
 from puppi.project.modes.base import Situation
@@ -74,7 +76,7 @@ def run_asset(
     if missing := [key for key in spec.deps if key not in given and key != spec.key]:
         raise PuppiError(f"{spec.key!r} reads {missing[0]!r}. Add its rows to `inputs`.")
     with contextlib.closing(plugins.scratch_storage()) as storage:
-        sandbox = _Sandbox(plugins, storage, connections or {})
+        sandbox = _Sandbox(plugins, storage, connections or {}, spec.types)
         pinned = {name: sandbox.load(*pair) for name, pair in given.items()}
         whole = spec if partition is not None else attrs.evolve(spec, partitioning=Partitioning())
         output = sandbox.attempt(whole, code, inputs=pinned, partition=partition)
@@ -85,10 +87,20 @@ def run_asset(
 def _describe(asset: Asset, plugins: Plugins) -> tuple[AssetSpec, Code]:
     folders = [folder for file, _ in asset._origin[:1] for folder in Path(file).resolve().parents]
     sources = Sources(next((folder for folder in folders if (folder / CONFIG_FILE).exists()), Path.cwd()))
-    problems = Problems()
-    spec = Declaration(asset, ProjectContext(sources, plugins, problems)).spec
+    problems, types = Problems(), _types_of(sources.root)
+    spec = Declaration(asset, ProjectContext(sources, plugins, problems, types=types)).spec
     problems.stop_if_any()
     return spec, code_of(asset, sources)
+
+
+def _types_of(root: Path) -> Types | None:
+    """Read the project's setting `types`. A config that needs more than a test has must not fail the test."""
+    try:
+        chosen = load_config(root).types if (root / CONFIG_FILE).exists() else None
+    except PuppiError as error:
+        warnings.warn(f"run_asset goes without the project's `types`. {error}", stacklevel=4)
+        return None
+    return None if chosen is None else read_types(chosen)
 
 
 @attrs.frozen
@@ -109,11 +121,14 @@ class _Sandbox:
     plugins: Plugins
     storage: Storage
     clients: Mapping[str, Any]
+    # For an input that is given by its key.
+    types: Types | None
     logs: list[str] = attrs.field(factory=list)
 
     def load(self, key: Key, rows: Any) -> Input:
-        schema = None if isinstance(key, str) else _describe(declared_by(key)[0], self.plugins)[0].schema
-        spec = AssetSpec(key=key_of(key), role=Role.SOURCE, mode=Mode.FULL_REFRESH, schema=schema)
+        declared = None if isinstance(key, str) else _describe(declared_by(key)[0], self.plugins)[0]
+        schema, types = (declared.schema, declared.types) if declared else (None, self.types)
+        spec = AssetSpec(key=key_of(key), role=Role.SOURCE, mode=Mode.FULL_REFRESH, schema=schema, types=types)
         return Input(role=Role.SOURCE, version=self.attempt(spec, Code(lambda ctx: ctx.emit(rows), None, ())).version)
 
     def attempt(self, spec: AssetSpec, code: Code, **fields: Any) -> Output:

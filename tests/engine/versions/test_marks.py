@@ -15,7 +15,7 @@ PIPELINE = """
 """
 
 
-@pytest.fixture(params=["files", "postgres", "moto"])
+@pytest.fixture(params=["files", "postgres", pytest.param("moto", marks=pytest.mark.long)])
 def shared(project, connect, request, tmp_path):
     """A project whose storage is outside its folder, and has had one load."""
     if request.param == "files":
