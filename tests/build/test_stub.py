@@ -2,14 +2,13 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 
 def init(project, *arguments):
     for name in ("puppi.config.py", "bindings.local.json"):
         (project.root / name).unlink()
     project.json("init", ".", *arguments)
-
-
-import pytest
 
 
 @pytest.mark.long
