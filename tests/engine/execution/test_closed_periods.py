@@ -46,3 +46,16 @@ def test_an_integer_is_never_rounded_beside_another_periods_float(stored):
     stored.load(0.5, *second)
     assert "9007199254740993" in stored.fails("rollback", "s/a", *first)
     assert stored.tuples("s/a") == [(0.5,), (1.0,)]
+
+
+def test_a_run_does_not_call_a_period_that_is_behind_up_to_date(project):
+    project.declare(f"""
+        source("s/o", run=lambda ctx: [{{"c": fed()}}])
+        source("s/d", partitioning={DAY}, run=lambda ctx: [{{"n": 1}}])
+        model("m/d", partitioning={DAY}, sql='select * from {{{{ input("s/d") }}}}, {{{{ input("s/o") }}}}')
+    """)
+    project.load(1, "--partition", "2020-01-01")
+    assert project.attempts()["m/d", "2020-01-01"]["note"] is None
+    project.feed(2)
+    skipped = project.attempts()["m/d", "2020-01-01"]
+    assert (skipped["status"], skipped["note"]) == ("skipped", "behind, until a run names it")

@@ -121,3 +121,16 @@ def test_a_mark_that_lags_or_is_empty_is_no_alarm(project):
         for file, text in marks.items():
             file.write_text("" if emptied else text)
         assert len(marks) == 3 and "does not know" not in str(project.puppi("run"))
+
+
+def test_a_copy_delivers_nothing_and_builds_no_new_model(shared, tmp_path):
+    shared.connect("out", "filesystem", {"root": str(tmp_path / "out")})
+    delivery = 'destination("bi/log", from_="s/log", connection="out", write="append", path="log.csv")'
+    shared.declare(PIPELINE, delivery)
+    shared.run()
+    copy = copy_of(shared, "copy")
+    shared.load(2)
+    copy.declare(PIPELINE, delivery, """model("m/new", sql='select * from {{ input("s/log") }}')""")
+    for arguments in (["bi/log"], ["bi/log", "--full-refresh"], ["m/new"]):
+        assert "is a copy of" in copy.fails("run", *arguments)
+    assert (tmp_path / "out/log.csv").read_text().split()[1:] == ["1", "2"]

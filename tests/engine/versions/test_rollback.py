@@ -184,3 +184,26 @@ def test_going_back_across_a_change_of_partitioning(stored, connect, db, reverte
     assert db.sql("select n from dev_bi.day") == [(10,), (10,)]
     assert stored.kind == "files" or db.sql("select n from dev_m.day") == [(10,), (10,)]
     assert stored.stale() == {}
+
+
+def test_a_model_that_cannot_go_back_across_a_change_of_grain_is_marked(project):
+    project.declare(f"""
+        source("s/a", {BY_DAY}, run=lambda ctx: [{{"n": fed()}}])
+        model("m/day", {BY_DAY}, retention={{"versions": 1}}, sql='select n from {{{{ input("s/a") }}}}')
+    """)
+    project.load(1, "--partition", "2025-01-01")
+    project.edit('"day"}', '"hour"}')
+    project.load(2, "s/a+", "--partition", "2025-01-01T00", "--full-refresh")
+    project.json("gc")
+    assert actions(project.json("rollback", "s/a")) == {"s/a": "repointed", "m/day": "kept"}
+    assert project.stale() == {"m/day": ["rollback_unfinished"]}
+
+
+def test_a_source_that_changed_its_storage_is_told_so(project, connect):
+    connect("other", "files")
+    project.declare('source("s/a", storage="warehouse", run=lambda ctx: [{"n": fed()}])')
+    project.load(1)
+    project.edit('storage="warehouse"', 'storage="other"')
+    assert "its storage has changed" in project.json("plan")[0]["note"]
+    project.load(2)
+    assert mentions(project.json("rollback", "s/a")["warnings"][0], "the storage", "Revert the declaration")

@@ -12,7 +12,7 @@ from puppi.engine.api.reports import latest_report, materialization_report
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.situations import declaration_refusal, situation_of, standing_cause
 from puppi.engine.planning.staleness import Planner, WorkUnit, reasons_of
-from puppi.engine.planning.turns import units_of_turn
+from puppi.engine.planning.turns import missing_cause, units_of_turn
 from puppi.engine.versions.presence import missing_latests
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
@@ -130,7 +130,7 @@ def _notes(
         forecast = strategy.forecast(situation, [planner.manifest.by_key[key] for key in changing])
     cause = standing_cause(asset, request) if request.forced or any(unit.due for unit in units) else None
     lost = missing and Reason.DEFINITION_CHANGED not in reasons_of(units)
-    notes = [cause, "its stored data is missing" if lost else None, forecast, asset.code_note]
+    notes = [cause, missing_cause(planner) if lost else None, forecast, asset.code_note]
     if behind := _behind(planner, units):
         periods = f"{len(behind):,} closed period{'s are' if len(behind) > 1 else ' is'}"
         notes.append(f"{periods} behind, until `{_catch_up(asset.key, behind)}`")

@@ -20,10 +20,12 @@ from puppi.engine.execution.windows import take_in_windows
 from puppi.engine.planning.situations import declaration_refusal
 from puppi.engine.planning.staleness import Planner, WorkUnit
 from puppi.engine.planning.turns import Blocked, Failures, TurnPlan, blocking_cause, plan_turn, units_of_turn
+from puppi.engine.versions.marks import StoredMark
 from puppi.engine.versions.presence import missing_latests
 from puppi.engine.versions.publisher import Publisher
 from puppi.engine.versions.workspace import AssetLock, whole_inputs
 from puppi.errors import PuppiError, TransientError
+from puppi.project.enums import Role
 from puppi.project.modes import strategy_of
 from puppi.project.partitions import period_label
 from puppi.spi.executor import Cancelled
@@ -60,7 +62,18 @@ class Turn:
             self._run.recorder.log(self._asset.key, "", warning, "warn")
             states = {**self._planner.states, self._asset.key: self._publisher.state}
             self._planner = attrs.evolve(self._planner, states=states)
-        return self.prepare()
+        plan = self.prepare()
+        if plan.work and (self._asset.role is Role.DESTINATION or not self._planner.state.samples):
+            self._expect_no_copy()
+        return plan
+
+    def _expect_no_copy(self) -> None:
+        """Ask the upstreams' marks whether this project is a copy, for an asset that has no mark of its own."""
+        for key in self._asset.deps:
+            upstream = self._planner.states[key]
+            if (found := upstream.newest) and (name := found.version.storage):
+                mark = StoredMark(self._workspace, key, name, self._storages.get(name, found.content.role))
+                mark.expect_no_copy(upstream.metadata)
 
     def prepare(self) -> TurnPlan:
         """Put the asset's records in order, and decide what to do with each unit. It is safe to repeat."""
@@ -117,7 +130,9 @@ class Turn:
             self._result(each.label, AttemptStatus.BLOCKED, reasons=each.reasons, error=each.cause)
             for each in plan.blocked
         ]
-        results += [self._skipped(self._planner.latests[label].materialization) for label in plan.current]
+        for label in plan.current:
+            note = "behind, until a run names it" if self._planner.is_behind(label) else None
+            results.append(self._skipped(self._planner.latests[label].materialization, note))
         if plan.has_no_partitions:
             results.append(self._result(None, AttemptStatus.SKIPPED, note="it has no partitions to build"))
         return results

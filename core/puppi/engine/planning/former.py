@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from puppi.data.versions import Consumed, same_inputs
-from puppi.engine.planning.staleness import Planner, was_undone
+from puppi.engine.planning.staleness import Planner
 from puppi.project.enums import Role
-from puppi.state.records import AssetState, Materialization, scheme_of
+from puppi.state.records import AssetState, Materialization
 
 Restored = Sequence[tuple[Materialization, Consumed]]
 
@@ -26,19 +26,6 @@ def former_inputs(planner: Planner, found: Materialization) -> Consumed:
         for key in planner.asset.deps
     }
     return {key: ref for key, ref in refs.items() if ref}
-
-
-def is_left_behind(planner: Planner, walked: Collection[str]) -> bool:
-    """Say whether a model holds rolled-back rows under a scheme that it, or an upstream, no longer has."""
-    if planner.asset.role is not Role.MODEL:
-        return False
-    if planner.state.scheme == scheme_of(planner.asset) and (planner.upstreams_aligned or not planner.aligned):
-        return False
-    return any(
-        key in walked and key in planner.states and was_undone(ref, planner.states[key])
-        for latest in planner.state.latests.values()
-        for key, ref in latest.consumed.items()
-    )
 
 
 def matching_former(planner: Planner, history: Sequence[Materialization]) -> Restored:

@@ -10,7 +10,7 @@ import attrs
 from puppi.data.versions import Consumed, Ref
 from puppi.engine.planning.requests import Request
 from puppi.errors import PuppiError
-from puppi.project.enums import Reason
+from puppi.project.enums import Reason, Role
 from puppi.project.manifest import AssetSpec, Manifest
 from puppi.project.partitions import MAX_PARTITIONS, partition_of, period_label, periods, too_many
 from puppi.state.records import AssetState, Latest, Materialization, label_of, scheme_of
@@ -122,13 +122,32 @@ class Planner:
             units = self.units(Request(), now)
         except PuppiError:
             units = [self.unit(label, Request()) for label in self.latests]
+        if self.is_left_behind(self.asset.deps):
+            return units, [Reason.ROLLBACK_UNFINISHED]
         orphaned = self.orphans() and not self.asset.is_source
         return units, reasons_of(units) or ([Reason.ROLLBACK_UNFINISHED] if orphaned else [])
 
     def behind(self, stale: Collection[str | None]) -> list[str]:
         """List the closed periods, but for those that are `stale`, that only a run which names them would rebuild."""
-        closed = (label for label in self.latests if label and label not in stale and self.ran_since_closing(label))
-        return sorted(label for label in closed if self.unit(label, Request(partitions=(label,))).reasons)
+        return sorted(label for label in self.latests if label and label not in stale and self.is_behind(label))
+
+    def is_behind(self, label: str | None) -> bool:
+        """Say whether a partition that is not stale is a closed period which a run would rebuild if it named it."""
+        if not label or self.asset.is_source or (self.aligned and len(self.aligned) == len(self.asset.deps)):
+            return False
+        return self.ran_since_closing(label) and bool(self.unit(label, Request(partitions=(label,))).reasons)
+
+    def is_left_behind(self, upstreams: Collection[str]) -> bool:
+        """Say whether a model holds rows that these upstreams rolled back, under a scheme that it or they have left."""
+        if self.asset.role is not Role.MODEL:
+            return False
+        if self.state.scheme == scheme_of(self.asset) and (self.upstreams_aligned or not self.aligned):
+            return False
+        return any(
+            key in upstreams and key in self.states and was_undone(ref, self.states[key])
+            for latest in self.state.latests.values()
+            for key, ref in latest.consumed.items()
+        )
 
     def unmoved(self) -> list[str]:
         """List the partitions that are still on another storage than the asset's own."""

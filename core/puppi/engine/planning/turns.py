@@ -48,14 +48,21 @@ def units_of_turn(
     unmoved = set() if planner.splits else set(planner.unmoved()) - set(planner.orphans())
     for label in [*sorted(unmoved), *planner.in_window(failed_labels(planner, failures))]:
         units.setdefault(label, planner.unit(label, request))
-    delivers = planner.asset.role is Role.DESTINATION
-    note = "its target does not hold the last delivery" if delivers else "its stored data is missing"
+    note = missing_cause(planner)
     return [
         attrs.evolve(unit, due=True, note=note)
         if (unit.label in missing or (planner.splits and missing)) and Reason.DEFINITION_CHANGED not in unit.reasons
         else unit
         for unit in units.values()
     ]
+
+
+def missing_cause(planner: Planner) -> str:
+    """Say why an asset's data is not where the asset keeps it."""
+    if planner.asset.role is Role.DESTINATION:
+        return "its target does not hold the last delivery"
+    moved = any(found.version.storage != planner.asset.storage for found in planner.state.samples)
+    return "its storage has changed" if moved else "its stored data is missing"
 
 
 def failed_labels(planner: Planner, failures: Failures) -> list[str]:

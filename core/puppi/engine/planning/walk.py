@@ -9,7 +9,7 @@ import attrs
 
 from puppi.data.tables import add_commits
 from puppi.data.versions import Consumed, same_inputs
-from puppi.engine.planning.former import Restored, former_latests, is_left_behind, matching_former
+from puppi.engine.planning.former import Restored, former_latests, matching_former
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.seen import replaced_by
 from puppi.engine.planning.staleness import Planner, States, WorkUnit
@@ -140,7 +140,7 @@ def step_for(
     intact: Callable[[Materialization], bool],
 ) -> Step:
     """Work out the step of one asset, once the `walked` assets upstream of it have taken theirs."""
-    if is_left_behind(planner, walked):
+    if planner.is_left_behind(walked):
         if (former := matching_former(planner, history(planner.asset.key))) and all(intact(m) for m, _ in former):
             return Step(planner.asset, restore=former)
         return Step(planner.asset, note="It keeps rolled-back rows until a run builds it under one partitioning.")
@@ -214,6 +214,11 @@ def next_run_warning(planner: Planner, moves: Moves) -> str | None:
             "it or undo this rollback. Revert the declaration too."
         )
     if asset.is_source:
+        if any(found and found.version.storage != asset.storage for found in moves.values()):
+            return (
+                f"{asset.key} is not declared with the storage that it goes back to, so the next run will refuse "
+                "it or undo this rollback. Revert the declaration too."
+            )
         if all(found and planner.ran_since_closing(label) for label, found in moves.items()):
             return None
         return (

@@ -39,7 +39,7 @@ def generation_of(dataset: str, prefix: str) -> str:
 
 @attrs.frozen(eq=False)
 class StoredMark:
-    """An asset's mark on the storage of the connection `name`. Only the holder of the asset's lock may use it."""
+    """An asset's mark on the storage of the connection `name`. Only the holder of the asset's lock may claim it."""
 
     workspace: Workspace
     key: str
@@ -65,6 +65,10 @@ class StoredMark:
     def has_moved_on(self, metadata: AssetMetadata, latests: Iterable[Materialization]) -> bool:
         """Say whether `claim` would start a new generation."""
         return self._has_moved_on(self._read(metadata), metadata, latests)
+
+    def expect_no_copy(self, metadata: AssetMetadata) -> None:
+        """Raise if the mark shows this project to be a copy of one that still uses the storage."""
+        self._read(metadata)
 
     def write(self, metadata: AssetMetadata) -> None:
         # A mark that lags is safe, and the next claim writes it again.
