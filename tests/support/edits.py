@@ -140,6 +140,9 @@ EDITS = {
         JSON,
     ),
     "setting_of_a_library": ("import decimal\ndecimal.getcontext().prec = <28|29>", "decimal.Decimal(1) / 3"),
+    "variable_that_the_project_sets": ("os.environ['SET_HERE'] = '<2|3>'", "os.environ['SET_HERE']"),
+    "variable_given_a_default": ("os.environ.setdefault('DEFAULT_HERE', '<2|3>')", "os.getenv('DEFAULT_HERE')"),
+    "variable_set_by_keyword": ("os.environ.update(KEYWORD_HERE='<2|3>')", "os.environ.get('KEYWORD_HERE')"),
     "registration_with_a_library": (
         "import csv\ncsv.register_dialect('HERE', delimiter='<a|b>')",
         "csv.reader([], 'HERE')",
@@ -363,6 +366,7 @@ NON_EDITS = {
         "globals()",
         {".env": "<a|b>", "token.txt": "<a|b>"},
     ),
+    "variable_that_is_set_and_not_read": ("os.environ['UNREAD'] = '<2|3>'", "os.environ['PER_MACHINE']"),
     "variable_and_clock": ("import time\nKEY, NOW = os.environ['PER_MACHINE'], time.time()", "globals()"),
     "secret_in_a_library_object": (
         "import httpx\n" + MAKE + "f = make(httpx.BasicAuth('a', os.environ['PER_MACHINE']))",

@@ -46,6 +46,7 @@ class Gaps:
     def examine(self) -> None:
         self._drain()
         self._library_settings()
+        self._environment_settings()
         self._variables_in_queries()
         self._drain()
         self._names_and_docstrings()
@@ -176,11 +177,22 @@ class Gaps:
         """Count the statements that configure or patch a library that was reached, as `getcontext().prec = 4` does."""
         for package, node, namespace in self._loading.settings:
             if package in self._packages and node not in self._trail.statements:
-                words = {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)}
-                if self._loading.is_volatile(words, namespace["__file__"]):
-                    self._findings.texts.append(spell(node))
-                else:
-                    self._findings.add_code([node], namespace)
+                self._add_setting(node, _words(node), namespace)
+
+    def _environment_settings(self) -> None:
+        """Count the project's own statements that set an environment variable which the reached code reads by name."""
+        if not (settings := self._loading.environment_settings):
+            return
+        read = {text for tree, _ in self._code if _words(tree) & {"environ", "getenv"} for text in texts_in(tree)}
+        for names, node, namespace in settings:
+            if names & read and node not in self._trail.statements:
+                self._add_setting(node, _words(node) - {"environ"}, namespace)
+
+    def _add_setting(self, node: ast.stmt, words: set[str], namespace: Namespace) -> None:
+        if self._loading.is_volatile(words, namespace["__file__"]):
+            self._findings.texts.append(spell(node))
+        else:
+            self._findings.add_code([node], namespace)
 
     def _variables_in_queries(self) -> None:
         """Count the variables that DuckDB and polars find by a table's name, and pandas by `@name`."""
@@ -207,6 +219,10 @@ class Gaps:
 def _taken(items: list[T]) -> list[T]:
     taken, items[:] = list(items), []
     return taken
+
+
+def _words(tree: ast.AST) -> set[str]:
+    return {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(tree)}
 
 
 def _is_unlisted(thing: type | ModuleType, home: str) -> bool:

@@ -21,7 +21,7 @@ import attrs
 from puppi.build.fingerprint.modules import Modules, file_of
 from puppi.build.fingerprint.reads import Reads
 from puppi.build.fingerprint.trail import Namespace
-from puppi.build.syntax import FunctionNode, touched
+from puppi.build.syntax import FunctionNode, texts_in, touched
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
 # What gives another value in each process, or on each machine.
@@ -211,6 +211,13 @@ class Loading:
                 found += [(package, node, namespace) for package in sorted(packages - _NO_ROWS)]
         return found
 
+    @functools.cached_property
+    def environment_settings(self) -> list[tuple[set[str], ast.stmt, Namespace]]:
+        """The top-level statements that set environment variables, each with their names and its module."""
+        steps = (step for step in self.by_node.values() if "environ" in step.words)
+        found = (({name for part in step.nodes for name in _variables_set(part)}, step) for step in steps)
+        return [(names, step.node, self._modules.loaded[step.file]) for names, step in found if names]
+
     def reads_data(self, step: Step) -> bool:
         """Return whether a step read a data file, or names a function that did, and so may have kept the result."""
         if any(step.words & self._readers[file] for file in self._modules.neighbours(step.file)):
@@ -270,6 +277,15 @@ def _configured(node: ast.AST) -> Iterator[str]:
             root = root.func if isinstance(root, ast.Call) else root.value
         if isinstance(root, ast.Name):
             yield root.id
+
+
+def _variables_set(node: ast.AST) -> Iterator[str]:
+    """Yield the names that are spelled in `environ[...] = `, `environ.setdefault(...)` or `environ.update(...)`."""
+    if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) and path_of(node.value)[-1:] == ("environ",):
+        yield from texts_in(node.slice)
+    elif isinstance(node, ast.Call) and path_of(node.func)[-2:] in (("environ", "setdefault"), ("environ", "update")):
+        yield from (text for first in node.args[:1] for text in texts_in(first))
+        yield from (keyword.arg for keyword in node.keywords if keyword.arg)
 
 
 def _package(name: str, namespace: Namespace) -> str:
