@@ -83,6 +83,17 @@ def test_native_types(stored):
     assert set(stored.run("--force", "first/table", "first/emitted").values()) <= {"materialized", "unchanged"}
 
 
+def test_what_the_docs_say_that_a_split_does_not_keep(stored):
+    use_types(stored, "native")
+    only = {
+        "files": [("'A' collate nocase", "min(@ = 'a')"), ("[sum(k) over ()]", "max(@[1] // 2)")],
+        "postgres": [("cast('a' as char(3))", "bool_and(@ = 'a')"), ("cast('a' as char(3))", "max(length(@))")],
+    }
+    whole, split = answers(stored, [("cast(0.1 as real)", "max(cast(@ as text))"), *only[stored.kind]], ["table"])
+    assert list(whole[0].values()) == ["0.1", True, 14 if stored.kind == "files" else 1]
+    assert list(split["table"][0].values()) == ["0.10000000149011612", False, 14.5 if stored.kind == "files" else 3]
+
+
 def test_whole_numbers_still_reach_python_and_json_as_integers(stored):
     stored.declare("""
         model("m/sums", sql="select sum(cast(n as bigint)) as total from (values (1), (2)) t(n)")

@@ -198,6 +198,7 @@ def test_postgres_types_arrive_exactly(project, connect, how):
         ([{"v": object()}], "Column 'v'"),
         ([{"v": "\ud800"}], "not valid Unicode"),
         ([{"_puppi_commit": 1}], "reserved"),
+        ([{2007: 1}], "since it is not text"),
         ([{f"c{n}": 1 for n in range(1501)}], "limit"),
         (pa.table({"v": pa.array([1], pa.timestamp("ns"))}), "nanoseconds"),
     ],
@@ -205,6 +206,12 @@ def test_postgres_types_arrive_exactly(project, connect, how):
 def test_what_cannot_be_stored_is_named(rows, words):
     with pytest.raises(PuppiError, match=words):
         run_asset(source("s/a", run=lambda ctx: rows))
+
+
+def test_times_with_a_zone_and_without_are_named_as_the_cause_of_json(project):
+    project.declare('source("s/a", run=lambda ctx: [{"at": at} for at in fed()])')
+    project.feed([NAIVE, AWARE])
+    assert "Column 'at' has times with a zone and without" in str(project.puppi("run"))
 
 
 _KINDS = [

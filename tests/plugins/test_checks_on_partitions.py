@@ -47,7 +47,9 @@ def test_a_key_that_has_gone_does_not_fail_freshness_for_ever(project):
     rows = [{"k": key, "at": dt.datetime.now(dt.UTC)} for key in "ab"]
     project.load(rows)
     project.feed(rows[:1])
-    project.json("release", "s/a", project.attempts(code=1)["s/a", "b"]["materialization"])
+    gone = project.attempts(code=1)["s/a", "b"]
+    assert "If it is gone for good, release" in gone["error"]
+    project.json("release", "s/a", gone["materialization"])
     assert set(project.run().values()) == {"unchanged"}
 
 

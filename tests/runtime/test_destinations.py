@@ -212,7 +212,10 @@ def test_a_targets_type_widens_or_fails_by_name(project, warehouse):
     project.load(rows((2, Decimal("1.25"), True)))
     assert warehouse.sql("select * from dev_bi.out order by 1") == [(1, 1, None), (2, Decimal("1.25"), True)]
     project.feed(rows((3, "text", True)))
-    assert "Column 't' is stored as decimal" in project.fails("run")
+    assert mentions(project.fails("run"), "Column 't' is stored as decimal", "change the column's type")
+    warehouse.sql("alter table dev_bi.out alter t type text")
+    project.run()
+    assert warehouse.sql("select t from dev_bi.out order by id") == [("1.00",), ("1.25",), ("text",)]
 
 
 def test_tables_of_others_are_refused(project, warehouse):

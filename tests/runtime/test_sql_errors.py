@@ -96,3 +96,9 @@ def test_jinja_fails_the_build_unless_it_is_text(project):
     project.declare('''model("m/a", sql="""select '{# a #}' as "{% b %}" /* {# c #} */ -- {% d %}""")''')
     project.run()
     assert project.rows("m/a") == [{"{% b %}": "{# a #}"}]
+
+
+def test_a_long_list_of_signatures_is_cut(project):
+    project.declare("""model("m/a", sql="select date '2026-01-01' + cast(1 as bigint) as d")""")
+    error = project.attempts(code=1)["m/a"]["error"]
+    assert (error.count(" -> "), "in the SQL at src/pipeline.py" in error) == (6, True)

@@ -99,7 +99,7 @@ class ColumnMapping:
     def _widened(self, column: Column, held: _TargetColumn) -> _TargetColumn:
         name = quote(column.name)
         filled = self.server.value(f"select true from {self.table} where {name} is not null limit 1")
-        remedy = f"Convert it upstream, or drop that column of {self.table}."
+        remedy = f"Convert it upstream, or change the column's type in {self.table}."
         wide = widen_columns([held.column], [column], remedy)[0] if filled else column
         if wide == held.column:
             return held

@@ -203,7 +203,9 @@ def check_names(names: Sequence[object], *, allow_hidden: bool = False) -> None:
         raise PuppiError(f"There are over {MAX_COLUMNS} columns, which is the limit. Nest some in a json column.")
     seen: dict[str, str] = {}
     for name in names:
-        if not isinstance(name, str) or not name or "\0" in name:
+        if not isinstance(name, str):
+            raise PuppiError(f"{name!r} cannot name a column, since it is not text. Convert the names with str().")
+        if not name or "\0" in name:
             raise PuppiError(f"{name!r} cannot name a column. Use text that is not empty and has no NUL character.")
         if name.lower().startswith(HIDDEN_PREFIX) and not allow_hidden:
             raise PuppiError(f"Column {name!r} starts with {HIDDEN_PREFIX!r}, which is reserved. Rename it.")

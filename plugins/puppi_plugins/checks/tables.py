@@ -60,6 +60,8 @@ class Freshness(CheckKind):
             return PASSED if self._judge(subject, options).passed else self._judge(subject.whole, options)
         if partition and subject.row_count == subject.previous_row_count == 0:
             return CheckResult(True, "The key has no rows any more, so it is not judged.")
+        if partition and subject.row_count == 0:
+            return CheckResult(False, "The key has no rows now. If it is gone for good, release this version.")
         return self._judge(subject, options)
 
     def _judge(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:

@@ -150,7 +150,7 @@ class Append:
     def _no_longer_extends(self) -> PuppiError:
         return PuppiError(
             f"The upstream no longer extends what was appended to {self.delivery.target}: it was rolled back, rebuilt "
-            f"or swapped. Appending would double rows. {self._restart}"
+            f"or swapped, or it discarded rows. Appending would double rows. {self._restart}"
         )
 
     def _cannot_tell(self, cause: str) -> PuppiError:

@@ -130,6 +130,8 @@ def _kind(value: Any) -> str:
 def _why_json(name: str, kinds: set[str]) -> str:
     if kinds <= {"integer", "decimal", "numeric"}:
         return f"Column {name!r} has NaN or numbers of over 38 digits, so it is JSON. Round them, or use text."
+    if kinds == {"datetime"}:
+        return f"Column {name!r} has times with a zone and without, so it is stored as JSON. Give them all a zone."
     listed = " and ".join(sorted(kinds))
     fault = f"Column {name!r} holds {listed}, which no one type holds exactly, so it is stored as JSON."
     if "NaN" in kinds or {"float", "string"} <= kinds:
