@@ -29,13 +29,15 @@ from puppi.project.enums import WriteMode
 from puppi.project.templates import expand
 from puppi.protocol.events import Event, RunContext
 from puppi.sdk.declarations import key_of
+from puppi.sdk.generators import generate
 from puppi.sdk.schemas import read_schema as fields_of_schema
 from puppi.sdk.tables import TableRead, split_table_name
-from puppi.spi.check import CheckKind, CheckSubject
+from puppi.spi.check import CheckKind, CheckSubject, CheckWarning
 from puppi.spi.connector import Connection, Connector, Environment
 from puppi.spi.executor import Cancelled, Executor, Job
+from puppi.spi.generation import Generation, ProjectFiles
 from puppi.spi.ledger import Ledger
-from puppi.spi.producer import Producer, Production, Sibling, Siblings
+from puppi.spi.producer import Producer, Production, Provenance, Sibling, Siblings
 from puppi.spi.secrets import Secrets
 from puppi.spi.site import Site
 from puppi.spi.storage import Storage, check_widening, projection
@@ -75,6 +77,7 @@ __all__ = [
     "Changes",
     "CheckKind",
     "CheckSubject",
+    "CheckWarning",
     "Column",
     "Commits",
     "Connection",
@@ -88,6 +91,7 @@ __all__ = [
     "Event",
     "Executor",
     "Field",
+    "Generation",
     "History",
     "Job",
     "Ledger",
@@ -95,6 +99,8 @@ __all__ = [
     "Part",
     "Producer",
     "Production",
+    "ProjectFiles",
+    "Provenance",
     "Receipt",
     "Rows",
     "RunContext",
@@ -125,6 +131,7 @@ __all__ = [
     "expand",
     "fields_of_schema",
     "from_json",
+    "generate",
     "in_commits",
     "input_sql",
     "json_number",

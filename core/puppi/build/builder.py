@@ -17,6 +17,7 @@ from puppi.build import bundle
 from puppi.build.code_version import Pipeline
 from puppi.build.declarations import Declaration, ProjectContext, read_types
 from puppi.build.fingerprint.reads import Reads
+from puppi.build.generation import Generator
 from puppi.build.graph import check_graph, read_groups
 from puppi.build.problems import Problems
 from puppi.build.project import (
@@ -112,9 +113,10 @@ def _describe(
     types: Types | None = None
     with problems.at(where):
         types = None if config.types is None else read_types(config.types)
+    generated = Generator(declared, sources, problems, connections, storages).run()
     groups = read_groups(declared.groups, sources, problems)
     project = ProjectContext(sources, plugins, problems, config.connections, storages, groups, types)
-    declarations = [Declaration(asset, project) for asset in list(declared.assets)]
+    declarations = [Declaration(asset, project, generated.get(asset)) for asset in list(declared.assets)]
     check_graph(declarations, problems)
     if not declarations:
         problems.warn(entry, "it declares no assets. Add a source, or import the modules that do.")

@@ -14,8 +14,10 @@ from typing import Any
 import attrs
 
 from puppi.build import fields as read
+from puppi.build.code import Code, checks_of, code_of, query_of
 from puppi.build.code_version import Fingerprint, Pipeline
 from puppi.build.fingerprint.walker import normalize_sql
+from puppi.build.generation import Place
 from puppi.build.libraries import is_user_code
 from puppi.build.problems import Problems
 from puppi.build.project import known_connection
@@ -27,14 +29,13 @@ from puppi.data.records import dump
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError, suggest
 from puppi.project.changes import CHANGES, Effect
-from puppi.project.enums import Mode, Role, Types, WriteMode
+from puppi.project.enums import Mode, Restart, Role, Types, WriteMode
 from puppi.project.manifest import AssetSpec, CheckSpec, Schema
 from puppi.project.modes import MODES, WRITE_MODES, modes_of
 from puppi.project.modes.base import Strategy
 from puppi.project.schedules import read_schedule
 from puppi.project.templates import TemplateError, expand
 from puppi.sdk.assets import FIELDS
-from puppi.sdk.checks import Check
 from puppi.sdk.declarations import Asset, Group, key_of
 from puppi.sdk.schemas import schema_fields
 from puppi.spi.connector import Connector
@@ -42,7 +43,12 @@ from puppi.sql.tokens import tokenize
 
 _NOT_IN_CODE_VERSION = {name for name, effects in CHANGES.items() if effects.derived is Effect.NOTHING}
 # The fields of a model that only one mode has.
-_FIELD_MODES = {"replace_by": Mode.INCREMENTAL, "track": Mode.SNAPSHOT, "updated_at": Mode.SNAPSHOT}
+_FIELD_MODES = {
+    "replace_by": Mode.INCREMENTAL,
+    "track": Mode.SNAPSHOT,
+    "updated_at": Mode.SNAPSHOT,
+    "restart": Mode.HISTORY,
+}
 
 
 @attrs.frozen
@@ -61,36 +67,8 @@ class ProjectContext:
     given_up: set[str] = attrs.field(factory=set)
 
 
-@attrs.frozen
-class Code:
-    """The parts of a declaration that the manifest cannot hold. `checks` lines up with the manifest's."""
-
-    function: Callable[..., Any] | None
-    sql: str | None
-    checks: tuple[Callable[..., Any] | None, ...]
-    sql_file: str | None = None
-
-
-def code_of(asset: Asset, sources: Sources) -> Code:
-    given = asset._fields
-    sql = given.get("sql")
-    file, text = sources.sql(sql) if isinstance(sql, PurePath) else (None, sql if isinstance(sql, str) else None)
-    checks = tuple(check.function for check in _checks_of(given))
-    return Code(sql if callable(sql) else given.get("run"), text, checks, file)
-
-
 def read_types(value: Any) -> Types:
     return Types(read.one_of(value, "types", list(Types)))
-
-
-def _checks_of(given: Mapping[str, Any]) -> list[Check]:
-    checks = read.items(given.get("checks") or [], "checks")
-    for check in checks:
-        if not isinstance(check, Check):
-            raise PuppiError(f"`checks` holds {getattr(check, '__name__', check)!r}. Wrap it in check(...).")
-    if given.get("schema") is not None and not any(check.kind == "schema_contract" for check in checks):
-        checks.insert(0, Check("schema_contract", "block", None, {}))
-    return checks
 
 
 class Declaration:
@@ -100,10 +78,10 @@ class Declaration:
     and `functions` are its producer and checks.
     """
 
-    def __init__(self, asset: Asset, project: ProjectContext) -> None:
+    def __init__(self, asset: Asset, project: ProjectContext, generated: Place | None = None) -> None:
         self._asset, self._project, self._role = asset, project, Role(asset.role)
         self._given = {name: value for name, value in asset._fields.items() if value is not None}
-        self._location = project.sources.location(asset._origin)
+        self._location = generated.location if generated else project.sources.location(asset._origin)
         self._values: dict[str, Any] = {"key": str(asset.key), "role": self._role, "location": self._location}
         self._connections: set[str] = set()
         self.references: dict[str, str] = {}
@@ -121,7 +99,8 @@ class Declaration:
                 code = code_of(asset, project.sources)
                 self.functions = [function for function in (code.function, *code.checks) if function]
                 self._fingerprint = self._walk(code)
-                self.spec = attrs.evolve(self.spec, code=self._code_locations(code))
+                places = generated.code if generated else self._code_locations(code)
+                self.spec = attrs.evolve(self.spec, code=places, query=query_of(code), generated=bool(generated))
 
     def set_code_version(self, pipeline: Pipeline, connectors: Mapping[str, Connector]) -> None:
         """Complete a valid declaration. `connectors` are those that the pipeline defines, by connection name."""
@@ -164,7 +143,7 @@ class Declaration:
         self._set("types", read_types)
         self._set("schema", lambda schema: Schema(schema_fields(schema, native=self._values["types"] is Types.NATIVE)))
         self._set("description", lambda text: text and read.text(text, "description"))
-        for name in ("partitioning", "primary_key", "retries", "timeout", "retention"):
+        for name in ("partitioning", "primary_key", "retries", "timeout", "retention", "tags", "column_descriptions"):
             self._set(name, getattr(read, name))
         self._set("connection", lambda name: self._connection(name, "`connection`"))
         if "connection" in self._values:
@@ -203,6 +182,7 @@ class Declaration:
     def _model(self) -> None:
         self._set("cursor", self._depend)
         self._set("updated_at", lambda column: read.text(column, "updated_at"))
+        self._set("restart", lambda restart: Restart(read.one_of(restart, "restart", list(Restart))))
         for name, mode in _FIELD_MODES.items():
             if name in self._given and self._values["mode"] is not mode:
                 needs = "snapshot()" if mode is Mode.SNAPSHOT else f'mode="{mode}"'
@@ -289,7 +269,7 @@ class Declaration:
     def _checks(self) -> None:
         specs: list[CheckSpec] = []
         allow_extra = read.flag(self._given.get("allow_extra", False), "allow_extra")
-        for check in _checks_of(self._given):
+        for check in checks_of(self._given):
             with self._collecting_errors():
                 kind = self._project.plugins.check_kind(read.text(check.kind, "check kind"))
                 given = dict(check.options)

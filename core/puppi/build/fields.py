@@ -76,6 +76,17 @@ def columns(value: object, field: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+def tags(value: object) -> tuple[str, ...]:
+    return tuple(sorted({text(tag, "tags") for tag in ([value] if isinstance(value, str) else items(value, "tags"))}))
+
+
+def column_descriptions(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise PuppiError('Write `column_descriptions` as {"column": "What it holds"}.')
+    field = "column_descriptions"
+    return {text(name, field): text(words, field) for name, words in value.items() if words not in (None, "")}
+
+
 def retries(value: object) -> int:
     if type(value) is not int or not 0 <= value <= MAX_RETRIES:
         raise PuppiError(f"`retries` is {value!r}. Use a whole number from 0 to {MAX_RETRIES}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any
 
 import attrs
@@ -39,6 +40,17 @@ class Version:
     restated: int = 0
     # The greatest `ROW` that the stream has given out.
     numbered: int = 0
+    # The `variable_hash` of each variable of the environment that its rows depend on, by name.
+    variables: dict[str, str] = attrs.field(factory=dict)
+    # Why the same code and inputs may give other rows next time, if they may.
+    unrepeatable: str | None = None
+    # The SQL that made it, in the form of `AssetSpec.query`, if only the attempt knew that.
+    query: str | None = None
+
+
+def variable_hash(name: str, value: str | None) -> str:
+    """Hash the value of a variable, which is None if it is not set. The hash is stored."""
+    return hashlib.sha256(ascii((name, value)).encode()).hexdigest()[:16]
 
 
 @attrs.frozen

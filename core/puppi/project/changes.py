@@ -9,7 +9,7 @@ import attrs
 
 from puppi.data.columns import TYPES, Column
 from puppi.data.enums import TextEnum
-from puppi.project.enums import Mode, Role, Types
+from puppi.project.enums import Mode, Restart, Role, Types
 from puppi.project.manifest import AssetSpec
 from puppi.project.modes import MODES, strategy_of
 
@@ -39,6 +39,7 @@ _SHAPES_HISTORY = Effects(Effect.REBUILD, Effect.REFUSAL, Effect.REFUSAL)
 CHANGES: dict[str, Effects] = {
     **dict.fromkeys(("key", "schedule", "description", "retries", "timeout", "retention"), _NOTHING),
     **dict.fromkeys(("group", "visibility", "location", "code", "former_code_version", "code_note"), _NOTHING),
+    **dict.fromkeys(("restart", "tags", "column_descriptions", "query", "generated"), _NOTHING),
     **dict.fromkeys(("code_version", "producer", "options", "deps", "connection", "connections"), _REBUILD),
     **dict.fromkeys(("schema", "checks", "cursor_start", "lookback", "finds_key"), _REBUILD),
     **dict.fromkeys(("replace_by", "track", "updated_at"), _REBUILD),
@@ -93,6 +94,9 @@ def _refused(asset: AssetSpec, was: Built, follows_clock: bool) -> Collection[st
     if was.grain and follows_clock:
         # A plain run would put the current period alone in the place of all the closed ones.
         return ["partitioning"]
+    if was.role is Role.MODEL and asset.restart is not Restart.NAMED and asset.is_history_model:
+        # Its rows were derived, so it may start from nothing.
+        return []
     # What it holds has no watermark to go on from.
     return ["mode"] if strategy_of(asset).keeps_history else []
 

@@ -57,3 +57,13 @@ class Types(TextEnum):
     PORTABLE = "portable"
     # They keep their own types, wherever the engine has them.
     NATIVE = "native"
+
+
+class Restart(TextEnum):
+    """Which `--full-refresh` starts a history model from nothing."""
+
+    # One that has its own key.
+    NAMED = "named"
+    # One that selects it in any way.
+    SELECTED = "selected"
+    NEVER = "never"

@@ -16,7 +16,7 @@ from puppi.data.columns import Field
 from puppi.data.records import Scalar, dump, load
 from puppi.data.tables import StableName
 from puppi.errors import NotFound, refuse_newer, suggest
-from puppi.project.enums import COPY_MODES, DELTA_MODES, HISTORY_MODES, Mode, Role, Types, WriteMode
+from puppi.project.enums import COPY_MODES, DELTA_MODES, HISTORY_MODES, Mode, Restart, Role, Types, WriteMode
 
 MANIFEST_VERSION = 2
 DEFAULT_SCHEMA = "main"
@@ -113,6 +113,13 @@ class AssetSpec:
     # Those of a snapshot.
     track: tuple[str, ...] = ()
     updated_at: str | None = None
+    restart: Restart = Restart.NAMED
+    tags: tuple[str, ...] = ()
+    column_descriptions: dict[str, str] = attrs.field(factory=dict)
+    # Its declared SQL `without_values`, in which each input is named `"@key"`.
+    query: str | None = None
+    # Whether the build generated it, so that a worker's pipeline does not declare it.
+    generated: bool = False
 
     @property
     def is_source(self) -> bool:
@@ -179,7 +186,7 @@ class Manifest:
         def is_new(asset: AssetSpec) -> bool:
             has_no_cursor = asset.mode is Mode.APPEND and not asset.cursor
             features = asset.types is Types.NATIVE, asset.finds_key, asset.replace_by, asset.is_history_model
-            return has_no_cursor or any(features)
+            return has_no_cursor or asset.generated or any(features)
 
         return 2 if any(map(is_new, self.assets)) else 1
 

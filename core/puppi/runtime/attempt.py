@@ -8,14 +8,15 @@ from typing import Any
 
 import attrs
 
-from puppi.build.declarations import Code
+from puppi.build.code import Code
 from puppi.data.json_text import shown
+from puppi.data.versions import Version, variable_hash
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
 from puppi.project.modes.append import AppendPlan
 from puppi.project.modes.base import WritePlan
 from puppi.project.modes.delivery import DeliveryPlan
-from puppi.project.modes.history import SnapshotPlan
+from puppi.project.modes.history import HistoryPlan, SnapshotPlan
 from puppi.project.modes.incremental import GroupPlan, IncrementalPlan
 from puppi.project.modes.view import ViewPlan
 from puppi.project.modes.whole_copy import CopyPlan, SplitPlan
@@ -35,17 +36,20 @@ from puppi.runtime.write.append import AppendWriter
 from puppi.runtime.write.base import Writer, Written
 from puppi.runtime.write.drafts import Draft, unchanged_draft
 from puppi.runtime.write.groups import GroupWriter
+from puppi.runtime.write.history import HistoryWriter
 from puppi.runtime.write.incremental import IncrementalWriter
 from puppi.runtime.write.keys import check_key
 from puppi.runtime.write.snapshot import SnapshotWriter
 from puppi.runtime.write.split import SplitWriter
 from puppi.runtime.write.view import ViewWriter
 from puppi.runtime.write.whole_copy import CopyWriter
-from puppi.spi.producer import Production
+from puppi.spi.generation import ProjectFiles
+from puppi.spi.producer import Production, Provenance
 from puppi.spi.queries import all_rows
 from puppi.spi.sessions import Storages
 from puppi.spi.storage import dialect_of
 from puppi.spi.target import Delivery, Target, address_of
+from puppi.sql.tokens import without_values
 
 WRITERS: dict[type[WritePlan], type[Writer[Any]]] = {
     CopyPlan: CopyWriter,
@@ -54,6 +58,7 @@ WRITERS: dict[type[WritePlan], type[Writer[Any]]] = {
     AppendPlan: AppendWriter,
     IncrementalPlan: IncrementalWriter,
     GroupPlan: GroupWriter,
+    HistoryPlan: HistoryWriter,
     SnapshotPlan: SnapshotWriter,
     DeliveryPlan: DeliveryWriter,
 }
@@ -70,18 +75,20 @@ class Attempt:
         reporter: Reporter,
         storages: Storages,
         clients: Clients,
+        files: ProjectFiles | None = None,
     ) -> None:
         task = assignment.task
         assert isinstance(task, AttemptTask)
         self._assignment, self._task, self._asset = assignment, task, task.asset
         self._code, self._plugins, self._reporter, self._clients = code, plugins, reporter, clients
-        self._session = Session(task, storages, assignment.environment.scratch)
+        self._session = Session(task, storages, assignment.environment, files or ProjectFiles())
         self._queries = Queries(self._session)
         self._writer = WRITERS[type(task.plan)](self._session, task.plan)
         self._emitter: Emitter | None = None
         self._checkpoints: Checkpoints | None = None
         # The producer's `ctx.state`, once it has ended.
         self._state: dict[str, Any] | None = None
+        self._provenance = Provenance()
 
     @property
     def began_writing(self) -> bool:
@@ -118,6 +125,8 @@ class Attempt:
         ctx = self._context()
         if not self._task.plan.nothing_new:
             self._run_producer(ctx, define_view=define_view)
+        if self._asset.partitioned and (self._provenance.variables or self._provenance.unrepeatable):
+            raise PuppiError("Its producer depends on more than its inputs, which partitions cannot. Remove them.")
         self._state = ctx.saved_state()
 
     def deliver(self, delivery: Delivery) -> None:
@@ -134,9 +143,9 @@ class Attempt:
         return run_checks(self._session, self._queries, draft, self._code.checks, self._plugins, self._reporter)
 
     def check(self, draft: Draft) -> Output:
-        version = draft.version if self._state is None else attrs.evolve(draft.version, state=self._state)
+        draft = attrs.evolve(draft, version=self._as_produced(draft.version))
         output = Output(
-            version=version,
+            version=draft.version,
             partition=draft.partition,
             unchanged=draft.unchanged,
             checks=self.run_checks(draft),
@@ -154,6 +163,23 @@ class Attempt:
                 raise
             return attrs.evolve(output, fault=str(fault))
         return output
+
+    def _as_produced(self, version: Version) -> Version:
+        """Add to a version what its producer has said of it."""
+        if self._state is None:
+            return version
+        if self._task.plan.nothing_new:
+            return attrs.evolve(version, state=self._state)
+        said = self._provenance
+        # A query for each of thousands of partitions would only swell the state.
+        keeps_query = said.sql and self._asset.query is None and not self._asset.partitioned
+        return attrs.evolve(
+            version,
+            state=self._state,
+            variables={name: variable_hash(name, value) for name, value in said.variables.items()},
+            unrepeatable=said.unrepeatable,
+            query=without_values(self._session.with_keys(said.sql or "")) if keeps_query else None,
+        )
 
     def _used_a_commit(self, output: Output) -> bool:
         task, history = self._task, output.version.table and output.version.table.history
@@ -181,6 +207,9 @@ class Attempt:
             sql=code.sql,
             location=code.sql_file or asset.location,
             preview=self._task.purpose is Purpose.PREVIEW,
+            provenance=self._provenance,
+            files=self._session.files,
+            input_states={key: found.version.state for key, found in self._task.inputs.items()},
             **fields,
         )
         try:

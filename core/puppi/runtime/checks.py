@@ -20,7 +20,9 @@ from puppi.runtime.ingest.results import Queries
 from puppi.runtime.reporter import Reporter
 from puppi.runtime.session import Session
 from puppi.runtime.write.drafts import Draft
-from puppi.spi.check import CheckResult
+from puppi.spi.check import CheckResult, CheckWarning
+from puppi.spi.connector import Environment
+from puppi.spi.generation import ProjectFiles
 from puppi.sql.dialect import Dialect
 
 _MAX_DETAIL = 4000
@@ -98,6 +100,18 @@ class _Subject:
     def deleted(self) -> int:
         return self._draft.deleted
 
+    @property
+    def files(self) -> ProjectFiles:
+        return self._session.files
+
+    @property
+    def environment(self) -> Environment:
+        return self._session.environment
+
+    def state_of(self, key: str) -> Mapping[str, Any]:
+        own = key == self._session.asset.key
+        return (self._draft.version if own else self._session.task.inputs[key].version).state
+
     def input(self, key: str) -> str:
         if key not in self._readable:
             raise PuppiError(f"This check cannot read {key!r}. Its kind must list it in `dependencies`.")
@@ -163,7 +177,8 @@ def run_checks(
                 raise PuppiError(f"The check {spec.name!r} raised an error. {_brief(error)}") from error
             result, rows = CheckResult(False, f"It could not run on these rows. {_brief(error)}"), ()
         detail = str(result.detail)[:_MAX_DETAIL]
-        outcomes.append(CheckOutcome(spec.name, spec.kind, spec.severity, bool(result.passed), detail, rows))
+        severity = "warn" if isinstance(result, CheckWarning) else spec.severity
+        outcomes.append(CheckOutcome(spec.name, spec.kind, severity, bool(result.passed), detail, rows))
     return tuple(outcomes)
 
 

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from puppi.build.fields import columns as read_columns
 from puppi.build.fields import primary_key
 from puppi.data.policy import set_policy
 from puppi.errors import PuppiError
@@ -75,6 +76,9 @@ class Context:
             self._writer.truncate()
             self._emitter.clear()
             self._checkpoints.clear()
+
+    def replace_by(self, columns: str | Sequence[str]) -> None:
+        self._writer.replace_by(read_columns(columns, "ctx.replace_by"))
 
     def connection(self, name: Any) -> Any:
         if name not in self._asset.connections:

@@ -21,18 +21,22 @@ from puppi.errors import PuppiError, suggest
 from puppi.project.enums import Types
 from puppi.project.manifest import Schema
 from puppi.protocol.assignments import AttemptTask, Input, Purpose
+from puppi.spi.connector import Environment
+from puppi.spi.generation import ProjectFiles
 from puppi.spi.queries import copy_table, first_row
 from puppi.spi.sessions import Storages
 from puppi.spi.storage import Storage, dialect_of, supported_by
-from puppi.sql.dialect import Dialect
+from puppi.sql.dialect import Dialect, quote
 from puppi.sql.relations import input_sql, parts_sql, table_sql
+from puppi.sql.tokens import tokenize
 
 _MAX_NAME_BYTES = 63
 
 
 class Session:
-    def __init__(self, task: AttemptTask, storages: Storages, scratch: str | None) -> None:
-        self.task, self.asset, self.scratch = task, task.asset, scratch
+    def __init__(self, task: AttemptTask, storages: Storages, environment: Environment, files: ProjectFiles) -> None:
+        self.task, self.asset, self.scratch = task, task.asset, environment.scratch
+        self.environment, self.files = environment, files
         # Held while the storage is in use, since a producer may have threads.
         self.lock = threading.RLock()
         # The table behind each name that SQL may use.
@@ -91,10 +95,14 @@ class Session:
         assert found.version.table
         return self.expose(f"@{key}", found.version.table, found)
 
+    def with_keys(self, sql: str) -> str:
+        """Put `"@key"` in the place of each name that an input or its delta has in SQL."""
+        keys = {_short_name(f"@{key}{end}"): f"@{key}" for key in self.task.inputs for end in ("", "+")}
+        return "".join(quote(keys[token.name]) if token.name in keys else token.text for token in tokenize(sql))
+
     def expose(self, name: str, table: Table, of: Input | None = None) -> str:
         """Give a table a name in SQL. Rows `of` an upstream are copied over first, if this storage cannot read them."""
-        if len(name.encode()) > _MAX_NAME_BYTES:
-            name = name.encode()[:50].decode(errors="ignore") + hashlib.sha256(name.encode()).hexdigest()[:12]
+        name = _short_name(name)
         with self.lock:
             if name not in self.exposed:
                 if of and (source := self.reader(of)) is not self.storage:
@@ -160,3 +168,9 @@ class Session:
                     self.storage.drop(name)
         with contextlib.suppress(Exception):
             self._storages.close()
+
+
+def _short_name(name: str) -> str:
+    if len(name.encode()) <= _MAX_NAME_BYTES:
+        return name
+    return name.encode()[:50].decode(errors="ignore") + hashlib.sha256(name.encode()).hexdigest()[:12]

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from puppi.build.declarations import Code
+from puppi.build.code import Code
 from puppi.build.sources import Sources
 from puppi.build.sql_lines import Passage, literal_of, passages
 from puppi.errors import PuppiError

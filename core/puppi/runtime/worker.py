@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from puppi.build.declarations import code_of
+from puppi.build.code import Code, code_of
 from puppi.build.project import load_pipeline
 from puppi.build.sources import Sources
 from puppi.build.tracebacks import causes, describe
@@ -20,6 +20,7 @@ from puppi.data.records import dump, load, prepare
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError, StartOver, TransientError
 from puppi.project.bundle import unpack
+from puppi.project.manifest import AssetSpec
 from puppi.project.modes.whole_copy import CopyPlan
 from puppi.protocol.assignments import PROTOCOL, Assignment, AttemptTask, ProbeTask, SiblingsTask
 from puppi.protocol.redaction import Redactor
@@ -33,6 +34,7 @@ from puppi.runtime.secrets import SecretRequests
 from puppi.runtime.sql_errors import restate
 from puppi.sdk.declarations import Asset
 from puppi.sdk.registry import Registry
+from puppi.spi.generation import ProjectFiles
 from puppi.spi.producer import Siblings
 from puppi.spi.secrets import Secrets
 
@@ -47,6 +49,7 @@ class Worker:
         self._plugins = Plugins()
         self._loaded: tuple[str, Sources, Registry] | None = None
         self._by_key: dict[str, Asset] = {}
+        self._files = ProjectFiles()
         self._imports = contextlib.ExitStack()
         prepare([Assignment, AttemptTask, CopyPlan], [Outcome])
 
@@ -85,7 +88,7 @@ class Worker:
         except BaseException as error:
             if attempt and self._loaded and isinstance(task, AttemptTask):
                 sources = self._loaded[1]
-                restate(error, task.asset, code_of(self._by_key[task.asset.key], sources), sources, self._by_key)
+                restate(error, task.asset, self._code(task.asset, sources), sources, self._by_key)
             wrote = bool(attempt and attempt.began_writing)
             outcome = Outcome(
                 error=redactor.text(describe(error, Path(assignment.project)))[:_MAX_ERROR],
@@ -97,13 +100,19 @@ class Worker:
 
     def _attempt(self, assignment: Assignment, task: AttemptTask, reporter: Reporter) -> Attempt:
         sources, declared = self._load(assignment)
-        if (asset := self._by_key.get(task.asset.key)) is None:
+        code = self._code(task.asset, sources)
+        storages = self._plugins.storages(assignment.connections.__getitem__, assignment.environment)
+        clients = self._clients(assignment, declared)
+        return Attempt(assignment, code, self._plugins, reporter, storages, clients, self._files)
+
+    def _code(self, spec: AssetSpec, sources: Sources) -> Code:
+        if spec.generated:
+            return Code(None, None, (None,) * len(spec.checks))
+        if (asset := self._by_key.get(spec.key)) is None:
             raise PuppiError(
                 "The pipeline did not declare this asset when the worker loaded it. Make it do so every time."
             )
-        storages = self._plugins.storages(assignment.connections.__getitem__, assignment.environment)
-        clients = self._clients(assignment, declared)
-        return Attempt(assignment, code_of(asset, sources), self._plugins, reporter, storages, clients)
+        return code_of(asset, sources)
 
     def _load(self, assignment: Assignment) -> tuple[Sources, Registry]:
         # Each time, since the last producer may have moved.
@@ -116,6 +125,7 @@ class Worker:
             self._loaded = assignment.bundle, sources, load_pipeline(sources, assignment.entry)
             self._imports.enter_context(passed_to_children(assignment.project, assignment.bundle, assignment.entry))
             self._by_key = {asset.key: asset for asset in self._loaded[2].assets}
+            self._files = ProjectFiles(sources.files, sources.root)
         return self._loaded[1:]
 
     def _load_and_check(self, assignment: Assignment) -> Registry:

@@ -31,6 +31,8 @@ class SharedFields(TypedDict, total=False):
     visibility: Visibility | None
     primary_key: str | Sequence[str] | None
     description: str | None
+    column_descriptions: Mapping[str, str] | None
+    tags: str | Sequence[str] | None
     retries: int
     timeout: Duration | None
     retention: Mapping[str, float] | None
@@ -57,6 +59,7 @@ class ModelFields(_ProducerFields, total=False):
     mode: Literal["table", "view", "incremental", "history"]
     cursor: Key | None
     replace_by: str | Sequence[str] | None
+    restart: Literal["named", "selected", "never"]
 
 
 class DestinationFields(SharedFields, total=False):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import attrs
 
 from puppi.sdk.declarations import Asset, Group, Origin
 from puppi.spi.connector import Connector
+from puppi.spi.generation import Generation
 
 
 @attrs.define
@@ -18,6 +19,7 @@ class Registry:
     assets: list[Asset] = attrs.field(factory=list)
     groups: list[Group] = attrs.field(factory=list)
     connectors: dict[str, Connector] = attrs.field(factory=dict)
+    generators: list[tuple[Callable[[Generation], object], Origin]] = attrs.field(factory=list)
 
 
 _current: contextvars.ContextVar[Registry | None] = contextvars.ContextVar("registry", default=None)

@@ -10,6 +10,8 @@ import attrs
 
 from puppi.data.columns import Column, Field
 from puppi.project.partitions import Partition
+from puppi.spi.connector import Environment
+from puppi.spi.generation import ProjectFiles
 from puppi.sql.dialect import Dialect
 
 if TYPE_CHECKING:
@@ -23,6 +25,11 @@ class CheckResult:
     passed: bool
     detail: str = ""
     rows: Iterable[Mapping[str, Any]] = ()
+
+
+@attrs.frozen
+class CheckWarning(CheckResult):
+    """A verdict that does not block if it is a failure, whatever the check's severity."""
 
 
 class CheckSubject(Protocol):
@@ -76,6 +83,16 @@ class CheckSubject(Protocol):
         So has its `output`, if `dependencies` lists the asset itself, or for an `always` check of an open period. The
         other partitions are then as they were when the asset's turn began.
         """
+
+    @property
+    def files(self) -> ProjectFiles:
+        """The project's bundle."""
+
+    @property
+    def environment(self) -> Environment: ...
+
+    def state_of(self, key: str) -> Mapping[str, Any]:
+        """Return the `ctx.state` of the version that `input` names."""
 
     def input(self, key: str) -> str:
         """Return the SQL name of an asset that the kind's `dependencies` listed. An aligned one shows one partition."""

@@ -87,6 +87,9 @@ class Ctx(Protocol):
     def truncate(self) -> None:
         """Remove every row, stored or emitted so far. A stored row that is then emitted as it was is no change."""
 
+    def replace_by(self, columns: str | Sequence[str]) -> None:
+        """Have a history model's emitted rows replace the stored ones that agree with one of them in these columns."""
+
     def connection(self, name: Any) -> Any:
         """Return the client of a connection, which is opened once for the attempt."""
 

@@ -10,7 +10,20 @@ import attrs
 
 from puppi.spi.connector import Environment
 from puppi.spi.context import Ctx
+from puppi.spi.generation import ProjectFiles
 from puppi.spi.target import Delivery
+
+
+@attrs.define(eq=False)
+class Provenance:
+    """What the rows of an unpartitioned model follow from, beside its code and its inputs. Its producer fills it in."""
+
+    # The variables of the environment that it read, each with its value or None. It is stale once one differs.
+    variables: dict[str, str | None] = attrs.field(factory=dict, repr=False)
+    # Why it has to run every time, such as "it reads the clock".
+    unrepeatable: str | None = None
+    # The select that gave the rows, with the names from `ctx.input`, for column lineage.
+    sql: str | None = attrs.field(default=None, repr=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -31,6 +44,10 @@ class Production:
     delivery: Delivery | None = None
     # True under `puppi try`, which stores nothing. The producer should then change nothing either.
     preview: bool = False
+    provenance: Provenance = attrs.field(factory=Provenance)
+    files: ProjectFiles = attrs.field(factory=ProjectFiles)
+    # The `ctx.state` of the version of each upstream that the attempt reads.
+    input_states: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True)

@@ -79,3 +79,8 @@ def subquery(sql: str) -> str:
     while tokens and (tokens[-1].blank or tokens[-1].text == ";"):
         tokens.pop()
     return f"({''.join(token.text for token in tokens)})"
+
+
+def without_values(sql: str) -> str:
+    """Empty the strings of SQL and drop its comments. What is left shows its structure, and holds no secret."""
+    return "".join(" " if token.blank else "''" if token.kind == "string" else token.text for token in tokenize(sql))

@@ -11,7 +11,8 @@ from typing import Any, cast
 
 import attrs
 
-from puppi.build.declarations import Code, Declaration, ProjectContext, code_of, read_types
+from puppi.build.code import Code, code_of
+from puppi.build.declarations import Declaration, ProjectContext, read_types
 from puppi.build.problems import Problems
 from puppi.build.project import load_config
 from puppi.build.sources import Sources

@@ -20,6 +20,7 @@ class SqlProducer(Producer):
         if not isinstance(sql, str):
             raise PuppiError(f"The `sql` function returned a {type(sql).__name__}. Return the text of a select.")
         sql = expand(sql, lambda form, key, _: ctx.input(key) if form == "input" else ctx.delta(key))
+        production.provenance.sql = sql
         try:
             _expect_one_select(sql)
             if production.define_view:

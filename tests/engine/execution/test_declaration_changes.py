@@ -24,6 +24,8 @@ KINDS = {
 EDITS = {
     "schedule": {"schedule": '{"cron": "0 6 * * *"}'},
     "description": {"description": '"Words"'},
+    "column_descriptions": {"column_descriptions": '{"n": "Words"}'},
+    "tags": {"tags": '["nightly"]'},
     "retries": {"retries": "5"},
     "timeout": {"timeout": '"1h"'},
     "retention": {"retention": '{"versions": 20}'},
@@ -78,6 +80,8 @@ FOLLOWER_EDITS = {
 }
 # The build derives these, or no built-in file target or producer takes them. `key` makes another asset.
 NOT_DECLARED_HERE = {"key", "location", "code", "former_code_version", "code_note", "options", "table"}
+# The same, and `restart` has its own test with the history models.
+NOT_DECLARED_HERE |= {"query", "generated", "restart"}
 
 
 def declared(key, function, fields):

@@ -37,6 +37,7 @@ def asset_report(planner: Planner, *, detailed: bool) -> dict[str, Any]:
         "behind": len(behind),
         "catch_up": _catch_up(asset.key, behind),
         "deps": list(asset.deps),
+        "tags": list(asset.tags),
         "schedule": asset.schedule,
         "location": asset.location,
         "checks": [check.name for check in asset.checks],
@@ -135,7 +136,7 @@ def _notes(
         if refusal := strategy.refusal(situation):
             return [f"it will fail. {refusal}"]
         forecast = strategy.forecast(situation, [planner.manifest.by_key[key] for key in changing])
-    cause = standing_cause(asset, request) if request.forced or any(unit.due for unit in units) else None
+    cause = standing_cause(planner, request) if request.forced or any(unit.due for unit in units) else None
     lost = missing and Reason.DEFINITION_CHANGED not in reasons_of(units)
     notes = [cause, missing_cause(planner) if lost else None, forecast, asset.code_note]
     if behind := _behind(planner, units):

@@ -96,7 +96,7 @@ class Attempts:
         read = last_read(self._run.workspace, self._storages, self._planner)
         situation = situation_of(self._planner, unit, request, self._missing, read)
         task = attempt_task(self._run.workspace, self._planner, unit, situation)
-        note = strategy_of(asset).note(situation) or unit.note or standing_cause(asset, request)
+        note = strategy_of(asset).note(situation) or unit.note or standing_cause(self._planner, request)
         token = checkpoint_token(self._planner, unit, task.plan)
         with self._store.writing() as state:
             number = state.journal.add_attempt(

@@ -74,7 +74,8 @@ def expect_loadable(workers: Workers) -> None:
     with workers.open_executor() as executor:
         job = workers.job(LoadTask(), (), name="the pipeline", timeout=_PROBE_SECONDS)
         outcome = workers.run_unrecorded(executor, job)
-    if lacking := sorted(workers.manifest.by_key.keys() - set(outcome.declared)):
+    expected = {asset.key for asset in workers.manifest.assets if not asset.generated}
+    if lacking := sorted(expected - set(outcome.declared)):
         raise PuppiError(
             f"The pipeline does not declare {lacking[0]!r} when the engine loads it. A bundle holds only code and SQL, "
             "so declare assets without reading other files or variables."

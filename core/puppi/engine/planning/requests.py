@@ -11,10 +11,12 @@ import attrs
 
 from puppi.data.enums import TextEnum
 from puppi.errors import PuppiError, suggest
+from puppi.project.enums import Restart
 from puppi.project.manifest import AssetSpec, Manifest, Partitioning
 from puppi.project.partitions import partition_of, period_label, periods
 
 MAX_JOBS = 256
+_TAG = "tag:"
 
 
 class RunKind(TextEnum):
@@ -56,9 +58,10 @@ class Request:
         return bool(self.partitions or self.span)
 
     def refreshes(self, asset: AssetSpec) -> bool:
-        """Say whether an asset starts from nothing. A history model does so only if its own key is named."""
+        """Say whether an asset starts from nothing. A history model does so only as its `restart` allows."""
         named = asset.key in (pattern.removeprefix("+").removesuffix("+") for pattern in self.select)
-        return self.full_refresh and (named or not asset.is_history_model)
+        allowed = asset.restart is Restart.SELECTED or (named and asset.restart is Restart.NAMED)
+        return self.full_refresh and (allowed or not asset.is_history_model)
 
     def labels(self, asset: AssetSpec, now: dt.datetime) -> list[str]:
         """List the partitions that the request names, as an asset's own labels. Raise if they do not suit it."""
@@ -111,12 +114,22 @@ def select(manifest: Manifest, patterns: Sequence[str]) -> list[str]:
     chosen: set[str] = set()
     for pattern in patterns:
         body = pattern.removeprefix("+").removesuffix("+")
-        found = [key for key in manifest.by_key if fnmatch.fnmatchcase(key, body)]
+        names = _tagged(manifest) if body.startswith(_TAG) else {key: [key] for key in manifest.by_key}
+        found = [key for name, keys in names.items() if fnmatch.fnmatchcase(name, body) for key in keys]
         if not found:
-            raise PuppiError(f"No asset matches {pattern!r}.{suggest(body, manifest.by_key)}")
+            raise PuppiError(f"No asset matches {pattern!r}.{suggest(body, names)}")
         chosen.update(found)
         if pattern.startswith("+"):
             chosen.update(manifest.reach(found, downstream=False))
         if pattern.endswith("+"):
             chosen.update(manifest.reach(found, downstream=True))
     return [key for key in manifest.by_key if key in chosen or not patterns]
+
+
+def _tagged(manifest: Manifest) -> dict[str, list[str]]:
+    """List the keys that each `tag:name` selects."""
+    found: dict[str, list[str]] = {}
+    for asset in manifest.assets:
+        for tag in asset.tags:
+            found.setdefault(_TAG + tag, []).append(asset.key)
+    return found

@@ -9,7 +9,6 @@ from puppi.data.versions import Version
 from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.planning.staleness import Planner, WorkUnit
 from puppi.project.changes import Built, refusal
-from puppi.project.manifest import AssetSpec
 from puppi.project.modes import strategy_of
 from puppi.project.modes.base import Baseline, DeltaPlan, Followed, Situation, WritePlan
 
@@ -85,6 +84,10 @@ def checkpoint_token(planner: Planner, unit: WorkUnit, plan: WritePlan) -> str:
     return hashlib.sha256(spelled.encode()).hexdigest()
 
 
-def standing_cause(asset: AssetSpec, request: Request) -> str | None:
-    """Say why an asset runs whether or not it is stale, if it does."""
-    return "forced" if request.forced else "a source always runs" if asset.is_source else None
+def standing_cause(planner: Planner, request: Request) -> str | None:
+    """Say why an asset runs even if its code and its inputs are as they were, if it does."""
+    if request.forced or planner.asset.is_source:
+        return "forced" if request.forced else "a source always runs"
+    if changed := planner.changed_variables:
+        return f"the variable {changed[0]} changed"
+    return planner.unrepeatable and f"it always runs, since {planner.unrepeatable}"

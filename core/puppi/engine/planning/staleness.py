@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import datetime as dt
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
-from puppi.data.versions import Consumed, Ref
+from puppi.data.versions import Consumed, Ref, variable_hash
 from puppi.engine.planning.requests import Request
 from puppi.errors import PuppiError
 from puppi.project.enums import Reason, Role
@@ -66,6 +67,7 @@ class Planner:
     states: States
     # The only partitions to judge, if the others are folded in its own state and its aligned upstreams'.
     window: Collection[str] | None = None
+    variables: Mapping[str, str] = attrs.field(default=os.environ, repr=False, eq=False)
 
     @property
     def state(self) -> AssetState:
@@ -100,6 +102,17 @@ class Planner:
         """Return a stored code version as it will be once a run has stamped it."""
         matches = self.state.metadata.unstamped and code_version == self.asset.former_code_version
         return self.asset.code_version if matches else code_version
+
+    @property
+    def changed_variables(self) -> list[str]:
+        """The variables of the environment that its latest depends on, and that now have other values."""
+        read = self.latests[None].materialization.version.variables if None in self.latests else {}
+        return [name for name, then in read.items() if variable_hash(name, self.variables.get(name)) != then]
+
+    @property
+    def unrepeatable(self) -> str | None:
+        """Why its latest cannot be taken to follow from its code and its inputs, if it cannot."""
+        return self.latests[None].materialization.version.unrepeatable if None in self.latests else None
 
     def in_window(self, labels: Iterable[str]) -> list[str]:
         return [label for label in labels if self.window is None or label in self.window]
@@ -178,7 +191,7 @@ class Planner:
         latest = self.latests.get(label)
         closed = self.ran_since_closing(label)
         ignored = [key for key in asset.deps if key not in aligned] if closed and not request.names_partitions else []
-        reasons: set[Reason] = set()
+        reasons = {Reason.DEFINITION_CHANGED} if self.changed_variables else set()
         moved: set[str] = set()
         for code_version, consumed in self._origins(label):
             reasons |= {Reason.DEFINITION_CHANGED} if self.stamped(code_version) != asset.code_version else set()
@@ -193,7 +206,7 @@ class Planner:
         resumed = request.span and closed and latest and Reason.DEFINITION_CHANGED not in reasons
         return WorkUnit(
             label=label,
-            due=request.forced or (not resumed if asset.is_source else bool(reasons)),
+            due=request.forced or (not resumed if asset.is_source else bool(reasons or self.unrepeatable)),
             reasons=() if asset.is_source else tuple(reason for reason in Reason if reason in reasons),
             inputs=inputs,
             lacking=tuple(key for key in refs if key not in inputs),

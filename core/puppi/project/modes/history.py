@@ -8,10 +8,21 @@ from typing import Any, ClassVar
 import attrs
 
 from puppi.errors import PuppiError
-from puppi.project.enums import Reason, Role
+from puppi.project.enums import Reason, Restart, Role
 from puppi.project.manifest import AssetSpec
-from puppi.project.modes.base import Situation, Strategy, WritePlan
+from puppi.project.modes.base import Baseline, Situation, Strategy, WritePlan
 from puppi.project.modes.incremental import IncrementalPlan, extends
+
+_RESTARTS = {
+    Restart.NAMED: ", unless a --full-refresh names it",
+    Restart.SELECTED: ", unless there is a --full-refresh",
+    Restart.NEVER: ", and is declared never to restart",
+}
+
+
+@attrs.frozen(kw_only=True)
+class HistoryPlan(IncrementalPlan):
+    """Add the producer's rows to the model's own, or put them in the place of the groups that it names."""
 
 
 @attrs.frozen(kw_only=True)
@@ -27,7 +38,7 @@ class HistoryStrategy(Strategy):
 
     roles = (Role.MODEL,)
     keeps_history = True
-    plan_type: ClassVar[type[IncrementalPlan]] = IncrementalPlan
+    plan_type: ClassVar[type[IncrementalPlan]] = HistoryPlan
 
     def check_upstream(self, asset: AssetSpec, upstream: AssetSpec) -> str | None:
         if upstream.key == asset.cursor and (upstream.partitioned or upstream.role is Role.DESTINATION):
@@ -40,7 +51,7 @@ class HistoryStrategy(Strategy):
     def plan(self, situation: Situation) -> WritePlan:
         latest, cursor = situation.latest, situation.asset.cursor or ""
         plan = self.plan_type(**situation.common_fields(), keep_superseded=situation.keep_superseded)
-        if latest is None or situation.full_refresh:
+        if latest is None or situation.full_refresh or not _has_history(latest):
             return plan
         now, before = situation.inputs.get(cursor), latest.consumed.get(cursor)
         if not (now and before and extends(now, before) and now.restated == before.restated):
@@ -50,11 +61,13 @@ class HistoryStrategy(Strategy):
         )
 
     def note(self, situation: Situation) -> str | None:
-        if situation.latest is None or situation.full_refresh:
+        if situation.latest is None or situation.full_refresh or not _has_history(situation.latest):
             return None
         if Reason.DEFINITION_CHANGED in situation.reasons:
             return "its definition changed, and it keeps its earlier rows"
-        return "it keeps its rows, unless a --full-refresh names it" if situation.forced else None
+        if not situation.forced:
+            return None
+        return "it keeps its rows" + _RESTARTS[situation.asset.restart]
 
     def forecast(self, situation: Situation, changing: Sequence[AssetSpec]) -> str | None:
         return "it loses its history" if situation.full_refresh else self.note(situation)
@@ -87,3 +100,8 @@ class SnapshotStrategy(HistoryStrategy):
         erased = situation.erasing or bool(situation.latest and situation.latest.cleaned)
         whole = plan.whole or not alike or erased or Reason.DEFINITION_CHANGED in situation.reasons
         return attrs.evolve(plan, whole=whole, read=followed.read, made_at=followed.made_at)
+
+
+def _has_history(latest: Baseline) -> bool:
+    """Say whether a latest is made of deltas. One from when the model was a table or a view is not."""
+    return bool(latest.version.table and latest.version.table.history)

@@ -94,6 +94,10 @@ class Writer(ABC, Generic[P]):
         """Answer `ctx.truncate`."""
         raise _keeps_no_rows("ctx.truncate")
 
+    def replace_by(self, names: tuple[str, ...]) -> None:
+        """Answer `ctx.replace_by`."""
+        raise PuppiError('ctx.replace_by is for a model with mode="history". An incremental one declares `replace_by`.')
+
     def discard(self, column: str, values: Iterable[Any]) -> None:
         """Answer `ctx.discard`."""
         raise PuppiError('ctx.discard is for a source with mode="append", since others keep no earlier rows.')

@@ -7,21 +7,20 @@ from collections.abc import Sequence
 
 import attrs
 
-from puppi.data.columns import PLACEHOLDER, REPLACES, ROW, Column
+from puppi.data.columns import PLACEHOLDER, ROW, Column
 from puppi.data.json_text import shown
 from puppi.data.tables import Table, View, table_of
-from puppi.data.widen import comparable
 from puppi.errors import PuppiError, suggest
 from puppi.project.modes.incremental import GroupPlan
 from puppi.runtime.write.drafts import Draft
-from puppi.runtime.write.incremental import IncrementalWriter
+from puppi.runtime.write.replacing import ReplacingWriter, common_types, in_groups
 from puppi.spi.queries import all_rows, copy_table, prepare_search
-from puppi.spi.storage import Storage, dialect_of
-from puppi.sql.changes import departed_sql, fingerprinted_sql, same_twin, twins_sql
-from puppi.sql.relations import parts_sql, select_list, table_sql
+from puppi.spi.storage import dialect_of
+from puppi.sql.changes import departed_sql
+from puppi.sql.relations import select_list
 
 
-class GroupWriter(IncrementalWriter[GroupPlan]):
+class GroupWriter(ReplacingWriter[GroupPlan]):
     """With no `primary_key` each row gets a hidden one, so that a row which is made again as it was is no change."""
 
     @property
@@ -36,7 +35,7 @@ class GroupWriter(IncrementalWriter[GroupPlan]):
     def _delta(self) -> Table:
         table, source = self._upstream.version.table, self._session.reader(self._upstream)
         assert table
-        return Table(table.columns, view=View(_in_groups(source, table, self._touched), {}))
+        return Table(table.columns, view=View(in_groups(source, table, self._touched), {}))
 
     def _group_columns(self) -> tuple[Column, ...]:
         table, names = self._upstream.version.table, self._asset.replace_by
@@ -84,7 +83,7 @@ class GroupWriter(IncrementalWriter[GroupPlan]):
 
     def _expect_in_groups(self, staged: Table) -> None:
         session, dialect = self._session, self._session.dialect
-        columns, listed = _common(staged, self._groups), dialect.quote_all(self._asset.replace_by)
+        columns, listed = common_types(staged, self._groups), dialect.quote_all(self._asset.replace_by)
         both = " union all ".join(
             f"select t.*, {side} as _puppi_side from ({session.parts_sql(table.parts, columns)}) t"
             for side, table in enumerate((staged, self._groups))
@@ -95,14 +94,6 @@ class GroupWriter(IncrementalWriter[GroupPlan]):
                 f"It made a row in the group {shown(group)}, which is not among those of its delta. Make each row "
                 f"from delta({self._asset.cursor!r}), and pass the `replace_by` columns on as they are."
             )
-
-    def _held(self, columns: Sequence[Column]) -> str:
-        """Stage some columns of the stored rows of the touched groups, and return a query for them."""
-        session = self._session
-        rows = _in_groups(session.storage, self._base, self._groups, [ROW] * (ROW in columns))
-        have = [*self._base.columns, ROW]
-        sql = f"select {select_list(session.dialect, have, columns)} from ({rows}) t"
-        return session.parts_sql(session.copy(session.dataset(temporary=True), sql, columns)[0].parts, columns)
 
     @property
     def _replaces_groups(self) -> bool:
@@ -137,56 +128,3 @@ class GroupWriter(IncrementalWriter[GroupPlan]):
                 f"The primary_key ({', '.join(self._key)}) is repeated: a row of another group has {shown(found)} too. "
                 "Each row needs its own key. Correct the rows, or choose another key."
             )
-
-    def _changed_rows(self, staged: Table, count: int, columns: Sequence[Column]) -> tuple[str | None, str | None]:
-        """Pair the emitted rows with equal stored ones. Those left over on either side are the change."""
-        session, dialect, row = self._session, self._session.dialect, self._session.dialect.quote(ROW.name)
-        new, gone = session.parts_sql(staged.parts, columns), None
-        if self._replaces_groups or self._replaces_all:
-            whole = session.table_sql(attrs.evolve(self._base, columns=tuple(columns)), [ROW])
-            held = whole if self._replaces_all else self._held([*columns, ROW])
-            old = twins_sql(dialect, fingerprinted_sql(dialect, held, [*columns, ROW], columns), ROW)
-            new, same = (
-                twins_sql(dialect, fingerprinted_sql(dialect, new, columns, columns)),
-                same_twin(dialect, "n", "o"),
-            )
-            gone = (
-                f"select o.{row} from ({old}) o"
-                + f" where not exists (select 1 from ({new}) n where {same})" * bool(count)
-            )
-            new = f"select * from ({new}) n where not exists (select 1 from ({old}) o where {same})"
-        number = f"{self._before.numbered} + row_number() over ()"
-        added = f"select n.*, {number} as {row}, false as {dialect.quote(REPLACES.name)} from ({new}) n"
-        return added if count else None, gone
-
-
-def _common(table: Table, groups: Table) -> list[Column]:
-    """Return the types in which a table's columns compare with those of the groups."""
-    held = {column.name: column for column in table.columns}
-    return [comparable(held[column.name], column) for column in groups.columns]
-
-
-def _in_groups(storage: Storage, table: Table, groups: Table, extra: Sequence[Column] = ()) -> str:
-    """Build a query for a table's rows that are in one of some groups, in which null equals null."""
-    dialect, columns = dialect_of(storage), _common(table, groups)
-    held, listed = {column.name: column for column in table.columns}, parts_sql(dialect, storage, groups.parts, columns)
-    names = [dialect.quote(column.name) for column in columns]
-    flags = ", ".join(f"case when {name} is null then 1 else 0 end as n{index}" for index, name in enumerate(names))
-    rows, branches = table_sql(dialect, storage, table, extra) if extra else storage.select(table), []
-    # One branch for each pattern of nulls, since Postgres can neither hash nor index a join that equates them.
-    for pattern in all_rows(storage, f"select distinct {flags} from ({listed}) g"):
-        ours, theirs = [], []
-        for name, column, is_null in zip(names, columns, pattern.values(), strict=True):
-            own = held[column.name]
-            if is_null:
-                ours.append(f"t.{name} is null")
-                theirs.append(f"g.{name} is null")
-            elif own.type == "null":
-                ours.append("false")
-            else:
-                theirs.append(
-                    f"g.{name} = {f't.{name}' if own == column else dialect.convert(f't.{name}', own, column)}"
-                )
-        ours.append(f"exists (select 1 from ({listed}) g where {' and '.join(theirs) or 'true'})")
-        branches.append(f"select * from ({rows}) t where {' and '.join(ours)}")
-    return " union all ".join(branches) or f"select * from ({rows}) t where false"
