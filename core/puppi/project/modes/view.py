@@ -26,7 +26,7 @@ class ViewStrategy(Strategy):
 
     def check_declaration(self, role: Role, given: Mapping[str, Any]) -> None:
         expect_no_upstream_cursor(given)
-        if "sql" not in given:
+        if "sql" not in given and "producer" not in given:
             raise PuppiError('mode="view" needs `sql`. Give it, or use mode="table".')
 
     def check_upstream(self, asset: AssetSpec, upstream: AssetSpec) -> None:
