@@ -36,10 +36,10 @@ def test_every_kind(stored):
 ROWS = [{"id": 1, "note": "a"}, {"id": 2, "note": None}]
 
 
-def test_a_custom_check_sees_only_the_output():
+def test_a_custom_check_sees_the_output():
     def sees(ctx):
         total = ctx.query(f"select sum(id) as n from {ctx.output}").rows[0]["n"]
-        return CheckResult(False, f"{total} {list(ctx.rows) == ROWS} {hasattr(ctx, 'input')}")
+        return CheckResult(False, f"{total} {list(ctx.rows) == ROWS}")
 
     result = run_asset(source("s/a", run=lambda ctx: ROWS, checks=[check(sees, severity="warn")]))
-    assert (result.passed, result.checks[0].name, result.checks[0].detail) == (True, "sees", "3 True False")
+    assert (result.passed, result.checks[0].name, result.checks[0].detail) == (True, "sees", "3 True")

@@ -15,7 +15,8 @@ import attrs
 
 from puppi.build import bundle
 from puppi.build.code_version import Pipeline
-from puppi.build.declarations import Declaration, ProjectContext, read_types
+from puppi.build.context import ProjectContext
+from puppi.build.declarations import Declaration, read_types
 from puppi.build.fingerprint.reads import Reads
 from puppi.build.generation import Generator
 from puppi.build.graph import check_graph, read_groups

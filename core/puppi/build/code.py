@@ -20,7 +20,7 @@ from puppi.sql.tokens import without_values
 
 @attrs.frozen
 class Code:
-    """The parts of a declaration that the manifest cannot hold. `checks` lines up with the manifest's."""
+    """The parts of a declaration that the manifest cannot hold. `checks` has each check's function, or None."""
 
     function: Callable[..., Any] | None
     sql: str | None
@@ -32,8 +32,12 @@ def code_of(asset: Asset, sources: Sources) -> Code:
     given = asset._fields
     sql = given.get("sql")
     file, text = sources.sql(sql) if isinstance(sql, PurePath) else (None, sql if isinstance(sql, str) else None)
-    checks = tuple(check.function for check in checks_of(given))
+    checks = check_functions(asset)
     return Code(sql if callable(sql) else given.get("run"), text, checks, file)
+
+
+def check_functions(asset: Asset) -> tuple[Callable[..., Any] | None, ...]:
+    return tuple(check.function for check in checks_of(asset._fields))
 
 
 def checks_of(given: Mapping[str, Any]) -> list[Check]:

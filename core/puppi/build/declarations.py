@@ -7,30 +7,28 @@ import inspect
 import itertools
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 import attrs
 
 from puppi.build import fields as read
-from puppi.build.code import Code, checks_of, code_of, query_of
+from puppi.build.checks import CheckReader, DeclaredCheck, expect_some_sql
+from puppi.build.code import Code, code_of, query_of
 from puppi.build.code_version import Fingerprint, Pipeline
+from puppi.build.context import ProjectContext, expect_one_argument, plugin_options
 from puppi.build.fingerprint.walker import normalize_sql
 from puppi.build.generation import Place
 from puppi.build.libraries import is_user_code
-from puppi.build.problems import Problems
 from puppi.build.project import known_connection
 from puppi.build.scan import scan
-from puppi.build.sources import Sources
-from puppi.build.sql_lines import literal_of
-from puppi.build.syntax import Trees
+from puppi.build.sql_lines import place_of_line
 from puppi.data.records import dump
-from puppi.discovery import Plugins
 from puppi.errors import PuppiError, suggest
 from puppi.project.changes import CHANGES, Effect
 from puppi.project.enums import Mode, Restart, Role, Types, WriteMode
-from puppi.project.manifest import AssetSpec, CheckSpec, Schema
+from puppi.project.manifest import AssetSpec, Schema
 from puppi.project.modes import MODES, WRITE_MODES, modes_of
 from puppi.project.modes.base import Strategy
 from puppi.project.schedules import read_schedule
@@ -39,7 +37,6 @@ from puppi.sdk.assets import FIELDS
 from puppi.sdk.declarations import Asset, Group, key_of
 from puppi.sdk.schemas import schema_fields
 from puppi.spi.connector import Connector
-from puppi.sql.tokens import tokenize
 
 _NOT_IN_CODE_VERSION = {name for name, effects in CHANGES.items() if effects.derived is Effect.NOTHING}
 # The fields of a model that only one mode has.
@@ -51,22 +48,6 @@ _FIELD_MODES = {
 }
 
 
-@attrs.frozen
-class ProjectContext:
-    """The project that a declaration is validated against. `connections` is None if any name will do, as in a test."""
-
-    sources: Sources
-    plugins: Plugins
-    problems: Problems
-    connections: Mapping[str, Any] | None = None
-    storages: Mapping[str, str] = attrs.field(factory=dict)
-    groups: Mapping[str, str] = attrs.field(factory=dict)
-    types: Types | None = None
-    trees: Trees = attrs.field(factory=Trees)
-    # The files of libraries that are too large to walk.
-    given_up: set[str] = attrs.field(factory=set)
-
-
 def read_types(value: Any) -> Types:
     return Types(read.one_of(value, "types", list(Types)))
 
@@ -74,8 +55,8 @@ def read_types(value: Any) -> Types:
 class Declaration:
     """One declared asset, validated.
 
-    `spec` is its manifest entry, which `set_code_version` completes. `references` locates each dependency's mention,
-    and `functions` are its producer and checks.
+    `spec` is its manifest entry, which `set_code_version` completes. `references` locates the mention of each asset
+    that its rows depend on. `checks` are those that it declares, and `functions` are its producer and checks.
     """
 
     def __init__(self, asset: Asset, project: ProjectContext, generated: Place | None = None) -> None:
@@ -85,22 +66,43 @@ class Declaration:
         self._values: dict[str, Any] = {"key": str(asset.key), "role": self._role, "location": self._location}
         self._connections: set[str] = set()
         self.references: dict[str, str] = {}
+        self.checks: list[DeclaredCheck] = []
         self.functions: list[Callable[..., Any]] = []
         errors = len(project.problems.errors)
         role_step = {Role.MODEL: self._model, Role.DESTINATION: self._destination}.get(self._role, self._source)
         for step in (self._shared, self._group, role_step, self._producer, self._checks, self._storage, self._columns):
             with self._collecting_errors():
                 step()
-        self.spec = AssetSpec(
-            **self._values, deps=tuple(sorted(self.references)), connections=tuple(sorted(self._connections))
-        )
+        self.spec = AssetSpec(**self._values, connections=tuple(sorted(self._connections)))
+        self._code: Code | None = None
+        self._list_deps()
         if len(project.problems.errors) == errors:
             with self._collecting_errors():
                 code = code_of(asset, project.sources)
                 self.functions = [function for function in (code.function, *code.checks) if function]
-                self._fingerprint = self._walk(code)
+                self._fingerprint, self._code = self._walk(code, self.checks), code
                 places = generated.code if generated else self._code_locations(code)
                 self.spec = attrs.evolve(self.spec, code=places, query=query_of(code), generated=bool(generated))
+
+    @property
+    def has_function(self) -> bool:
+        """Whether its producer is a function, which may read an upstream by a key that the build cannot see."""
+        return bool(self._code and self._code.function)
+
+    def run_with(self, checks: Sequence[DeclaredCheck], storage: str | None) -> None:
+        """Replace the checks that run with the asset. `storage` is for them, if it has none."""
+        self.spec = attrs.evolve(
+            self.spec, checks=tuple(check.spec for check in checks), storage=self.spec.storage or storage
+        )
+        self._list_deps()
+        if self._code:
+            with self._collecting_errors():
+                self._fingerprint = self._walk(self._code, checks)
+
+    def _list_deps(self) -> None:
+        checked = {key for check in self.spec.checks for key in check.reads}.difference(self.references)
+        deps = tuple(sorted({*self.references, *checked}))
+        self.spec = attrs.evolve(self.spec, deps=deps, check_deps=tuple(sorted(checked)))
 
     def set_code_version(self, pipeline: Pipeline, connectors: Mapping[str, Connector]) -> None:
         """Complete a valid declaration. `connectors` are those that the pipeline defines, by connection name."""
@@ -229,12 +231,12 @@ class Declaration:
             raise PuppiError("`run` must be a function of ctx, and `sql` that, text, or the Path of a .sql file.")
         self._values["producer"] = name = self._given.get("producer", "sql" if "sql" in chosen else "python")
         producer = self._project.plugins.producer(read.text(name, "producer"))
-        self._values["options"] = options = _plugin_options(producer.validate, self._given.get("options", {}))
+        self._values["options"] = options = plugin_options(producer.validate, self._given.get("options", {}))
         for key in producer.dependencies(options):
             self._depend(key)
         code = code_of(attrs.evolve(self._asset, fields={**self._given, "checks": []}), self._project.sources)
         if code.function:
-            _expect_one_argument(code.function, "The producer")
+            expect_one_argument(code.function, "The producer")
             for use in scan(code.function, self._project.trees):
                 self._use(
                     use.method, use.name, self._project.sources.location([(use.file, use.line), *self._asset._origin])
@@ -243,17 +245,11 @@ class Declaration:
             self._template(code.sql, code.sql_file)
 
     def _template(self, sql: str, file: str | None) -> None:
-        if not file and sql.endswith(".sql") and len(sql.split()) == 1:
-            raise PuppiError(f"`sql` is the text {sql!r}. For a file, write sql=Path({sql!r}).")
-        if all(token.blank for token in tokenize(sql.strip().removesuffix(";"))):
-            raise PuppiError(f"{file or '`sql`'} is empty. Write a select in it.")
+        expect_some_sql(sql, file, "a select")
         try:
             expand(sql, lambda form, key, line: self._use(form, key, f"{file}:{line}" if file else self._location))
         except TemplateError as error:
-            place = f"{file}:{error.line}" if file else self._location
-            literal = None if file else literal_of(sql, self._project.sources, self._location)
-            if literal and len(literal.lines) == sql.count("\n") + 1:
-                place = literal.place(error.line - 1)
+            place = place_of_line(sql, error.line, file, self._project.sources, self._location)
             self._project.problems.error(place, f"{self._asset.key!r}: {error}")
 
     def _use(self, method: str, name: Any, location: str) -> str:
@@ -267,30 +263,9 @@ class Declaration:
         return ""
 
     def _checks(self) -> None:
-        specs: list[CheckSpec] = []
-        allow_extra = read.flag(self._given.get("allow_extra", False), "allow_extra")
-        for check in checks_of(self._given):
-            with self._collecting_errors():
-                kind = self._project.plugins.check_kind(read.text(check.kind, "check kind"))
-                given = dict(check.options)
-                if kind.name == "schema_contract":
-                    if "schema" not in self._given:
-                        raise PuppiError("The check schema_contract needs a `schema`. Add one.")
-                    given.setdefault("allow_extra", allow_extra)
-                if kind.name == "custom":
-                    _expect_one_argument(check.function, "A custom check")
-                options = _plugin_options(kind.validate, given)
-                for key in kind.dependencies(options):
-                    if key != self._asset.key:
-                        self._depend(key)
-                taken = [spec.name for spec in specs]
-                if check.name is not None and read.text(check.name, "name") in taken:
-                    raise PuppiError(f"Two checks are named {check.name!r}. Rename one.")
-                base = check.name or getattr(check.function, "__name__", kind.name).strip("<>")
-                name = next(n for n in (base, *(f"{base}_{i + 2}" for i in range(len(taken)))) if n not in taken)
-                severity = read.one_of(check.severity, "severity", ("block", "warn"))
-                specs.append(CheckSpec(kind.name, name, severity, options, kind.always))
-        self._values["checks"] = tuple(specs)
+        reader = CheckReader(self._project, self._asset.key, self._location, self._asset._origin)
+        self.checks = reader.read(self._given)
+        self._values["checks"] = tuple(check.spec for check in self.checks)
 
     def _storage(self) -> None:
         role = self._role
@@ -321,17 +296,19 @@ class Declaration:
             found = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
             if found and is_user_code(found.co_filename):
                 places.append(self._project.sources.location([(found.co_filename, found.co_firstlineno)]))
-        return tuple(places)
+        return (*places, *(f"{check.sql_file}:1" for check in self.checks if check.sql_file))
 
-    def _walk(self, code: Code) -> Fingerprint:
+    def _walk(self, code: Code, checks: Sequence[DeclaredCheck]) -> Fingerprint:
         blank = _blank_spec()
         # Fields at their default are left out, so that a release which adds a field makes nothing stale.
         shaping = {k: v for k, v in dump(self.spec).items() if k not in _NOT_IN_CODE_VERSION and v != blank[k]}
+        if checks:
+            shaping["checks"] = [check.shape() for check in checks]
         if self.spec.types is Types.PORTABLE:
             del shaping["types"]
         sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')"))
         try:
-            parts = [json.dumps(shaping, sort_keys=True), sql, code.function, code.checks]
+            parts = [json.dumps(shaping, sort_keys=True), sql, code.function, tuple(check.function for check in checks)]
             return Fingerprint(parts, self._project.sources, self._project.trees, self._project.given_up)
         except RecursionError:
             raise PuppiError("It reaches a value that is nested too deeply to hash. Load it in the producer.") from None
@@ -341,21 +318,3 @@ class Declaration:
 def _blank_spec() -> Any:
     # A role has no default, so it always counts.
     return dump(AssetSpec(key="", role=Role.SOURCE)) | {"role": None}
-
-
-def _plugin_options(validate: Callable[[Mapping[str, Any]], dict[str, Any]], options: object) -> dict[str, Any]:
-    if not isinstance(options, Mapping):
-        raise PuppiError("`options` must be a dict.")
-    try:
-        return dict(json.loads(json.dumps(validate(options), allow_nan=False)))
-    except (TypeError, ValueError, KeyError) as error:
-        raise PuppiError(f"The options {dict(options)!r} are not valid: {error!r}. Correct them.") from None
-
-
-def _expect_one_argument(function: Any, subject: str) -> None:
-    try:
-        inspect.signature(function, follow_wrapped=False).bind(None)
-    except TypeError:
-        raise PuppiError(f"{subject} must be a function that takes one argument, its context.") from None
-    except ValueError:
-        pass

@@ -53,3 +53,11 @@ def literal_of(sql: str, sources: Sources, location: str) -> Passage | None:
             start = int(line) if line.isdigit() else 0
             return min(found, key=lambda passage: (passage.first < start, abs(passage.first - start)))
     return None
+
+
+def place_of_line(sql: str, line: int, file: str | None, sources: Sources, location: str) -> str:
+    """Return the `file:line` of a line of declared SQL, or else the `location` of its declaration."""
+    if file:
+        return f"{file}:{line}"
+    literal = literal_of(sql, sources, location)
+    return literal.place(line - 1) if literal and len(literal.lines) == sql.count("\n") + 1 else location

@@ -46,6 +46,8 @@ class Version:
     unrepeatable: str | None = None
     # The SQL that made it, in the form of `AssetSpec.query`, if only the attempt knew that.
     query: str | None = None
+    # By a check's name, a hash of the rows that broke it. If the version is published, those were released.
+    blamed: dict[str, str] = attrs.field(factory=dict)
 
 
 def variable_hash(name: str, value: str | None) -> str:

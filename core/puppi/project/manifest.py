@@ -37,11 +37,27 @@ class Schema:
 
 @attrs.frozen
 class CheckSpec:
+    """One check, in the entry of the asset that it runs with."""
+
     kind: str
     name: str
     severity: str
     options: dict[str, Any]
     always: bool = False
+    # The assets that it reads, but for the one that it runs with.
+    reads: tuple[str, ...] = ()
+    # If it has moved: the asset that declared it, whose rows it judges, and that one's schema.
+    owner: str | None = None
+    owner_schema: Schema | None = None
+    # If it has a function, and checks have moved to or from its asset: its place among those that were declared.
+    position: int | None = None
+    # If its kind takes SQL: the file of that, or else the location of its declaration.
+    sql_at: str | None = None
+
+    @property
+    def is_new(self) -> bool:
+        """Whether 0.1.0 could not have run it."""
+        return bool(self.owner or self.sql_at or (self.kind == "custom" and self.options))
 
 
 @attrs.frozen
@@ -120,6 +136,13 @@ class AssetSpec:
     query: str | None = None
     # Whether the build generated it, so that a worker's pipeline does not declare it.
     generated: bool = False
+    # Those of its `deps` that only its checks read. Its rows owe nothing to them.
+    check_deps: tuple[str, ...] = ()
+
+    @property
+    def data_deps(self) -> tuple[str, ...]:
+        """The upstreams that its producer may read."""
+        return tuple(key for key in self.deps if key not in self.check_deps) if self.check_deps else self.deps
 
     @property
     def is_source(self) -> bool:
@@ -183,7 +206,13 @@ class Manifest:
 
     @manifest_version.default
     def _oldest_version_that_can_say_it(self) -> int:
+        partitioned = {asset.key for asset in self.assets if asset.partitioned}
+
         def is_new(asset: AssetSpec) -> bool:
+            if any(check.is_new for check in asset.checks):
+                return True
+            if asset.partitioned and partitioned.intersection(asset.check_deps):
+                return True
             has_no_cursor = asset.mode is Mode.APPEND and not asset.cursor
             features = asset.types is Types.NATIVE, asset.finds_key, asset.replace_by, asset.is_history_model
             return has_no_cursor or asset.generated or any(features)

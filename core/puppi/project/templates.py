@@ -1,23 +1,24 @@
-"""The two template forms of SQL models: `{{ input("key") }}` and `{{ delta("key") }}`."""
+"""The template forms of SQL: `{{ input("key") }}`, a model's `{{ delta("key") }}` and a check's `{{ output }}`."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from puppi.errors import PuppiError
 from puppi.sql.tokens import tokenize
 
-_FORM = re.compile(r"""\{\{\s*(input|delta)\s*\(\s*(?:"([^"]*)"|'([^']*)')\s*\)\s*\}\}""")
+_FORM = re.compile(r"""\{\{\s*(?:(input|delta)\s*\(\s*(?:"([^"]*)"|'([^']*)')\s*\)|output)\s*\}\}""")
 # Jinja's three. In DuckDB, `{#1` may begin a map whose key is the first column.
 _OPENING = re.compile(r"\{\{|\{%|\{#(?!\d+\s*:)")
 
 
 class TemplateError(PuppiError):
-    def __init__(self, text: str, line: int) -> None:
-        remedy = "for anything more, make `sql` a function of ctx"
+    def __init__(self, text: str, line: int, forms: Sequence[str]) -> None:
+        remedy = f"for anything more, make {'the check' if 'output' in forms else '`sql`'} a function of ctx"
+        spelled = " and ".join("{{ output }}" if form == "output" else f'{{{{ {form}("key") }}}}' for form in forms)
         super().__init__(
-            f'{text!r} is not a template form. Only {{{{ input("key") }}}} and {{{{ delta("key") }}}} are; '
+            f"{text!r} is not a template form. Only {spelled} are; "
             f"{'write a comment with -- or /* */' if text.startswith('{#') else remedy}."
         )
         self.line = line
@@ -25,16 +26,25 @@ class TemplateError(PuppiError):
 
 def expand(sql: str, replace: Callable[[str, str, int], str]) -> str:
     """Replace each template form with `replace(form, key, line)`. Comments and quoted text are left alone."""
+    return _expand(sql, replace, ("input", "delta"))
+
+
+def expand_check(sql: str, replace: Callable[[str, str, int], str]) -> str:
+    """Do as `expand`, with the forms of a check. That of `output` has an empty key."""
+    return _expand(sql, replace, ("input", "output"))
+
+
+def _expand(sql: str, replace: Callable[[str, str, int], str], forms: Sequence[str]) -> str:
     pieces: list[str] = []
     at = resume = 0
     for token in tokenize(sql):
         if at >= resume:
             if token.kind == "symbol" and _OPENING.match(sql, at):
                 line = sql.count("\n", 0, at) + 1
-                if not (form := _FORM.match(sql, at)):
-                    raise TemplateError(sql[at : at + 40].splitlines()[0], line)
+                if not (form := _FORM.match(sql, at)) or (name := form[1] or "output") not in forms:
+                    raise TemplateError(sql[at : at + 40].splitlines()[0], line, forms)
                 # With its line breaks, so that an engine's line numbers are the file's.
-                pieces.append(replace(form[1], form[2] or form[3] or "", line) + "\n" * form[0].count("\n"))
+                pieces.append(replace(name, form[2] or form[3] or "", line) + "\n" * form[0].count("\n"))
                 resume = form.end()
             else:
                 pieces.append(token.text)

@@ -17,7 +17,7 @@ from puppi.spi.connector import Connection, Environment
 from puppi.spi.producer import Sibling
 
 # Raised when an engine and a worker of different releases could misread each other.
-PROTOCOL = 5
+PROTOCOL = 6
 
 
 class Purpose(TextEnum):
@@ -26,7 +26,7 @@ class Purpose(TextEnum):
     BUILD = "build"
     # Produce and check, and store nothing.
     PREVIEW = "preview"
-    # Run only the checks whose verdict can change while the latest does not.
+    # Run only the checks whose verdict can have changed while the latest has not.
     VERIFY = "verify"
 
 
@@ -86,6 +86,10 @@ class AttemptTask(Task):
     inputs: dict[str, Input] = attrs.field(factory=dict)
     # For the checks of a partition: every partition of the aligned upstreams that they read, and of the asset.
     whole_inputs: dict[str, Input] = attrs.field(factory=dict)
+    # For the checks of an attempt that splits its rows: by key and label, the partitions of those partitioned alike.
+    partition_inputs: dict[str, dict[str, Input]] = attrs.field(factory=dict)
+    # The checks that must judge all rows, be they unchanged. They are by label, which is empty for no partition.
+    rechecks: dict[str, tuple[str, ...]] = attrs.field(factory=dict)
     partition: str | None = None
     checkpoint: Checkpoint | None = None
     preview_rows: int = 0

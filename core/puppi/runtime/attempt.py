@@ -21,8 +21,8 @@ from puppi.project.modes.incremental import GroupPlan, IncrementalPlan
 from puppi.project.modes.view import ViewPlan
 from puppi.project.modes.whole_copy import CopyPlan, SplitPlan
 from puppi.protocol.assignments import Assignment, AttemptTask, Purpose
-from puppi.protocol.results import CheckOutcome, Outcome, Output
-from puppi.runtime.checks import run_checks
+from puppi.protocol.results import Outcome, Output
+from puppi.runtime.checks import Checker
 from puppi.runtime.clients import Clients
 from puppi.runtime.context import Context
 from puppi.runtime.delivery import DeliveryWriter
@@ -34,7 +34,7 @@ from puppi.runtime.session import Session
 from puppi.runtime.type_warnings import report_types
 from puppi.runtime.write.append import AppendWriter
 from puppi.runtime.write.base import Writer, Written
-from puppi.runtime.write.drafts import Draft, unchanged_draft
+from puppi.runtime.write.drafts import Draft, Verdicts, unchanged_draft
 from puppi.runtime.write.groups import GroupWriter
 from puppi.runtime.write.history import HistoryWriter
 from puppi.runtime.write.incremental import IncrementalWriter
@@ -83,6 +83,7 @@ class Attempt:
         self._code, self._plugins, self._reporter, self._clients = code, plugins, reporter, clients
         self._session = Session(task, storages, assignment.environment, files or ProjectFiles())
         self._queries = Queries(self._session)
+        self._checker = Checker(self._session, self._queries, code.checks, plugins, reporter)
         self._writer = WRITERS[type(task.plan)](self._session, task.plan)
         self._emitter: Emitter | None = None
         self._checkpoints: Checkpoints | None = None
@@ -139,16 +140,17 @@ class Attempt:
         )
         return self._plugins.target(connection, address_of(self._asset, environment.name), environment)
 
-    def run_checks(self, draft: Draft) -> tuple[CheckOutcome, ...]:
-        return run_checks(self._session, self._queries, draft, self._code.checks, self._plugins, self._reporter)
+    def run_checks(self, draft: Draft) -> Verdicts:
+        return self._checker.run(draft)
 
     def check(self, draft: Draft) -> Output:
         draft = attrs.evolve(draft, version=self._as_produced(draft.version))
+        checks, blamed = self.run_checks(draft)
         output = Output(
-            version=draft.version,
+            version=attrs.evolve(draft.version, blamed=blamed),
             partition=draft.partition,
             unchanged=draft.unchanged,
-            checks=self.run_checks(draft),
+            checks=checks,
             written=draft.written,
             deleted=draft.deleted,
         )
@@ -200,6 +202,7 @@ class Attempt:
 
     def _run_producer(self, ctx: Context, **fields: Any) -> None:
         asset, code = self._asset, self._code
+        inputs = {key: found for key, found in self._task.inputs.items() if key not in asset.check_deps}
         production = Production(
             key=asset.key,
             options=asset.options,
@@ -210,7 +213,7 @@ class Attempt:
             full_refresh=self._task.plan.full_refresh,
             provenance=self._provenance,
             files=self._session.files,
-            input_states={key: found.version.state for key, found in self._task.inputs.items()},
+            input_states={key: found.version.state for key, found in inputs.items()},
             **fields,
         )
         try:

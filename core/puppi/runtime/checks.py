@@ -2,184 +2,106 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from puppi.data.columns import Column, Field
 from puppi.data.json_text import shown, to_json
-from puppi.data.tables import Table, subtract_commits, union
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
-from puppi.project.partitions import Partition, partition_of
+from puppi.project.manifest import CheckSpec
 from puppi.protocol.results import CheckOutcome
 from puppi.runtime.ingest.results import Queries
 from puppi.runtime.reporter import Reporter
 from puppi.runtime.session import Session
-from puppi.runtime.write.drafts import Draft
+from puppi.runtime.subjects import Subject
+from puppi.runtime.write.drafts import Draft, Verdicts
 from puppi.spi.check import CheckResult, CheckWarning
-from puppi.spi.connector import Environment
-from puppi.spi.generation import ProjectFiles
-from puppi.sql.dialect import Dialect
 
 _MAX_DETAIL = 4000
 _MAX_ROWS, _MAX_COLUMNS, _MAX_VALUE, _MAX_SAMPLE = 20, 40, 200, 16_000
 
 
-@attrs.frozen(slots=False)
-class _Subject:
-    """The `CheckSubject` of a draft."""
+class CheckError(PuppiError):
+    """The fault of a check that gave no verdict. Its cause is what the check raised."""
+
+    def __init__(self, check: CheckSpec, problem: str) -> None:
+        super().__init__(f"The check {check.name!r} raised an error. {problem}")
+        self.check = check
+
+
+@attrs.frozen
+class Checker:
+    """The runner of one attempt's checks. `functions` lines up with the asset's checks."""
 
     _session: Session
     _queries: Queries
-    _draft: Draft
+    _functions: Sequence[Callable[..., Any] | None]
+    _plugins: Plugins
     _reporter: Reporter
-    _readable: Sequence[str]
-    function: Callable[..., Any] | None
-    _is_whole: bool = False
+    # By name, the verdicts that are the same for each of the partitions that the attempt makes.
+    _shared: dict[str, tuple[CheckOutcome, str | None]] = attrs.field(factory=dict)
 
-    def _named(self, what: str, table: Any) -> str:
-        partition = "" if self._draft.partition is None else f" {self._draft.partition.encode().hex()}"
-        return self._session.expose(f"@ {what}{partition}", table, self._draft.rows_of)
+    def run(self, draft: Draft) -> Verdicts:
+        """Run the checks. Rows that are already published get only those whose verdict can have changed."""
+        task, specs = self._session.task, self._session.asset.checks
+        again = task.rechecks.get(draft.partition or "", ())
+        previous = draft.previous or (task.plan.previous if draft.upstream else None)
+        outcomes: list[CheckOutcome] = []
+        before = previous.blamed if previous else {}
+        blamed = {spec.name: before[spec.name] for spec in specs if spec.name in before}
+        for spec, function in zip(specs, self._functions, strict=True):
+            if draft.unchanged and not spec.always and spec.name not in again:
+                continue
+            subject = self._subject(spec, function, draft, all_rows=spec.name in again)
+            outcome, rows = self._shared.get(spec.name) or self._verdict(spec, subject, outcomes)
+            if subject.spans_partitions:
+                self._shared[spec.name] = outcome, rows
+            keeps_rows = spec.owner or draft.unchanged or task.plan.extends or draft.upstream
+            if rows and rows == before.get(spec.name) and keeps_rows and subject.sees_all_rows:
+                outcome = attrs.evolve(outcome, severity="warn", detail=f"{outcome.detail} These rows were released.")
+            elif rows:
+                blamed[spec.name] = rows
+            elif subject.sees_all_rows:
+                blamed.pop(spec.name, None)
+            outcomes.append(outcome)
+        return Verdicts(tuple(outcomes), blamed)
 
-    @functools.cached_property
-    def _table(self) -> Table:
-        assert self._draft.version.table
-        return (_all_partitions(self._session, self._draft) if self._is_whole else None) or self._draft.version.table
+    def _subject(
+        self, spec: CheckSpec, function: Callable[..., Any] | None, draft: Draft, *, all_rows: bool
+    ) -> Subject:
+        # A moved check's SQL is written for the engine of its owner.
+        session = self._session.beside(self._session.task.inputs[spec.owner]) if spec.owner else self._session
+        return Subject(
+            spec=spec,
+            draft=draft,
+            host=self._session,
+            session=session,
+            queries=self._queries if session is self._session else Queries(session),
+            reporter=self._reporter,
+            readable={*self._plugins.check_kind(spec.kind).dependencies(spec.options), *spec.reads},
+            function=function,
+            all_rows=all_rows,
+        )
 
-    @property
-    def partition(self) -> Partition | None:
-        label = self._draft.partition
-        return None if label is None else partition_of(label, self._session.asset.partitioning)
-
-    @functools.cached_property
-    def whole(self) -> _Subject:
-        return attrs.evolve(self, is_whole=True)
-
-    @property
-    def dialect(self) -> Dialect:
-        return self._session.dialect
-
-    @property
-    def output(self) -> str:
-        if self._table is self._draft.version.table:
-            return self._named("output", self._table)
-        return self._session.expose("@ whole", self._table)
-
-    @property
-    def added(self) -> str:
-        return self.output if self._draft.added == self._table else self._named("added", self._draft.added)
-
-    @property
-    def columns(self) -> Sequence[Column]:
-        return self._table.columns
-
-    @property
-    def added_columns(self) -> Sequence[Column]:
-        return self._draft.added_columns
-
-    @property
-    def schema(self) -> Sequence[Field] | None:
-        schema = self._session.asset.schema
-        return schema.columns if schema else None
-
-    @property
-    def row_count(self) -> int:
-        if self._table is self._draft.version.table:
-            return self._draft.version.row_count
-        return int(self._session.first_row(f"select count(*) as n from {self.output} t")[0])
-
-    @property
-    def previous_row_count(self) -> int | None:
-        return self._draft.previous.row_count if self._draft.previous else None
-
-    @property
-    def deleted(self) -> int:
-        return self._draft.deleted
-
-    @property
-    def files(self) -> ProjectFiles:
-        return self._session.files
-
-    @property
-    def environment(self) -> Environment:
-        return self._session.environment
-
-    def state_of(self, key: str) -> Mapping[str, Any]:
-        own = key == self._session.asset.key
-        return (self._draft.version if own else self._session.task.inputs[key].version).state
-
-    def input(self, key: str) -> str:
-        if key not in self._readable:
-            raise PuppiError(f"This check cannot read {key!r}. Its kind must list it in `dependencies`.")
-        if key == self._session.asset.key:
-            return self.output
-        if self._is_whole and (found := self._session.task.whole_inputs.get(key)):
-            assert found.version.table
-            return self._session.expose(f"@{key}*", found.version.table, found)
-        return self._session.input(key)
-
-    def query(self, sql: str, params: Sequence[Any] | None = None) -> Any:
-        result = self._queries.start(sql, params)
-        result.spool()
-        return result
-
-    def log(self, message: object, level: str = "info") -> None:
-        self._reporter.log(message, level)
-
-
-def _all_partitions(session: Session, draft: Draft) -> Table | None:
-    """Join a partition's draft with the asset's other partitions, if the attempt has those."""
-    if draft.whole:
-        return draft.whole
-    found = session.task.whole_inputs.get(session.asset.key)
-    if not (found and found.version.table and draft.version.table) or found.version.storage != session.asset.storage:
-        return None
-    replaced = (
-        {part.dataset: part.commits for part in draft.previous.table.parts}
-        if draft.previous and draft.previous.table
-        else {}
-    )
-    others = []
-    for part in found.version.table.parts:
-        commits = subtract_commits(part.commits or (), replaced.get(part.dataset) or ())
-        # Data that has been lost must not stop its own rebuild.
-        if commits and session.storage.exists([rest := attrs.evolve(part, commits=commits)]):
-            others.append(rest)
-    return union([attrs.evolve(found.version.table, parts=tuple(others)), draft.version.table])
-
-
-def run_checks(
-    session: Session,
-    queries: Queries,
-    draft: Draft,
-    functions: Sequence[Callable[..., Any] | None],
-    plugins: Plugins,
-    reporter: Reporter,
-) -> tuple[CheckOutcome, ...]:
-    """Run the asset's checks. Rows that are already published get only those whose verdict can change by itself."""
-    outcomes: list[CheckOutcome] = []
-    for spec, function in zip(session.asset.checks, functions, strict=True):
-        if draft.unchanged and not spec.always:
-            continue
-        kind = plugins.check_kind(spec.kind)
+    def _verdict(
+        self, spec: CheckSpec, subject: Subject, earlier: Sequence[CheckOutcome]
+    ) -> tuple[CheckOutcome, str | None]:
+        """Run one check, and return its outcome, with the hash of the rows that it blamed if it blocks."""
         try:
-            result = kind.run(
-                _Subject(session, queries, draft, reporter, kind.dependencies(spec.options), function), spec.options
-            )
+            result = self._plugins.check_kind(spec.kind).run(subject, spec.options)
             rows = () if result.passed else _sample(result.rows)
         except Exception as error:
             # Checks are written for the declared types, so with those broken the contract is the verdict.
-            if not any(outcome.blocks and outcome.kind == "schema_contract" for outcome in outcomes):
-                raise PuppiError(f"The check {spec.name!r} raised an error. {_brief(error)}") from error
+            if not any(outcome.blocks and outcome.kind == "schema_contract" for outcome in earlier):
+                raise CheckError(spec, _brief(error)) from error
             result, rows = CheckResult(False, f"It could not run on these rows. {_brief(error)}"), ()
-        detail = str(result.detail)[:_MAX_DETAIL]
         severity = "warn" if isinstance(result, CheckWarning) else spec.severity
-        outcomes.append(CheckOutcome(spec.name, spec.kind, severity, bool(result.passed), detail, rows))
-    return tuple(outcomes)
+        detail = str(result.detail)[:_MAX_DETAIL]
+        outcome = CheckOutcome(spec.name, spec.kind, severity, bool(result.passed), detail, rows)
+        return outcome, " ".join(subject.blamed) if outcome.blocks and subject.blamed else None
 
 
 def _sample(rows: Iterable[Mapping[str, Any]]) -> tuple[dict[str, Any], ...]:

@@ -24,7 +24,7 @@ from puppi.runtime.origins import ORIGIN, Origin, engine_of, origin_in
 from puppi.runtime.session import Session
 from puppi.runtime.target_types import delivery_digest, fit_batch
 from puppi.runtime.write.base import Steps, Writer, Written
-from puppi.runtime.write.drafts import Draft, new_draft, unchanged_draft
+from puppi.runtime.write.drafts import Draft, Verdicts, new_draft, unchanged_draft
 from puppi.runtime.write.keys import check_key
 from puppi.spi.queries import copy_table, first_row, read_rows
 from puppi.spi.target import Batch, Changes, Difference, Drift, Receipt, Target, drift_of
@@ -42,7 +42,7 @@ class _Delivery:
     """The `Delivery` that a destination's producer works with."""
 
     def __init__(
-        self, session: Session, plan: DeliveryPlan, target: Target, check: Callable[[Draft], tuple[CheckOutcome, ...]]
+        self, session: Session, plan: DeliveryPlan, target: Target, check: Callable[[Draft], Verdicts]
     ) -> None:
         self._session, self._plan, self._target, self._check = session, plan, target, check
         self._asset = asset = session.asset
@@ -51,6 +51,7 @@ class _Delivery:
         self.source = session.reader(self._input)
         self._receipt = target.receipt()
         self._output: Output | None = None
+        self._blamed = plan.blamed or (plan.previous.blamed if plan.previous else {})
         self.upstream: Table = self._input.version.table
         self.write = str(asset.write)
         self.key = asset.primary_key or self._input.primary_key
@@ -191,9 +192,10 @@ class _Delivery:
         if asset.checks and not (self._plan.skip_checks or self._only_erases(write, count)):
             table = copy_table(rows, source, session.storage, session.dataset())
             staged = Version(table=table, storage=asset.storage, row_count=count)
-            checks = self._check(new_draft(staged, self._plan.previous if whole else None))
+            draft = new_draft(staged, self._plan.previous if whole else None)
+            checks, self._blamed = self._check(attrs.evolve(draft, upstream=None if whole else self._input))
             if any(check.blocks for check in checks):
-                self._output = Output(version=staged, checks=checks)
+                self._output = Output(version=attrs.evolve(staged, blamed=self._blamed), checks=checks)
                 return
         key = self.key if write == WriteMode.MERGE else ()
         # A destination that gets every change may get a key more than once.
@@ -246,11 +248,15 @@ class _Delivery:
         if self._output:
             return self._output
         previous, version = self._plan.previous, self._version()
-        if previous and self._plan.may_be_unchanged and previous.state == version.state:
-            checks = self._check(attrs.evolve(unchanged_draft(version), rows_of=self._input))
-            return Output(version=previous, unchanged=True, checks=checks)
-        return Output(version=version)
+        same = bool(previous and self._plan.may_be_unchanged and previous.state == version.state)
+        is_due = any(self._session.task.rechecks.values()) and not self._plan.erased
+        checks: tuple[CheckOutcome, ...] = ()
+        if (same or is_due) and not self._plan.skip_checks:
+            checks, self._blamed = self._check(attrs.evolve(unchanged_draft(version), rows_of=self._input))
+        kept = previous if previous and same else version
+        return Output(version=attrs.evolve(kept, blamed=self._blamed), unchanged=same, checks=checks)
 
     def _version(self) -> Version:
         """Return the upstream as delivered, with the number of the target's receipt, by which a later run knows it."""
-        return attrs.evolve(self._input.version, state={"receipt": self._receipt.attempt if self._receipt else None})
+        state = {"receipt": self._receipt.attempt if self._receipt else None}
+        return attrs.evolve(self._input.version, state=state, blamed=self._blamed)

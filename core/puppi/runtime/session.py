@@ -18,7 +18,7 @@ from puppi.data.declared import declared_column
 from puppi.data.policy import TypePolicy, set_policy
 from puppi.data.tables import Dataset, Part, Table, table_of
 from puppi.errors import PuppiError, suggest
-from puppi.project.enums import Types
+from puppi.project.enums import Role, Types
 from puppi.project.manifest import Schema
 from puppi.protocol.assignments import AttemptTask, Input, Purpose
 from puppi.spi.connector import Environment
@@ -44,6 +44,7 @@ class Session:
         self._storages = storages
         self._numbers = itertools.count(1)
         self._made: list[str] = []
+        self._beside: dict[tuple[str, Role], Session] = {}
         self.policy = TypePolicy(self.asset.types is Types.NATIVE, self.supports)
         if (schema := self.asset.schema) and self.policy.native and self.asset.storage:
             self.asset = attrs.evolve(self.asset, schema=Schema(tuple(map(self._storable, schema.columns))))
@@ -84,12 +85,24 @@ class Session:
         """Open another session on the asset's storage, for another thread. The caller closes it."""
         return self._storages.open(self.asset.storage or "", self.asset.role)
 
+    def beside(self, found: Input) -> Session:
+        """Return a session whose SQL runs on an upstream's storage. It makes only temporary datasets."""
+        storage = found.version.storage
+        if storage is None or storage == self.asset.storage:
+            return self
+        if (place := (storage, found.role)) not in self._beside:
+            asset = attrs.evolve(self.asset, storage=storage, role=found.role, schema=None, cursor=None)
+            other = Session(attrs.evolve(self.task, asset=asset), self._storages, self.environment, self.files)
+            other._numbers, other.policy = self._numbers, TypePolicy()
+            self._beside[place] = other
+        return self._beside[place]
+
     def input(self, key: str) -> str:
         """Return the SQL name of an upstream."""
-        if key not in self.task.inputs:
+        if key not in self.task.inputs or key in self.asset.check_deps:
             raise PuppiError(
                 f"{self.asset.key!r} reads {key!r}, which the build did not see. "
-                f"Add deps=[{key!r}] to its declaration.{suggest(key, self.task.inputs)}"
+                f"Add deps=[{key!r}] to its declaration.{suggest(key, self.asset.data_deps)}"
             )
         found = self.task.inputs[key]
         assert found.version.table

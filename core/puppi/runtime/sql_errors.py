@@ -9,11 +9,14 @@ import traceback
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+import attrs
+
 from puppi.build.code import Code
 from puppi.build.sources import Sources
 from puppi.build.sql_lines import Passage, literal_of, passages
 from puppi.errors import PuppiError
 from puppi.project.manifest import AssetSpec, stable_name
+from puppi.runtime.checks import CheckError
 from puppi.sql.faults import Position, missing_table, position_of
 from puppi.sql.tokens import subquery
 
@@ -31,6 +34,8 @@ class _Match(NamedTuple):
 
 def restate(error: BaseException, asset: AssetSpec, code: Code, sources: Sources, keys: Collection[str]) -> None:
     """Rewrite an error's message, if it is a storage's about SQL. `keys` are those of the project's assets."""
+    if isinstance(error, CheckError):
+        _restate_check(error, asset, sources, keys)
     if type(error) is not PuppiError or not str(error).startswith("The SQL failed."):
         return
     message, named, place = str(error).partition(_PLACE)
@@ -49,9 +54,27 @@ def restate(error: BaseException, asset: AssetSpec, code: Code, sources: Sources
         # The storage runs a select once the producer has returned.
         place = code.sql_file or asset.location
     if found:
-        passage, offset = found
-        place = f"{passage.place(offset)}\n    {passage.lines[offset].strip()[:200]}"
+        place = _quoted(*found)
     error.args = (f"{message}{_PLACE}{place}" if place else message,)
+
+
+def _restate_check(error: CheckError, asset: AssetSpec, sources: Sources, keys: Collection[str]) -> None:
+    check, cause = error.check, error.__cause__
+    if not (check.sql_at and cause):
+        return
+    before, failed, message = str(error).partition("The SQL failed.")
+    message, place = failed + message, check.sql_at
+    if table := missing_table(message):
+        message = _no_such_table(table, keys, in_template=True) or message
+    if position := position_of(cause):
+        code = Code(None, check.options["sql"], (), place if place in sources.files else None)
+        if found := _in_declared_sql(position, attrs.evolve(asset, location=place), code, sources, sure=True):
+            place = _quoted(*found)
+    error.args = (f"{before}{message}{_PLACE}{place}",)
+
+
+def _quoted(passage: Passage, offset: int) -> str:
+    return f"{passage.place(offset)}\n    {passage.lines[offset].strip()[:200]}"
 
 
 def _no_such_table(table: str, keys: Collection[str], *, in_template: bool) -> str | None:

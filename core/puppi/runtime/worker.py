@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from puppi.build.code import Code, code_of
+from puppi.build.code import Code, check_functions, code_of
 from puppi.build.project import load_pipeline
 from puppi.build.sources import Sources
 from puppi.build.tracebacks import causes, describe
@@ -106,13 +106,22 @@ class Worker:
         return Attempt(assignment, code, self._plugins, reporter, storages, clients, self._files)
 
     def _code(self, spec: AssetSpec, sources: Sources) -> Code:
-        if spec.generated:
-            return Code(None, None, (None,) * len(spec.checks))
-        if (asset := self._by_key.get(spec.key)) is None:
-            raise PuppiError(
-                "The pipeline did not declare this asset when the worker loaded it. Make it do so every time."
+        """Find an asset's code, with a function or None for each check that runs with it."""
+        code = Code(None, None, ()) if spec.generated else code_of(self._declared(spec.key), sources)
+        if spec.generated or any(check.owner for check in spec.checks) or len(code.checks) != len(spec.checks):
+            functions = (
+                None if (at := check.position) is None else check_functions(self._declared(check.owner or spec.key))[at]
+                for check in spec.checks
             )
-        return code_of(asset, sources)
+            return attrs.evolve(code, checks=tuple(functions))
+        return code
+
+    def _declared(self, key: str) -> Asset:
+        if (asset := self._by_key.get(key)) is None:
+            raise PuppiError(
+                f"The pipeline did not declare {key!r} when the worker loaded it. Make it do so every time."
+            )
+        return asset
 
     def _load(self, assignment: Assignment) -> tuple[Sources, Registry]:
         # Each time, since the last producer may have moved.

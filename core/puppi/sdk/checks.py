@@ -25,7 +25,11 @@ def check(
     name: str | None = None,
     **options: Any,
 ) -> Check:
-    """Declare a check that each version must pass. A failed `block` check quarantines it; `warn` only reports."""
+    """Declare a check that each version must pass. A failed `block` check quarantines it; `warn` only reports.
+
+    The kinds `expression` and `sql` take `sql`, as text or a `Path`. A function takes `deps`, for the assets that it
+    reads by a computed key.
+    """
     if callable(kind_or_function):
         return Check("custom", severity, name, options, kind_or_function)
     return Check(kind_or_function, severity, name, options)

@@ -33,7 +33,11 @@ class CheckWarning(CheckResult):
 
 
 class CheckSubject(Protocol):
-    """The table under check, as it would be published."""
+    """The table under check, as it would be published.
+
+    A check that reads an asset downstream of its own runs with that one, its host. The subject is then the published
+    version of its own asset, in which every row is `added`, and `input` of the host is the host's draft.
+    """
 
     @property
     def dialect(self) -> Dialect:
@@ -45,7 +49,10 @@ class CheckSubject(Protocol):
 
     @property
     def added(self) -> str:
-        """The name of the rows that are new in this version. Row-level checks read only these."""
+        """The name of the rows that are new in this version. Row-level checks read only these.
+
+        It has all the rows if an asset that the check reads has changed.
+        """
 
     @property
     def columns(self) -> Sequence[Column]: ...
@@ -81,7 +88,8 @@ class CheckSubject(Protocol):
         """The same subject, with every partition in its `input`s.
 
         So has its `output`, if `dependencies` lists the asset itself, or for an `always` check of an open period. The
-        other partitions are then as they were when the asset's turn began.
+        other partitions are then as they were when the asset's turn began. A destination's `output` is then all of its
+        upstream, and not only the batch.
         """
 
     @property
@@ -97,7 +105,16 @@ class CheckSubject(Protocol):
     def input(self, key: str) -> str:
         """Return the SQL name of an asset that the kind's `dependencies` listed. An aligned one shows one partition."""
 
+    def expand(self, sql: str) -> str:
+        """Put names in the place of `{{ output }}` and `{{ input("key") }}` in SQL. It keeps its lines."""
+
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
+
+    def blame(self, sql: str) -> None:
+        """Give the query for the whole rows of `added` that broke a rule about each row.
+
+        Once a version with those rows is released, the check only warns for as long as it blames exactly the same.
+        """
 
     def log(self, message: object, level: str = "info") -> None: ...
 
@@ -109,13 +126,16 @@ class CheckKind(ABC):
     # True for a verdict that can change while the data does not, so it runs on skipped and unchanged attempts too.
     # A period that has been checked since it ended is left alone.
     always: bool = False
+    # True if its option `sql` is SQL with a check's template forms. The build then reads a `Path` into text, adds its
+    # inputs to `dependencies`, and leaves comments and layout out of the code version. Errors name the line.
+    takes_sql: bool = False
 
     def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return the options as JSON for the manifest. Raise `PuppiError` to fail the build."""
         return dict(options)
 
     def dependencies(self, options: Mapping[str, Any]) -> Sequence[str]:
-        """List the keys of the other assets that the check reads."""
+        """List the keys of the assets that the check reads. Its own asset may be among them."""
         return ()
 
     @abstractmethod

@@ -153,7 +153,7 @@ class Ctx(Protocol):
 
 
 class CheckCtx(Protocol):
-    """The context that a check function is called with. It cannot reach the asset's inputs."""
+    """The context that a check function is called with."""
 
     @property
     def rows(self) -> Iterable[dict[str, Any]]:
@@ -165,6 +165,9 @@ class CheckCtx(Protocol):
 
     @property
     def partition(self) -> Partition | None: ...
+
+    def input(self, key: Any) -> str:
+        """Return the SQL name of another asset. A key that is computed must be in the check's `deps`."""
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
 

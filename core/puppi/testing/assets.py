@@ -12,7 +12,8 @@ from typing import Any, cast
 import attrs
 
 from puppi.build.code import Code, code_of
-from puppi.build.declarations import Declaration, ProjectContext, read_types
+from puppi.build.context import ProjectContext
+from puppi.build.declarations import Declaration, read_types
 from puppi.build.problems import Problems
 from puppi.build.project import load_config
 from puppi.build.sources import Sources
@@ -61,8 +62,8 @@ def run_asset(
 ) -> AssetResult:
     """Run one asset's producer and checks in this process, and raise what the producer raises.
 
-    `inputs` maps each upstream to anything that `ctx.emit` takes, and `connections` each name to a client. An upstream
-    that is given as its declaration, and not its key, has its schema applied.
+    `inputs` maps each asset that they read to anything that `ctx.emit` takes, and `connections` each name to a client.
+    An input that is given as its declaration, and not its key, has its schema applied.
     """
     if isinstance(asset, str):
         raise PuppiError(f"run_asset needs the decorated function or the declaration of {asset!r}, and not its key.")
@@ -75,7 +76,8 @@ def run_asset(
         raise PuppiError(f"{spec.key!r} is partitioned {spec.partitioning}. Give run_asset a `partition`.")
     given = {key_of(key): (key, rows) for key, rows in (inputs or {}).items()}
     if missing := [key for key in spec.deps if key not in given and key != spec.key]:
-        raise PuppiError(f"{spec.key!r} reads {missing[0]!r}. Add its rows to `inputs`.")
+        reader = f"A check of {spec.key!r}" if missing[0] in spec.check_deps else repr(spec.key)
+        raise PuppiError(f"{reader} reads {missing[0]!r}. Add its rows to `inputs`.")
     with contextlib.closing(plugins.scratch_storage()) as storage:
         sandbox = _Sandbox(plugins, storage, connections or {}, spec.types)
         pinned = {name: sandbox.load(*pair) for name, pair in given.items()}

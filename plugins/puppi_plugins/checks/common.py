@@ -65,6 +65,13 @@ def fail_if_any(subject: CheckSubject, rows: str, fault: str, params: Sequence[A
     return failure(f"{fault} in {count:,} row{'s' * (count > 1)}.", sample(subject, rows, params))
 
 
+def blame_if_any(subject: CheckSubject, rows: str, fault: str) -> CheckResult:
+    """Do as `fail_if_any`, for a query of whole rows of the subject, so that a release of them is remembered."""
+    if not (result := fail_if_any(subject, rows, fault)).passed:
+        subject.blame(rows)
+    return result
+
+
 def sample(subject: CheckSubject, rows: str, params: Sequence[Any] = ()) -> list[dict[str, Any]]:
     return subject.query(subject.dialect.limit(rows, 20), params).rows
 

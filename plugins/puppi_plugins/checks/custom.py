@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from puppi import CheckResult, Partition, PuppiError, QueryResult
-from puppi.plugin import CheckKind, CheckSubject
+from puppi.plugin import CheckKind, CheckSubject, key_of
 from puppi_plugins.checks.common import expect_options
 
 
@@ -18,8 +18,12 @@ class Custom(CheckKind):
     name = "custom"
 
     def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        expect_options(self.name, options, ())
-        return {}
+        expect_options(self.name, options, (), ("deps",))
+        # The build has added the keys that the function names.
+        return dict(options)
+
+    def dependencies(self, options: Mapping[str, Any]) -> Sequence[str]:
+        return list(options.get("deps", ()))
 
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
         assert subject.function
@@ -63,6 +67,9 @@ class _Context:
     @property
     def partition(self) -> Partition | None:
         return self._subject.partition
+
+    def input(self, key: Any) -> str:
+        return self._subject.input(key_of(key))
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
         return self._subject.query(sql, params)

@@ -12,6 +12,7 @@ from puppi.plugin import CheckKind, CheckSubject, from_json, key_of, to_json
 from puppi_plugins.checks.common import (
     PASSED,
     as_text,
+    blame_if_any,
     check_columns_exist,
     column_list,
     combine_results,
@@ -148,4 +149,4 @@ class References(CheckKind):
             pairs = zip(names, options["to_columns"], strict=True)
             match = " and ".join(f"t.{dialect.quote(theirs)} = a.{dialect.quote(ours)}" for ours, theirs in pairs)
             rows += f" and not exists (select 1 from {target} t where {match})"
-        return fail_if_any(subject, rows, f"({', '.join(names)}) is not in {options['to']}")
+        return blame_if_any(subject, rows, f"({', '.join(names)}) is not in {options['to']}")

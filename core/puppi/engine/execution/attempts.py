@@ -23,7 +23,7 @@ from puppi.engine.versions.publisher import Candidate, Confirmation, Publisher
 from puppi.errors import PuppiError, TransientError
 from puppi.project.enums import Reason
 from puppi.project.modes import strategy_of
-from puppi.protocol.assignments import AttemptTask, Checkpoint
+from puppi.protocol.assignments import AttemptTask, Checkpoint, Purpose
 from puppi.protocol.results import CheckOutcome, Outcome, Output
 from puppi.spi.executor import Cancelled
 from puppi.spi.sessions import Storages
@@ -97,6 +97,8 @@ class Attempts:
         situation = situation_of(self._planner, unit, request, self._missing, read)
         task = attempt_task(self._run.workspace, self._planner, unit, situation)
         note = strategy_of(asset).note(situation) or unit.note or standing_cause(self._planner, request)
+        if unit.due and task.purpose is Purpose.VERIFY:
+            note = f"only its checks ran, since {' and '.join(unit.moved)} changed"
         token = checkpoint_token(self._planner, unit, task.plan)
         with self._store.writing() as state:
             number = state.journal.add_attempt(
@@ -238,7 +240,8 @@ class Attempts:
             latest = self._latest(output)
             with self._store.reading() as state:
                 history = state.versions.partition_history(asset.key, latest.partition)
-            undoes_from = first_tainted(history, self._planner.states, latest)
+            states = {key: each for key, each in self._planner.states.items() if key not in asset.check_deps}
+            undoes_from = first_tainted(history, states, latest)
         return Candidate(
             label=output.partition,
             content=content,
@@ -273,6 +276,9 @@ class Attempts:
 
     def _result_of(self, output: Output, status: AttemptStatus, materialization: int) -> AttemptResult:
         faults = [_failure_of(check) for check in output.checks if check.blocks]
+        reading = {check.name for check in self._asset.checks if check.reads and not check.always}
+        if output.unchanged and any(check.blocks and check.name in reading for check in output.checks):
+            faults.append(f"To accept this, run {self._asset.key} with --force, and release that version.")
         return attrs.evolve(
             self._result,
             partition=slot(self._scheme, output.partition),

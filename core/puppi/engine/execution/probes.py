@@ -58,6 +58,9 @@ def preview_asset(workers: Workers, key: str, label: str | None, limit: int, log
             allocation=attrs.evolve(task.allocation, commit=_PREVIEW_COMMIT),
         )
         outcome = workers.run_unrecorded(executor, workers.attempt_job(task), log)
+    for host in manifest.assets:
+        for moved in (check for check in host.checks if check.owner == key):
+            log("info", f"The check {moved.name} runs with {host.key}, and so was not tried.")
     checks = [{**dump(check), "partition": output.partition} for output in outcome.outputs for check in output.checks]
     return {
         "asset": key,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import attrs
+
 from puppi.data.versions import same_inputs
 from puppi.engine.execution.turns import Turn
 from puppi.engine.planning.requests import Request
@@ -34,4 +36,5 @@ class ReleaseTurn(Turn):
             raise PuppiError(
                 f"Its upstream or its declaration has changed since {found.id} was quarantined. Run it again."
             )
-        return super().prepare()
+        plan = super().prepare()
+        return attrs.evolve(plan, work=[attrs.evolve(unit, blamed=found.version.blamed) for unit in plan.work])

@@ -10,6 +10,7 @@ from puppi.data.versions import Ref
 from puppi.engine.execution.active import ActiveRun
 from puppi.engine.execution.attempts import Attempts
 from puppi.engine.execution.recorder import AttemptResult
+from puppi.engine.planning.checks import waiting_for_cursor
 from puppi.engine.planning.history import cut_point, has_its_beginning, unseen
 from puppi.engine.planning.staleness import Planner, WorkUnit, was_undone
 from puppi.engine.versions.presence import is_intact
@@ -81,7 +82,8 @@ class Replay:
         states = self._planner.states
         then = attrs.evolve(states[found.asset], latests={None: Latest(found, {}, found.verified_at)})
         planner = attrs.evolve(self._planner, states={**states, found.asset: then})
-        return self._attempt(attrs.evolve(planner.unit(None, self._run.request), due=True), planner)
+        unit = attrs.evolve(planner.unit(None, self._run.request), due=True, waiting=tuple(waiting_for_cursor(planner)))
+        return self._attempt(unit, planner)
 
     def _attempt(self, unit: WorkUnit, planner: Planner | None = None) -> list[AttemptResult]:
         attempts = Attempts(self._run, planner or self._planner, unit, self._publisher, self._storages, self._missing)

@@ -18,6 +18,7 @@ from puppi.engine.execution.recorder import AttemptResult
 from puppi.engine.execution.replay import Replay
 from puppi.engine.execution.retries import retry
 from puppi.engine.execution.windows import take_in_windows
+from puppi.engine.planning.checks import waiting_for_partitions
 from puppi.engine.planning.situations import declaration_refusal
 from puppi.engine.planning.staleness import Planner, WorkUnit
 from puppi.engine.planning.turns import Blocked, Failures, TurnPlan, blocking_cause, plan_turn, units_of_turn
@@ -61,8 +62,7 @@ class Turn:
             and (warning := self._publisher.claim(storage))
         ):
             self._run.recorder.log(self._asset.key, "", warning, "warn")
-            states = {**self._planner.states, self._asset.key: self._publisher.state}
-            self._planner = attrs.evolve(self._planner, states=states)
+            self._follow_publisher()
         plan = self.prepare()
         if plan.work and (self._asset.role is Role.DESTINATION or not self._planner.state.samples):
             self._expect_no_copy()
@@ -106,9 +106,20 @@ class Turn:
         if not plan.work:
             return
         self._run.recorder.announce("asset_planned", self._asset.key, None, attempts=len(plan.work))
+        work, last = plan.work, None
+        if len(work) > 1 and (waiting := tuple(waiting_for_partitions(self._planner))):
+            *work, last = sorted(work, key=lambda unit: unit.due)
+            work = [attrs.evolve(unit, waiting=waiting) for unit in work]
         with ThreadPoolExecutor(self._run.jobs) as pool:
-            for results in (pool.map if len(plan.work) > 1 else map)(self._build, plan.work):
+            for results in (pool.map if len(work) > 1 else map)(self._build, work):
                 self.results += results
+        if last:
+            self._follow_publisher()
+            self.results += self._build(last)
+
+    def _follow_publisher(self) -> None:
+        states = {**self._planner.states, self._asset.key: self._publisher.state}
+        self._planner = attrs.evolve(self._planner, states=states)
 
     @staticmethod
     def skip_and_block(turns: Sequence[tuple[Turn, TurnPlan]]) -> None:

@@ -40,7 +40,7 @@ def unseen(follower: AssetState, upstream: AssetState, history: Sequence[Materia
 
 def watched(asset: AssetSpec) -> Collection[str]:
     """List the upstreams whose rollback cuts a history model back."""
-    return [asset.cursor] if asset.cursor else asset.deps
+    return [asset.cursor] if asset.cursor else asset.data_deps
 
 
 def own_lineage(state: AssetState, history: Sequence[Materialization]) -> list[Materialization]:

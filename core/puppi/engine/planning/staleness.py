@@ -34,6 +34,10 @@ class WorkUnit:
     note: str | None = None
     # For a history model: whether all its rows follow from versions that were rolled back.
     starts_over: bool = False
+    # The names of the moved checks that are left to a later unit of the same turn.
+    waiting: tuple[str, ...] = ()
+    # For the release of a destination: the `blamed` of the quarantined version.
+    blamed: Mapping[str, str] = attrs.field(factory=dict)
 
 
 def reasons_of(units: Sequence[WorkUnit]) -> list[Reason]:
@@ -76,7 +80,18 @@ class Planner:
     @property
     def aligned(self) -> list[str]:
         """The upstreams that it reads one partition at a time."""
-        return [key for key in self.asset.deps if self.asset.partitioned and self.manifest.by_key[key].partitioned]
+        return [key for key in self.asset.data_deps if self.asset.partitioned and self.manifest.by_key[key].partitioned]
+
+    @property
+    def paired(self) -> list[str]:
+        """The upstreams, partitioned as it is, that only its checks read. They give it no partitions."""
+        scheme = scheme_of(self.asset)
+        return [key for key in self.asset.check_deps if scheme and scheme_of(self.manifest.by_key[key]) == scheme]
+
+    @property
+    def by_partition(self) -> list[str]:
+        """The upstreams of which a unit reads only its own partition."""
+        return [*self.aligned, *([] if self.splits else self.paired)]
 
     @property
     def upstreams_aligned(self) -> bool:
@@ -140,7 +155,7 @@ class Planner:
             units = self.units(Request(), now)
         except PuppiError:
             units = [self.unit(label, Request()) for label in self.latests]
-        if self.is_left_behind(self.asset.deps):
+        if self.is_left_behind(self.asset.data_deps):
             return units, [Reason.ROLLBACK_UNFINISHED]
         orphaned = self.orphans() and not self.asset.is_source
         return units, reasons_of(units) or ([Reason.ROLLBACK_UNFINISHED] if orphaned else [])
@@ -162,7 +177,10 @@ class Planner:
         if self.state.scheme == scheme_of(self.asset) and (self.upstreams_aligned or not self.aligned):
             return False
         return any(
-            key in upstreams and key in self.states and was_undone(ref, self.states[key])
+            key in upstreams
+            and key in self.states
+            and key not in self.asset.check_deps
+            and was_undone(ref, self.states[key])
             for latest in self.state.latests.values()
             for key, ref in latest.consumed.items()
         )
@@ -185,7 +203,7 @@ class Planner:
 
     def unit(self, label: str | None, request: Request) -> WorkUnit:
         """Work out the inputs and the staleness of one partition, or with None of the whole asset."""
-        asset, aligned = self.asset, self.aligned
+        asset, aligned = self.asset, self.by_partition
         refs = {key: self._ref(key, label, key in aligned) for key in asset.deps}
         inputs = {key: ref for key, ref in refs.items() if ref}
         latest = self.latests.get(label)
@@ -197,6 +215,9 @@ class Planner:
             reasons |= {Reason.DEFINITION_CHANGED} if self.stamped(code_version) != asset.code_version else set()
             for key, ref in inputs.items():
                 found = _input_reasons(ref, consumed.get(key), self.states[key])
+                if found and key in asset.check_deps:
+                    # Its rows owe nothing to this one, so a rollback of it is only another change.
+                    found = {Reason.INPUT_NEWER} if key in consumed else found
                 found &= {Reason.ROLLBACK_UNFINISHED} if key in ignored else set(Reason)
                 reasons |= found
                 moved |= {key} if found else set()
@@ -226,8 +247,8 @@ class Planner:
             return state.ref()
         if label is None or state.scheme != scheme_of(self.asset):
             return None
-        held_elsewhere = self.asset.partitioning.by == "key" and any(
-            label in self.states[k].latests for k in self.aligned
+        held_elsewhere = self.asset.partitioning.by == "key" and (
+            key in self.asset.check_deps or any(label in self.states[k].latests for k in self.aligned)
         )
         return state.ref(label) or (Ref("empty", 0) if held_elsewhere else None)
 

@@ -95,10 +95,10 @@ def blocking_cause(planner: Planner, failures: Failures, unit: WorkUnit | None =
     """Say why a unit cannot run, or with no unit, why none of the asset's can."""
     for key in planner.asset.deps:
         for label, status in failures.get(key, {}).items():
-            if label is None or key not in planner.aligned or (unit and unit.label == label):
+            if label is None or key not in planner.by_partition or (unit and unit.label == label):
                 verb = "failed" if status is AttemptStatus.FAILED else f"was {status}"
                 return f"Its upstream {key}{'' if label is None else f' [{label}]'} {verb}."
     if unit and unit.lacking:
-        part = "" if unit.label is None or unit.lacking[0] not in planner.aligned else f" for {unit.label}"
+        part = "" if unit.label is None or unit.lacking[0] not in planner.by_partition else f" for {unit.label}"
         return f"Its upstream {unit.lacking[0]} has no data{part} yet. Include it: `puppi run +{planner.asset.key}`."
     return None

@@ -126,7 +126,7 @@ def emptied(planner: Planner, moves: Moves) -> PartitionSet | None:
         return None
     # It follows from no inputs, or failing those from no code, so that the next run builds a model's keys again.
     built = attrs.evolve(partition_set_of(asset, {}), scheme=planner.state.scheme or "")
-    return built if asset.deps else attrs.evolve(built, code_version="")
+    return built if asset.data_deps else attrs.evolve(built, code_version="")
 
 
 def consumed_by(found: Materialization, inputs: Consumed) -> Consumed:
@@ -152,6 +152,10 @@ def step_for(
     units = [unit for label in labels if set((unit := planner.unit(label, request)).moved) & set(walked)]
     if asset.is_source or not units:
         return Step(asset, removed=orphans)
+    only_checks = not any(key in walked and key in asset.data_deps for unit in units for key in unit.moved)
+    if only_checks and (asset.role is Role.DESTINATION or asset.is_history_model):
+        # Its rows stand. Its next run checks them again, and here it could deliver or add what no rollback asked for.
+        return Step(asset)
     if asset.role is Role.DESTINATION:
         # No earlier version of a target is kept, so it can only be delivered again.
         strategy = strategy_of(asset)

@@ -24,6 +24,8 @@ def basis_of(planner: Planner) -> str:
     }
     # A closed period does not follow its unpartitioned inputs.
     followed = [key for key in asset.deps if key not in planner.aligned] if asset.partitioning.by == "key" else []
+    # No window is chosen by the partitions of these, so any change in them has all judged again.
+    followed = followed or planner.paired
     inputs = [ref and ref.id for ref in (planner.states[key].ref() for key in followed)]
     spelled = ascii((asset.code_version, scheme_of(asset), planner.first_period(), rewinds, inputs))
     return hashlib.sha256(spelled.encode()).hexdigest()[:20]

@@ -53,6 +53,8 @@ class DeliveryPlan(WritePlan):
     # Whether the upstream's version was built by a rollback, and so stands for an earlier one.
     rebuilt_back: bool = False
     erased: Erased | None = None
+    # If it is a release: the `blamed` of the quarantined version.
+    blamed: dict[str, str] = attrs.field(factory=dict)
     # The `place_of` each other destination, by its key.
     neighbours: dict[str, str] = attrs.field(factory=dict)
 
@@ -78,7 +80,7 @@ def repeats_warning(asset: AssetSpec, assets: Mapping[str, AssetSpec]) -> str | 
             continue
         seen.add((key, bool(copier)))
         if not (found.yields_deltas or found.partitioned):
-            todo += [(dep, copier or ("" if found.mode is Mode.VIEW else key)) for dep in found.deps]
+            todo += [(dep, copier or ("" if found.mode is Mode.VIEW else key)) for dep in found.data_deps]
         elif copier:
             return (
                 f"{copier!r} is a whole copy that reads the {'deltas' if found.yields_deltas else 'partitions'} of "

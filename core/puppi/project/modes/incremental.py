@@ -97,7 +97,8 @@ class IncrementalStrategy(Strategy):
             return f"a full rebuild, since {rebuild.cause}"
         if any(upstream.key == asset.cursor and not upstream.yields_deltas for upstream in changing):
             return f"a full rebuild, since {asset.cursor} yields whole copies, and not deltas"
-        others = [upstream.key for upstream in changing if upstream.key != asset.cursor and asset.replace_by]
+        keys = [upstream.key for upstream in changing if upstream.key in asset.data_deps]
+        others = [key for key in keys if key != asset.cursor and asset.replace_by]
         return f"a full rebuild if {' or '.join(others)} changes, since that is not its cursor" if others else None
 
 
@@ -126,7 +127,7 @@ def _rebuild(situation: Situation, latest: Baseline) -> _Rebuild | None:
 def _cause_in(situation: Situation, key: str, now: Ref, before: Ref | None) -> str | None:
     """Say why what has happened to one input is more than a delta can bring."""
     asset, followed = situation.asset, situation.followed
-    if before is None or now.id == before.id:
+    if before is None or now.id == before.id or key in asset.check_deps:
         return None
     if asset.replace_by and key != asset.cursor:
         return f"{key} changed, and is not its cursor"

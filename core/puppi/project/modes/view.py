@@ -40,5 +40,5 @@ class ViewStrategy(Strategy):
         return ViewPlan(**situation.common_fields())
 
     def rollback_refusal(self, asset: AssetSpec) -> str:
-        inputs = ", ".join(asset.deps)
+        inputs = ", ".join(asset.data_deps)
         return f"{asset.key} is a view, and holds no rows of its own. Roll back one of its inputs: {inputs}."

@@ -11,11 +11,11 @@ import attrs
 from puppi.data.tables import Table
 from puppi.errors import PuppiError
 from puppi.project.modes.base import WritePlan
-from puppi.protocol.results import CheckOutcome, Output
+from puppi.protocol.results import Output
 from puppi.runtime.ingest.emitter import Emitter
 from puppi.runtime.ingest.removals import Removals
 from puppi.runtime.session import Session
-from puppi.runtime.write.drafts import Draft
+from puppi.runtime.write.drafts import Draft, Verdicts
 from puppi.spi.ledger import Ledger
 from puppi.spi.storage import Storage
 from puppi.spi.target import Delivery, Target
@@ -38,7 +38,7 @@ class Steps(Protocol):
     def deliver(self, delivery: Delivery) -> None:
         """Run a destination's producer."""
 
-    def run_checks(self, draft: Draft) -> tuple[CheckOutcome, ...]:
+    def run_checks(self, draft: Draft) -> Verdicts:
         """Run only the checks."""
 
     def open_target(self) -> Target:

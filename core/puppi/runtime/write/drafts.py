@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import attrs
 
 from puppi.data.columns import PLACEHOLDER, Column
@@ -10,6 +12,7 @@ from puppi.data.versions import Version
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.protocol.assignments import Input
+from puppi.protocol.results import CheckOutcome
 from puppi.runtime.ingest.emitter import PAYLOAD, Emitter
 from puppi.runtime.session import Session
 
@@ -27,10 +30,19 @@ class Draft:
     unchanged: bool = False
     # The upstream that its rows belong to, if they are not the asset's own.
     rows_of: Input | None = None
+    # For a destination's batch: all that the destination stands for, once that is delivered.
+    upstream: Input | None = None
     # All of the asset's partitions, if one attempt made them.
     whole: Table | None = None
     # A fault that stands unless a check quarantines the draft.
     fault: PuppiError | None = None
+
+
+class Verdicts(NamedTuple):
+    """The outcomes of a draft's checks, and the `Version.blamed` that follows from them."""
+
+    outcomes: tuple[CheckOutcome, ...]
+    blamed: dict[str, str]
 
 
 def store_emitted(session: Session, emitter: Emitter, *, temporary: bool) -> tuple[Table, int]:
