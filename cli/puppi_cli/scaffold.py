@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -11,20 +12,22 @@ from typing import Any
 
 from puppi import PuppiError
 from puppi.discovery import Plugins
-from puppi.plugin import Connector, suggest
+from puppi.plugin import Connector, Scaffold, suggest
 
 _TEMPLATES = {"puppi.config.py": "config.txt", "src/pipeline.py": "pipeline.txt", ".gitignore": "gitignore.txt"}
 _STORAGE, _FALLBACK = "warehouse", "filesystem"
 
 
-def scaffold(root: Path, adapter: str, plugins: Plugins) -> tuple[list[str], list[str]]:
+def scaffold(root: Path, adapter: str, plugins: Plugins, given: Scaffold | None = None) -> tuple[list[str], list[str]]:
     """Write a new project. Return the files that were written, and the variables that its bindings name."""
     connectors = {_STORAGE: _connector(adapter, plugins)}
     if not plugins.offers_storage(adapter):
         connectors = {_STORAGE: _connector(_FALLBACK, plugins), adapter: connectors[_STORAGE]}
     listed = json.dumps({name: {"type": connector.type} for name, connector in connectors.items()})
     files = {name: _filled(file, connections=listed) for name, file in _TEMPLATES.items()}
-    files["bindings.local.json"] = bindings = json.dumps(_bindings(connectors), indent=2) + "\n"
+    files |= {"src/pipeline.py": given.pipeline} if given else {}
+    chosen = {adapter: given.binding} if given else {}
+    files["bindings.local.json"] = bindings = json.dumps(_bindings(connectors, chosen), indent=2) + "\n"
     _write(root, files)
     return list(files), re.findall(r'"env": "(\w+)"', bindings)
 
@@ -71,11 +74,12 @@ def _connector(name: str, plugins: Plugins) -> Connector:
     return connector
 
 
-def _bindings(connectors: dict[str, Connector]) -> dict[str, Any]:
+def _bindings(connectors: dict[str, Connector], chosen: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Bind each connection as its sample does, but for the fields that are `chosen` for its type."""
     bindings: dict[str, Any] = {}
     secrets: dict[str, Any] = {}
     for name, connector in connectors.items():
-        sample, config, refs = connector.sample_binding, {}, {}
+        sample, config, refs = {**connector.sample_binding, **chosen.get(connector.type, {})}, {}, {}
         for field, kind in (connector.config_schema or {}).items():
             default = {"default": connector.config_defaults.get(field)} if kind.endswith("null") else {}
             if (value := sample.get(field, {"env": _variable(connector, field), **default})) is not None:

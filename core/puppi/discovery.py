@@ -8,6 +8,7 @@ import functools
 import logging
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import importlib_metadata
@@ -21,6 +22,7 @@ from puppi.spi.check import CheckKind
 from puppi.spi.connector import Connection, Connector, Environment
 from puppi.spi.executor import Executor
 from puppi.spi.producer import Producer
+from puppi.spi.scaffold import Scaffold
 from puppi.spi.sessions import Storages
 from puppi.spi.storage import Storage
 from puppi.spi.target import Address, Target
@@ -100,6 +102,12 @@ class Plugins:
         found: Executor | None = self._hook.puppi_executor(name=name, project=project, options=options)
         if found is None:
             raise PuppiError(f"No plugin offers the executor {name!r}. Install one that does.{self._broken_note()}")
+        return found
+
+    def scaffold(self, tool: str, path: Path, root: Path, adapter: str | None) -> Scaffold:
+        found: Scaffold | None = self._hook.puppi_scaffold(tool=tool, path=path, root=root, adapter=adapter)
+        if found is None:
+            raise PuppiError(f"No plugin reads {tool} projects. Install puppi-adapter-{tool}.{self._broken_note()}")
         return found
 
     def check_kind(self, name: str) -> CheckKind:

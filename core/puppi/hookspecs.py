@@ -9,6 +9,7 @@ An implementation may leave out the arguments that it does not need. Hooks are c
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pluggy
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from puppi.spi.connector import Connection, Connector, Environment
     from puppi.spi.executor import Executor
     from puppi.spi.producer import Producer
+    from puppi.spi.scaffold import Scaffold
     from puppi.spi.storage import Storage
     from puppi.spi.target import Address, Target
 
@@ -91,6 +93,18 @@ def puppi_executor(name: str, project: str, options: Mapping[str, str]) -> Execu
     :param project: the folder that attempts run in, on the engine's machine.
     :param options: `scheduler`, if `--scheduler` was given.
     :return: the executor, or None if the name is not yours.
+    """
+
+
+@hookspec(firstresult=True)
+def puppi_scaffold(tool: str, path: Path, root: Path, adapter: str | None) -> Scaffold | None:
+    """Describe a new project that runs another tool's, for `puppi init --from-TOOL`. Write nothing.
+
+    :param tool: the name in the flag.
+    :param path: the other tool's project.
+    :param root: the folder of the new project, which may not exist yet.
+    :param adapter: the value of `--adapter`, if that was given.
+    :return: the parts of the project, or None if the tool is not yours.
     """
 
 

@@ -38,6 +38,7 @@ from puppi.spi.executor import Cancelled, Executor, Job
 from puppi.spi.generation import Generation, ProjectFiles
 from puppi.spi.ledger import Ledger
 from puppi.spi.producer import Producer, Production, Provenance, Sibling, Siblings
+from puppi.spi.scaffold import Scaffold
 from puppi.spi.secrets import Secrets
 from puppi.spi.site import Site
 from puppi.spi.storage import Storage, check_widening, projection
@@ -104,6 +105,7 @@ __all__ = [
     "Receipt",
     "Rows",
     "RunContext",
+    "Scaffold",
     "Secrets",
     "Sibling",
     "Siblings",

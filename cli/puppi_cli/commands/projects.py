@@ -5,10 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
+from puppi import PuppiError
 from puppi_cli.engines import build_project, open_engine
 from puppi_cli.options import Invocation, command
-from puppi_cli.output import count, say, table, write_json
+from puppi_cli.output import count, say, table, warn, write_json
 
 
 @command("init")
@@ -16,7 +18,8 @@ from puppi_cli.output import count, say, table, write_json
 @click.option(
     "--adapter", default="filesystem", show_default=True, metavar="TYPE", help="The connection type to start with."
 )
-def init(invocation: Invocation, folder: str, adapter: str) -> None:
+@click.option("--from-dbt", metavar="PATH", help="A dbt project to run, in place of the example.")
+def init(invocation: Invocation, folder: str, adapter: str, from_dbt: str | None) -> None:
     """Create a project that runs at once."""
     import shlex
 
@@ -24,15 +27,27 @@ def init(invocation: Invocation, folder: str, adapter: str) -> None:
     from puppi_cli.scaffold import scaffold
 
     plugins, root = Plugins(), Path(invocation.directory or ".", folder)
-    files, variables = scaffold(root, adapter, plugins)
-    invocation.directory = str(root)
-    build_project(invocation, plugins).write()
+    given = None
+    if from_dbt is not None:
+        is_chosen = click.get_current_context().get_parameter_source("adapter") is not ParameterSource.DEFAULT
+        path = Path(invocation.directory or ".", Path(from_dbt).expanduser())
+        given = plugins.scaffold("dbt", path, root, adapter if is_chosen else None)
+    files, variables = scaffold(root, given.adapter if given else adapter, plugins, given)
+    invocation.directory, notes = str(root), list(given.notes) if given else []
+    for note in notes:
+        warn(note)
+    try:
+        build_project(invocation, plugins).write()
+    except PuppiError as error:
+        raise PuppiError(f"{error}\nThe project is in {root}. Put that right, and run `puppi build` there.") from None
     if invocation.as_json:
-        return write_json(invocation, {"project": str(root.resolve()), "files": files, "variables": variables})
+        report = {"project": str(root.resolve()), "files": files, "variables": variables, "notes": notes}
+        return write_json(invocation, report)
     say(f"Created {', '.join(files)} in {root}.")
     if variables:
         say(f"Its bindings read these variables: {', '.join(variables)}.")
-    return say(f"\nNext:\n  cd {shlex.quote(str(root))}\n  puppi run\n  puppi show report/revenue")
+    last = "assets" if given else "show report/revenue"
+    return say(f"\nNext:\n  cd {shlex.quote(str(root))}\n  puppi run\n  puppi {last}")
 
 
 @command("build")
