@@ -120,7 +120,7 @@ class Materialization:
         for holder in (node, *node["columns"].values()):
             holder["constraints"] = [each for each in holder["constraints"] if each["type"] != "foreign_key"]
         self._ctx.query(f"create temporary table {table} {self._context['get_table_columns_and_constraints']()}")
-        self._ctx.query(f"insert into {table} select {self._context['get_column_names']()} from ({rows}) t")
+        self._ctx.query(f"insert into {table} {self._context['get_select_subquery'](rows)}")
 
     def _load_seed(self) -> None:
         node = self._node = copy.copy(self._node)

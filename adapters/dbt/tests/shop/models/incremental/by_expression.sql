@@ -1,0 +1,2 @@
+{{ config(materialized='incremental', unique_key='id % 2') }}
+{{ changed_orders() }}

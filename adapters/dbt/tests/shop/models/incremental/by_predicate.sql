@@ -1,0 +1,2 @@
+{{ config(materialized='incremental', unique_key='id', incremental_predicates=["state <> 'paid'"]) }}
+{{ changed_orders() }}
