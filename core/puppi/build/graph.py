@@ -122,7 +122,8 @@ def _keep_former_inputs(declaration: Declaration, assets: Mapping[str, AssetSpec
             return False
         if spec.partitioned and other.partitioned:
             return spec.partitioning == other.partitioning
-        return declaration.has_function
+        # A source always runs, so its producer may read one without that being counted on.
+        return declaration.has_function and not spec.is_source
 
     former = {key for check in spec.checks if not check.is_new for key in check.reads if key in assets}
     if kept := {key for key in former if is_input(assets[key])}:

@@ -99,7 +99,7 @@ class Session:
 
     def input(self, key: str) -> str:
         """Return the SQL name of an upstream."""
-        if key not in self.task.inputs or key in self.asset.check_deps:
+        if key not in self.task.inputs or self._is_for_checks(key):
             raise PuppiError(
                 f"{self.asset.key!r} reads {key!r}, which the build did not see. "
                 f"Add deps=[{key!r}] to its declaration.{suggest(key, self.asset.data_deps)}"
@@ -107,6 +107,12 @@ class Session:
         found = self.task.inputs[key]
         assert found.version.table
         return self.expose(f"@{key}", found.version.table, found)
+
+    def _is_for_checks(self, key: str) -> bool:
+        """Say whether a producer may not read an upstream, since a change in that would not run it again."""
+        asset = self.asset
+        as_before = asset.is_source and any(key in check.reads and not check.is_new for check in asset.checks)
+        return key in asset.check_deps and not as_before
 
     def with_keys(self, sql: str) -> str:
         """Put `"@key"` in the place of each name that an input or its delta has in SQL."""

@@ -69,7 +69,7 @@ def foreseen_gaps(assets: Iterable[AssetSpec], erased: str) -> Iterator[Gap]:
     for asset in assets:
         if asset.write is WriteMode.MERGE and not asset.delete_missing:
             yield merge_gap(asset, deletes=True, traced=True)
-        elif is_cleaned_in_place(asset) and not (asset.mode is Mode.SNAPSHOT and asset.deps == (erased,)):
+        elif is_cleaned_in_place(asset) and not (asset.mode is Mode.SNAPSHOT and asset.data_deps == (erased,)):
             doubt = "It cannot be built again, and keeps the rows that cannot be traced to the condition."
             yield Gap("undecided", f"{doubt} Look at it, and use `puppi erase {asset.key}` for any.", asset.key)
 
@@ -88,10 +88,12 @@ def column_gaps(holdings: Holdings, match: Match) -> Iterator[Gap]:
 
 def history_gaps(asset: AssetSpec, erased: str, match: Match, tracer: Tracer) -> Sequence[Gap]:
     """Say what cannot be decided of an asset that is cleaned in place."""
+    if not tracer.reaches(asset):
+        return ()
     if asset.mode is not Mode.SNAPSHOT:
         found = "were removed, as far as its columns tell" if match else "cannot be told by its columns"
         doubt = f"It cannot be built again, and its rows that came from the erased ones {found}."
-    elif (upstream := asset.deps[0]) == erased:
+    elif (upstream := asset.cursor or "") == erased:
         return ()
     elif upstream in tracer.doubtful or (changed := tracer.count_changed(upstream)) is None:
         doubt = f"It is not known of every row that {upstream} has lost whether the erasure took it."

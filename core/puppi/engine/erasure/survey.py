@@ -25,7 +25,7 @@ from puppi.state.erasures import Erasure, Matches
 def expect_own_rows(workspace: Workspace, manifest: Manifest, key: str) -> None:
     """Refuse a view or a destination, and name the assets whose rows it shows."""
     if asset := manifest.by_key.get(known_key(workspace, manifest, key)):
-        holds_rows, role, inputs = strategy_of(asset).holds_rows, asset.role, list(asset.deps)
+        holds_rows, role, inputs = strategy_of(asset).holds_rows, asset.role, list(asset.data_deps)
     elif newest := next(iter(workspace.history(key)), None):
         role, inputs = newest.content.role, sorted(newest.input_sets[-1])
         holds_rows = role is not Role.DESTINATION and not newest.table.view

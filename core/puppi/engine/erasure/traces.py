@@ -82,6 +82,9 @@ class Tracer:
         self.doubtful: set[str] = set()
         self._states = read_states(workspace, manifest, erasure.asset)
         self._affected = affected_by(manifest, erasure.asset)
+        self._carriers = {erasure.asset}
+        for key in self._affected[1:]:
+            self._carriers |= {key} if self._carriers.intersection(manifest.by_key[key].data_deps) else set()
         self._bases = bases_of(manifest, erasure.asset, self._states)
 
     def is_settled(self, key: str) -> bool:
@@ -92,15 +95,21 @@ class Tracer:
         """Return what an asset showed before the erasure, unless anything else has changed it since."""
         return self._erasure.before.get(key) if self.is_settled(key) else None
 
+    def reaches(self, asset: AssetSpec) -> bool:
+        """Say whether the erased rows can have gone into an asset. Its only link to them may be a check."""
+        return asset.key in self._carriers
+
     def match_for(self, asset: AssetSpec) -> Match:
         """Return the tests that find the erased rows in an asset downstream, as far as any are sure to."""
         erasure, direct = self._erasure, match_of(self._erasure)
+        if not self.reaches(asset):
+            return Match()
         keys = self._lost_keys(erasure.asset)
-        if asset.mode is Mode.SNAPSHOT and asset.deps == (erasure.asset,):
+        if asset.mode is Mode.SNAPSHOT and asset.data_deps == (erasure.asset,):
             return attrs.evolve(direct, keys=keys)
         tests = [test for test in (direct, Match(keys=keys)) if self._means_the_same(asset, test)]
         keys = [each for test in tests for each in test.keys]
-        keys += self._lost_keys(asset.deps[0]) if asset.mode is Mode.SNAPSHOT else []
+        keys += self._lost_keys(asset.cursor or "") if asset.mode is Mode.SNAPSHOT else []
         return attrs.evolve(direct, keys=keys) if direct in tests else Match(keys=keys)
 
     def count_changed(self, key: str) -> int | None:
@@ -164,13 +173,14 @@ class Tracer:
         `id` may be an order's there. So no other asset on the way may have such a column, and none may still match.
         """
         names = {column.name.lower() for column in test.seen_in(Table(()))}
-        path = [key for key in self._manifest.reach([asset.key], downstream=False) if key in self._affected[1:]]
-        others = {dep for key in path for dep in self._manifest.by_key[key].deps}.difference(self._affected)
+        between = self._carriers - {self._erasure.asset}
+        path = between.intersection(self._manifest.reach([asset.key], downstream=False))
+        others = {dep for key in path for dep in self._manifest.by_key[key].deps} - self._carriers
         theirs = {each.name.lower() for key in others for m in self._states[key].samples for each in m.table.columns}
         own = {column.name.lower() for found in self._states[asset.key].samples for column in found.table.columns}
         if not names or not names <= own or names & theirs:
             return False
-        return not any(self.shows_any(dep, test) for dep in asset.deps if dep in self._affected[1:])
+        return not any(self.shows_any(dep, test) for dep in asset.deps if dep in between)
 
     def _absent(
         self, now: Input, names: Sequence[str], sources: Iterable[Rows], dataset: Dataset
