@@ -248,3 +248,27 @@ def test_only_a_declared_input_reaches_a_producer(project):
     """)
     attempts = project.attempts(code=1)
     assert (attempts["m/old"]["status"], "Add deps=['s/a']" in attempts["m/new"]["error"]) == ("materialized", True)
+
+
+def test_an_erasure_takes_no_rows_along_the_edge_of_a_check(project):
+    project.declare("""
+        known = [check("references", columns="c", to="s/customers", to_columns="id")]
+        source("s/customers", primary_key="id", run=lambda ctx: [{"id": 1}, {"id": 5}])
+        source("s/orders", primary_key="id", checks=known, run=lambda ctx: [{"id": 5, "c": 1}])
+        snapshot("m/past", from_="s/orders", checks=known)
+    """)
+    project.run()
+    project.json("erase", "s/customers", "--where", "id = 5", "--yes")
+    assert [row["id"] for key in ("s/orders", "m/past") for row in project.rows(key)] == [5, 5]
+
+
+def test_a_check_that_moves_to_a_destination_runs_though_nothing_is_sent(project):
+    project.declare("""
+        source("s/a", mode="append", cursor="n", run=lambda ctx: [{"n": 1}],
+               checks=[check("sql", sql='from {{ input("d/out") }} where n > 1')])
+        destination("d/out", from_="s/a", connection="warehouse", write="append", path="out.csv")
+    """)
+    project.run()
+    project.edit("n > 1", "n > 0")
+    project.json("release", "d/out", project.attempts(code=1)["d/out"]["materialization"])
+    assert project.run() == {"s/a": "unchanged", "d/out": "skipped"}

@@ -22,6 +22,9 @@ def rechecks(planner: Planner, unit: WorkUnit) -> dict[str, tuple[str, ...]]:
         return {}
     # These may have waited while earlier attempts published, so no record tells what they last saw.
     always = {*waiting_for_cursor(planner), *waiting_for_partitions(planner)}
+    if Reason.DEFINITION_CHANGED in unit.reasons:
+        # A destination may have nothing to send, and so no batch for them to run with.
+        always |= {check.name for check in asset.checks if check.owner}
     found = {}
     for label in planner.latests if planner.splits else [unit.label]:
         changed = changed_inputs(planner, unit, label)
