@@ -31,7 +31,12 @@ ANN, BOB = (1, "Ann", "free", at(1)), (2, "Bob", "team", at(1))
 # Each has the orders, the customers and the vars. Keys repeat, are null, change, go and come back.
 ROUNDS = [
     (
-        [(1, 1, "paid", 500, at(1)), (2, 1, "open", 70, at(1, 5)), (3, None, "open", 1, at(2)), (4, 2, "paid", 9, at(2))],
+        [
+            (1, 1, "paid", 500, at(1)),
+            (2, 1, "open", 70, at(1, 5)),
+            (3, None, "open", 1, at(2)),
+            (4, 2, "paid", 9, at(2)),
+        ],
         [ANN, BOB],
         {},
     ),
@@ -44,7 +49,12 @@ ROUNDS = [
         {},
     ),
     (
-        [(1, 1, "refunded", 400, at(2, 1)), (2, 3, "paid", 75, at(4)), (4, 2, "open", 11, at(4)), (8, 1, "paid", 1, at(4))],
+        [
+            (1, 1, "refunded", 400, at(2, 1)),
+            (2, 3, "paid", 75, at(4)),
+            (4, 2, "open", 11, at(4)),
+            (8, 1, "paid", 1, at(4)),
+        ],
         [(1, "Ann", "team", at(3)), BOB, (3, "Cy", "free", at(4))],
         {"more": ", cents * 2 as twice", "least": 2},
     ),
@@ -97,7 +107,9 @@ class Oracle:
             for node in (node for node in nodes if node["relation_name"]):
                 cursor = connection.execute(f"select * from {node['relation_name']}")
                 names = [column[0] for column in cursor.description]
-                found[f"dbt/{node['name']}"] = [dict(zip(names, map(shown, row), strict=True)) for row in cursor.fetchall()]
+                found[f"dbt/{node['name']}"] = [
+                    dict(zip(names, map(shown, row), strict=True)) for row in cursor.fetchall()
+                ]
         return found
 
 
@@ -105,7 +117,9 @@ def comparable(rows):
     """Count the rows, with numbers by their value. A snapshot's own times, and ids made from them, cannot agree."""
 
     def plain(name, value, row):
-        timed = {key for key in ("dbt_valid_from", "dbt_valid_to", "dbt_updated_at") if "2025" < str(row.get(key)) < "9"}
+        timed = {
+            key for key in ("dbt_valid_from", "dbt_valid_to", "dbt_updated_at") if "2025" < str(row.get(key)) < "9"
+        }
         if name in timed or (name in ("dbt_scd_id", "version_id") and timed - {"dbt_valid_to"}):
             return "now"
         with contextlib.suppress(InvalidOperation):
