@@ -1,4 +1,4 @@
-"""Stable names: views that follow latest, and keep their grants."""
+"""Stable names: views that follow latest, and keep their grants and comments."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import logging
 from collections.abc import Sequence
 
 from puppi import PuppiError
-from puppi.plugin import Column, literal, quote
+from puppi.plugin import Column, quote
+from puppi_adapter_postgres import comments
 from puppi_adapter_postgres.dialect import PostgresDialect
 from puppi_adapter_postgres.server import Server, sqlstate
 from puppi_adapter_postgres.types import column_of
@@ -68,9 +69,9 @@ def swap(server: Server, view: str, rows: str, columns: Sequence[Column]) -> boo
             return bool(kept)
         raise _dependents_error(view, dependents, "lose a column or change one's type")
     grants = server.rows(_GRANTS, view)
-    owner, comment = server.rows(
-        "select relowner::regrole::text, obj_description(oid, 'pg_class') from pg_class where oid = $1::regclass", view
-    )[0]
+    owner = server.value("select relowner::regrole::text from pg_class where oid = $1::regclass", view)
+    staying = {None, *(column.name for column in columns)}
+    said = {name: text for name, text in comments.read(server, [view])[view].items() if text and name in staying}
     server.run(f"drop view {view}; create view {view} as {view_sql(rows, columns)}; alter view {view} owner to {owner}")
     # Default privileges have just granted again what someone may have revoked.
     statements = [f"revoke all on {view} from {grantee}" for _, _, grantee, _ in server.rows(_GRANTS, view)]
@@ -78,7 +79,8 @@ def swap(server: Server, view: str, rows: str, columns: Sequence[Column]) -> boo
         if name is None or name in (column.name for column in columns):
             on = f"{privilege} ({quote(name)})" if name else privilege
             statements.append(f"grant {on} on {view} to {grantee}{' with grant option' * grantable}")
-    server.run("; ".join([*statements, f"comment on view {view} is {literal(comment or '')}"]))
+    if statements := statements + comments.statements("view", view, said):
+        server.run("; ".join(statements))
     return False
 
 

@@ -23,7 +23,7 @@ from puppi.plugin import (
     quote,
     tokenize,
 )
-from puppi_adapter_postgres import names, schemas, types
+from puppi_adapter_postgres import comments, names, schemas, types
 from puppi_adapter_postgres.datasets import Datasets
 from puppi_adapter_postgres.dialect import PostgresDialect
 from puppi_adapter_postgres.digests import table_digest
@@ -174,6 +174,22 @@ class PostgresStorage(Storage):
                 )
                 server.run(server.bind(record, [view, digest, self._dropped_views()]))
             yield
+
+    def read_comments(self, names: Sequence[StableName]) -> Mapping[StableName, comments.Comments]:
+        self._prepare()
+        views = {}
+        for name in names:
+            # A name that is too long has no view.
+            with contextlib.suppress(PuppiError):
+                views[self._view(name)] = name
+        if not self.server.has(self._datasets.views):
+            return {}
+        found = comments.read(self.server, list(views), among=f"select view from {self._datasets.views}")
+        return {views[view]: each for view, each in found.items()}
+
+    def write_comments(self, name: StableName, changes: comments.Comments) -> None:
+        self._prepare(writes=True)
+        comments.write(self.server, "view", self._view(name), changes)
 
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader | None:
         self._prepare()

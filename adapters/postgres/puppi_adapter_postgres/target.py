@@ -23,7 +23,7 @@ from puppi.plugin import (
     refuse_newer,
     split_table_name,
 )
-from puppi_adapter_postgres import publications, schemas
+from puppi_adapter_postgres import comments, publications, schemas
 from puppi_adapter_postgres.casts import ColumnMapping, target_type
 from puppi_adapter_postgres.row_security import RowSecurity
 from puppi_adapter_postgres.server import Server
@@ -187,6 +187,15 @@ class TableTarget(Target):
                 f"insert into {self._receipts} values ($1::regclass, {slots})"
             )
             server.run(server.bind(statements, [table, *row]))
+
+    def read_comments(self) -> comments.Comments:
+        """A table that Puppi did not create is not Puppi's to describe."""
+        record = self._record()
+        return comments.read(self._server, [self._table]).get(self._table, {}) if record and record.created else {}
+
+    def write_comments(self, changes: comments.Comments) -> None:
+        self._connection.expect_writable()
+        comments.write(self._server, "table", self._table, changes)
 
     def close(self) -> None:
         self._server.close()

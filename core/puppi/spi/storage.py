@@ -18,6 +18,9 @@ from puppi.sql.relations import in_ranges, select_list, table_sql
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# A table's comments, by the name of their column. The table's own is under None.
+Comments = Mapping[str | None, str | None]
+
 
 class Storage(ABC):
     """One session on the place that holds an environment's datasets and runs SQL over them.
@@ -129,6 +132,16 @@ class Storage(ABC):
     def publish(self, name: StableName, table: Table | None) -> AbstractContextManager[object]:
         """Point a stable name at `table`, or remove it. Raise on entry to refuse; take effect on a clean exit."""
         return nullcontext()
+
+    def read_comments(self, names: Sequence[StableName]) -> Mapping[StableName, Comments]:
+        """Return the comments on those of these stable names that exist, each by column, with its own under None.
+
+        List every column, with None if it has no comment. `publish` should keep the comments that it finds.
+        """
+        return {}
+
+    def write_comments(self, name: StableName, changes: Comments) -> None:  # noqa: B027 - optional
+        """Set some of the comments that `read_comments` listed. None removes one."""
 
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader | None:
         """Run a read-only query in which `schema.name` is each of `tables`, or return None to have them copied away."""

@@ -13,7 +13,7 @@ from puppi.data.tables import History, StableName, Table
 from puppi.errors import PuppiError
 from puppi.project.manifest import AssetSpec
 from puppi.spi.connector import Environment
-from puppi.spi.storage import Storage
+from puppi.spi.storage import Comments, Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -119,6 +119,13 @@ class Target(ABC):
     def supports_deletes(self) -> bool:
         """Say whether `deliver` removes the keys in `Batch.deleted`. If not, a delete sends it the whole upstream."""
         return False
+
+    def read_comments(self) -> Comments:
+        """Return each column's comment or None, and the table's own under None. Empty, if it takes no descriptions."""
+        return {}
+
+    def write_comments(self, changes: Comments) -> None:  # noqa: B027 - optional
+        """Set some of the comments that `read_comments` listed. None removes one."""
 
     def close(self) -> None:  # noqa: B027 - optional
         """Release the connections and files that the target opened."""

@@ -205,6 +205,8 @@ class AssetMetadata:
     erased: Erased | None = None
     # What the versions that erasures dropped had read, by their places in commit order. A rollback may undo them.
     dropped_reads: tuple[tuple[int, tuple[Consumed, ...]], ...] = ()
+    # The `comment_hash` of each comment that Puppi has made of a description.
+    comments: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True, slots=False)

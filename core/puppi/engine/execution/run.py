@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
@@ -16,7 +16,8 @@ from puppi.engine.execution.recorder import AttemptResult, Recorder
 from puppi.engine.execution.siblings import call_after_run
 from puppi.engine.execution.turns import MakeTurn, Turn
 from puppi.engine.execution.workers import Workers
-from puppi.engine.planning.requests import MAX_JOBS, Request
+from puppi.engine.planning.requests import MAX_JOBS, Request, RunKind
+from puppi.engine.versions.comments import update_comments
 from puppi.engine.versions.publisher import Publisher
 from puppi.engine.versions.retention import collect_after_run
 from puppi.engine.versions.stamps import stamp_versions
@@ -25,6 +26,7 @@ from puppi.errors import PuppiError, TransientError
 from puppi.project.enums import Reason
 from puppi.protocol.events import Event
 from puppi.spi.executor import Executor
+from puppi.state.records import AssetMetadata
 from puppi.state.statuses import UNSUCCESSFUL, AttemptStatus, RunStatus
 
 _PARTITIONS_PER_CHANGE = 500
@@ -100,6 +102,17 @@ class Run:
             stamp_versions(self._workspace, manifest, known)
             self._repair_names([key for key, metadata in known.items() if metadata.name_pending])
             Agenda(active, keys, self.results, make_turn).work_through(lambda: self._tick(active.recorder))
+        if not self.cancel.is_set():
+            self._update_comments(active.recorder, keys, known)
+
+    def _update_comments(self, recorder: Recorder, keys: Sequence[str], known: Mapping[str, AssetMetadata]) -> None:
+        # An asset that failed may be out of reach, and has said so.
+        failed = {key for key, found in self.results.items() if {r.status for r in found} == {AttemptStatus.FAILED}}
+        # The asset that a rollback names has moved before the run.
+        moved = self.request.select if self.request.kind is RunKind.ROLLBACK else ()
+        chosen = [key for key in (*moved, *keys) if key not in failed]
+        for warning in update_comments(self._workspace, self.workers.manifest, chosen, known):
+            recorder.log(None, "", warning, "warn")
 
     def _tick(self, recorder: Recorder) -> None:
         # A restart of a shared state is no reason to stop what the workers are doing.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 
 from puppi.engine.planning.seen import expect_unmoved, replaced_by, tag_of
+from puppi.engine.versions.comments import update_comments
 from puppi.engine.versions.lookup import find_materialization
 from puppi.engine.versions.presence import is_intact
 from puppi.engine.versions.publisher import Candidate, Publisher
@@ -49,6 +51,8 @@ def release(
             built_alone=found.label is not None and asset.partitioning.by == "time",
         )
         Publisher(workspace, lock, storages, state, asset.role).publish(found.scheme, [candidate])
+    for warning in update_comments(workspace, manifest, [key], {key: state.metadata}):
+        logging.getLogger("puppi").warning("%s", warning)
     return found
 
 
