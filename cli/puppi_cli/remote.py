@@ -204,6 +204,9 @@ class RemoteEngine(Engine):
     def lineage(self, key: str | None = None) -> list[Json]:
         return self._client.fetch_pages(f"{self._base}/lineage", key=key)
 
+    def column_lineage(self, key: str, column: str) -> Json:
+        return self._get(f"/lineage/{_segment(key)}", column=column)
+
     def history(self, key: str, partition: str | None = None) -> list[Json]:
         return self._client.fetch_pages(f"{self._base}/history/{_segment(key)}", partition=partition)
 

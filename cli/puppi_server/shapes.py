@@ -142,6 +142,25 @@ class Asset(TypedDict):
     latest: Version | None
 
 
+class AssetColumn(TypedDict):
+    asset: str
+    column: str
+
+
+ColumnEdge = TypedDict("ColumnEdge", {"from": AssetColumn, "to": AssetColumn})
+
+
+class ColumnLineage(AssetColumn):
+    """`unknown` has the keys of the assets in which the column cannot be followed, and `reasons` says why for each."""
+
+    description: str | None
+    upstream: list[AssetColumn]
+    downstream: list[AssetColumn]
+    unknown: list[str]
+    reasons: dict[str, str]
+    edges: list[ColumnEdge]
+
+
 class Rows(TypedDict):
     columns: list[str]
     rows: list[Json]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ import click
 
 from puppi.project.enums import Role
 from puppi_cli.engines import open_engine
+from puppi_cli.lineage import column_flowchart, column_trees, mermaid_label
 from puppi_cli.options import Invocation, command, complete_key, key_argument, partition_option
 from puppi_cli.output import count, local_time, named, say, table, write_json, write_rows
 from puppi_cli.progress import in_words, summarize
@@ -86,8 +86,17 @@ def _describe(asset: dict[str, Any]) -> None:
 @command("lineage")
 @key_argument(required=False)
 @click.option("--format", "form", type=click.Choice(["tree", "mermaid"]), default="tree", show_default=True)
-def lineage(invocation: Invocation, key: str | None, form: str) -> None:
+@click.option("--column", metavar="NAME", help="Follow this column of KEY through the SQL of the models.")
+def lineage(invocation: Invocation, key: str | None, form: str, column: str | None) -> None:
     """Show what feeds what, or only what lies upstream and downstream of KEY."""
+    if column is not None:
+        if key is None:
+            raise click.UsageError("--column needs the KEY of the asset that has it.")
+        with open_engine(invocation, "current") as engine:
+            report = engine.column_lineage(key, column)
+        if invocation.as_json:
+            return write_json(invocation, report)
+        return say("\n".join(column_flowchart(report) if form == "mermaid" else column_trees(report)))
     with open_engine(invocation, "current") as engine:
         nodes = {node["key"]: node for node in engine.lineage(key)}
     if invocation.as_json:
@@ -111,8 +120,7 @@ def _mermaid(nodes: dict[str, dict[str, Any]]) -> Iterator[str]:
     shapes = {Role.MODEL: '["{}"]', Role.DESTINATION: '[/"{}"/]'}
     yield "flowchart LR"
     for key, node in nodes.items():
-        label = re.sub(r"[^\w/.-]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"#{ord(match[0])};", key)
-        yield f"    {names[key]}" + shapes.get(node["role"], '(["{}"])').format(label)
+        yield f"    {names[key]}" + shapes.get(node["role"], '(["{}"])').format(mermaid_label(key))
     for key, node in nodes.items():
         yield from (f"    {names[dep]} --> {names[key]}" for dep in node["deps"] if dep in nodes)
 

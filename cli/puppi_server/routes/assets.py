@@ -16,7 +16,7 @@ from puppi import PuppiError
 from puppi.data.json_text import shown
 from puppi.engine.api.protocol import RowStream
 from puppi_server.endpoints import ENVIRONMENT, Cursor, InjectedBackend, Limit, endpoint, key_of, page
-from puppi_server.shapes import Asset, Json, Page, QueryRequest, RowLimit, Rows, Version
+from puppi_server.shapes import Asset, ColumnLineage, Json, Page, QueryRequest, RowLimit, Rows, Version
 
 _CHUNK_BYTES = 256_000
 
@@ -39,6 +39,12 @@ def get_lineage(
 ) -> Any:
     """The graph, or what lies upstream and downstream of one asset."""
     return page(backend.engine(environment).lineage(key), cursor, limit)
+
+
+@endpoint("GET", f"{ENVIRONMENT}/lineage/{{key:path}}", "read", returns=ColumnLineage)
+def get_column_lineage(backend: InjectedBackend, environment: str, key: str, column: str) -> Any:
+    """What one column is computed from, and what is computed from it."""
+    return backend.engine(environment).column_lineage(key_of(key), column)
 
 
 @endpoint("GET", f"{ENVIRONMENT}/history/{{key:path}}", "read", returns=Page[Version])
@@ -127,4 +133,4 @@ def _streamed(opening: AbstractContextManager[RowStream]) -> Any:
     return Stream(body(), media_type="application/json")
 
 
-ROUTES = (list_assets, get_asset, get_lineage, get_history, get_diff, get_rows, run_query)
+ROUTES = (list_assets, get_asset, get_lineage, get_column_lineage, get_history, get_diff, get_rows, run_query)

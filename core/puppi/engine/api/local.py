@@ -144,6 +144,17 @@ class LocalEngine(Engine):
             if asset.key in keys
         ]
 
+    def column_lineage(self, key: str, column: str) -> Json:
+        from puppi.engine.api.columns import column_lineage
+
+        return column_lineage(self._workspace, self._manifest, key, column)
+
+    def columns(self, key: str, limit: int, whole: str | None = None) -> list[Json]:
+        """List an asset's columns, with their descriptions and up to `limit` others each way, or all for `whole`."""
+        from puppi.engine.api.columns import columns_report
+
+        return columns_report(self._workspace, self._manifest, key, limit, whole)
+
     def history(self, key: str, partition: str | None = None) -> list[Json]:
         known_key(self._workspace, self._manifest, key)
         with self._workspace.store.reading() as state:

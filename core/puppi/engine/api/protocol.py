@@ -58,6 +58,9 @@ class Engine(Protocol):
     def lineage(self, key: str | None = None) -> list[Json]:
         """List the graph, or the assets upstream and downstream of one."""
 
+    def column_lineage(self, key: str, column: str) -> Json:
+        """Follow one column both ways, and name the assets in which it cannot be followed."""
+
     def history(self, key: str, partition: str | None = None) -> list[Json]:
         """List an asset's materializations, newest first."""
 
