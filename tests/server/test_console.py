@@ -20,7 +20,8 @@ PIPELINE = f"""
             ctx.telemetry.gauge("depth", 3)
         return [{{"id": 1, {MARKUP!r}: {MARKUP!r}, "at": time.time(), "bytes": b"1", "nested": {{"a": [1.5]}}}}]
 
-    source("s/größe", run=helper, primary_key="id", group=group({MARKUP!r}), schedule={{"cron": "0 0 29 2 *"}})
+    source("s/größe", run=helper, primary_key="id", group=group({MARKUP!r}), schedule={{"cron": "0 0 29 2 *"}},
+           tags=[{MARKUP!r}], column_descriptions={{"id": "The key, " + {MARKUP!r}}})
     source("s/split", run=lambda ctx: [{{"k": {MARKUP!r}}}, {{"k": None}}], partitioning={{"by": "key", "column": "k"}})
     source("s/bad", run=lambda ctx: [{{"n": {MARKUP!r}}}], schema=cols(n="integer"))
     source("s/broken", run=lambda ctx: int({MARKUP!r}))
@@ -195,3 +196,12 @@ def test_a_link_works_once_and_only_the_walk_that_was_shown_is_taken(project):
             page = first.post("/env/dev/release/s/a", data=dict(re.findall(r'name="(\w+)" value="(\w+)"', page.text)))
             assert (page.status_code, project.rows("s/a")) == (status, rows)
             assert ("nothing was released" in page.text) == (status == 409)
+
+
+def test_an_asset_shows_its_tags_and_each_columns_description_and_lineage(server):
+    with visiting(server, TOKEN) as client:
+        source, out = (client.get(f"/env/dev/assets/{key}").text for key in ("s/größe", "d/out"))
+    row = html.unescape(re.findall(r'<tr id="column-id">.*?</tr>', source, re.DOTALL)[0])
+    assert mentions(row, f"The key, {MARKUP}", "/assets/m/view#column-n", "/assets/d/out#column-n")
+    assert f'<span class="tag">{MARKUP}</span>' in html.unescape(source)
+    assert mentions(out, '<tr id="column-n">', "#column-id")

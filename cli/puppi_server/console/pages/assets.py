@@ -15,6 +15,8 @@ from puppi_server.console.responses import seconds_between
 
 PREVIEW_ROWS = 100
 _VERSIONS, _CHARTED = 100, 60
+# How many columns are listed upstream of each, and downstream, until all are asked for.
+_NEAREST = 8
 
 
 def preview(context: PageContext, at: str | None, partition: str | None) -> Json:
@@ -31,9 +33,13 @@ def _overview(context: PageContext, asset: Json) -> Json:
     columns = {column["name"]: {"stored": column["type"], "declared": None} for column in latest.get("columns", ())}
     for field in (declared["schema"] or {}).get("columns", ()):
         columns.setdefault(field["name"], {"stored": None})["declared"] = field["type"]
+    types = {name.lower(): found for name, found in columns.items()}
+    traced = context.engine.columns(context.key, _NEAREST, context.get("column"))
     return {
         "declared": declared,
-        "columns": columns,
+        "columns": [
+            {"stored": None, "declared": None, **types.get(each["name"].lower(), {}), **each} for each in traced
+        ],
         "verdicts": {check["name"]: check for check in latest.get("checks", ())},
         "downstream": next(n["downstream"] for n in context.engine.lineage(context.key) if n["key"] == context.key),
     }
