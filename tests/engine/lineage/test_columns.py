@@ -124,12 +124,14 @@ def test_it_says_where_the_trail_is_lost(project):
         source("s/checked", run=lambda ctx: [{"x": 1}])
         model("m/pivot", sql='''pivot {{ input("s/a") }} on k in ('a') using sum(x)''',
               checks=[check("references", columns=["a"], to="s/checked", to_columns=["x"])])
+        source("s/own", run=lambda ctx: [{"x": 1}],
+               checks=[check("sql", sql='select x from {{ input("s/checked") }} where x < 0')])
         source("s/child", run=lambda ctx: ctx.query(f"select x from {ctx.input('s/a')}"))
     """)
     project.run()
     assert follow(project, "s/a", "x") == ([], [], ["s/child", "m/pivot"])
     assert follow(project, "m/pivot", "a") == ([], [], ["m/pivot"])
-    assert follow(project, "s/checked", "x") == ([], [], [])
+    assert follow(project, "s/checked", "x") == follow(project, "s/own", "x") == ([], [], [])
 
 
 def test_on_a_server(project, serve):

@@ -63,12 +63,12 @@ def trace_asset(
         traced, inputs = _trace_sql(manifest, asset, sql, stored, upstreams)
         if asset.query is None and not is_current:
             changed = Trace(doubt="its code has changed since the run that showed its SQL")
-            traced, inputs = traced.with_trace(changed), (*asset.deps, *inputs)
+            traced, inputs = traced.with_trace(changed), (*asset.data_deps, *inputs)
     else:
-        trace, names = Trace(doubt=_why_opaque(asset) if asset.deps else None), _together(stored, declared)
+        trace, names = Trace(doubt=_why_opaque(asset) if asset.data_deps else None), _together(stored, declared)
         rests = () if stored or closed else (Rest(trace=trace),)
         traced = Relation(tuple(Output(name, trace) for name in names), rests)
-        return AssetColumns(traced, relation_of(asset.key, names, complete=not rests), asset.deps)
+        return AssetColumns(traced, relation_of(asset.key, names, complete=not rests), asset.data_deps)
     if stored and is_current:
         traced = _settled(traced, stored, in_order=True, keeps_others=asset.yields_deltas)
     elif stored and asset.is_history_model:
@@ -87,9 +87,9 @@ def trace_asset(
 def _trace_sql(
     manifest: Manifest, asset: AssetSpec, sql: str, stored: Sequence[str], upstreams: Mapping[str, AssetColumns]
 ) -> tuple[Relation, tuple[str, ...]]:
-    """Trace a model's SQL, and list the assets that it names. A dependency that only a check reads is not one."""
+    """Trace a model's SQL, and list the assets that it names."""
     named = {token.name for token in tokenize(sql) if token.kind == "quoted"}
-    inputs = {key: upstreams[key].shown for key in asset.deps if f"@{key}" in named}
+    inputs = {key: upstreams[key].shown for key in asset.data_deps if f"@{key}" in named}
     if f"@{_THIS}" in named:
         inputs[_THIS] = relation_of(asset.key, stored, complete=bool(stored))
     connection = manifest.connections.get(asset.storage or "")
