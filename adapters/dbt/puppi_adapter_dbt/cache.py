@@ -38,8 +38,8 @@ class Cache:
 
     def plan(self, files: Mapping[str, bytes], settings: Settings) -> Plan:
         """Return the plan of these files, and parse them if need be."""
-        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        blank = Plan(settings=settings, files=sorted(files), digest=digest_of(hashes, attrs.asdict(settings)))
+        hashes = {name: hashlib.sha256(content).hexdigest()[:20] for name, content in files.items()}
+        blank = Plan(settings=settings, files=hashes, digest=digest_of(hashes, attrs.asdict(settings)))
         if (kept := self.read_plan(blank.digest)) and kept.holds_here:
             return kept
         plan = self._parse(files, blank)
@@ -54,6 +54,16 @@ class Cache:
 
     def manifest_file(self, plan: Plan) -> Path:
         return self.folder / f"{plan.id}.msgpack"
+
+    def findings_file(self, plan: Plan) -> Path:
+        return self.folder / f"{plan.id}.findings"
+
+    def newest_plan(self) -> Plan | None:
+        """Return the last plan that had no errors."""
+        with contextlib.suppress(OSError):
+            plans = (self.read_plan(path.stem) for path in self._newest_first("json"))
+            return next((plan for plan in plans if plan and not plan.errors), None)
+        return None
 
     def note_build(self, plan: Plan) -> None:
         """Record that a build made this plan in this folder, and so will make another if a variable changes."""
@@ -82,9 +92,12 @@ class Cache:
 
     def _prune(self) -> None:
         with contextlib.suppress(OSError):
-            for suffix in ("json", "msgpack", "built"):
-                for path in sorted(self.folder.glob(f"*.{suffix}"), key=lambda path: -path.stat().st_mtime)[_KEPT:]:
+            for suffix in ("json", "msgpack", "findings", "built"):
+                for path in self._newest_first(suffix)[_KEPT:]:
                     path.unlink()
+
+    def _newest_first(self, suffix: str) -> list[Path]:
+        return sorted(self.folder.glob(f"*.{suffix}"), key=lambda path: -path.stat().st_mtime)
 
 
 @functools.cache

@@ -115,8 +115,8 @@ class Plan:
     """A parsed project. `errors` and `warnings` are each a file and a message."""
 
     settings: Settings
-    # The names of its files, and a hash of those and of the settings.
-    files: list[str]
+    # The hash of each of its files, by name, and a hash of those and of the settings.
+    files: dict[str, str]
     digest: str
     # The `hash_variables` of the variables of the environment that the parse read.
     variables: dict[str, str] = attrs.field(factory=dict)

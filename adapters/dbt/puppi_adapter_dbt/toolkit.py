@@ -20,13 +20,15 @@ from dbt.compilation import Compiler
 from dbt.config.profile import Profile
 from dbt.config.renderer import ProfileRenderer
 from dbt.config.runtime import RuntimeConfig, load_project
+from dbt.constants import PARTIAL_PARSE_FILE_NAME
 from dbt.context.base import Var
 from dbt.context.providers import generate_runtime_macro_context, generate_runtime_model_context
 from dbt.contracts.graph.manifest import Manifest
 from dbt.flags import get_flags, set_from_args
 from dbt.mp_context import get_mp_context
-from dbt.parser.manifest import ManifestLoader
+from dbt.parser.manifest import ManifestLoader, extended_mashumaro_encoder, extended_mashumuro_decoder
 from dbt_common.clients.agate_helper import empty_table
+from dbt_common.clients.jinja import MacroFuzzEnvironment
 from dbt_common.context import get_invocation_context, set_invocation_context
 from dbt_common.events.event_manager_client import get_event_manager
 from dbt_common.invocation import reset_invocation_id
@@ -85,7 +87,7 @@ class Toolkit:
         """Read the `dbt_project.yml` files under a folder, which need not last unless it is to be parsed."""
         Toolkit.newest, self.settings = self, settings
         self.trace, self.manifest = Trace(), Manifest()
-        # The ids of the models that `parse` has found to be ephemeral.
+        # The ids of the models that dbt would inline.
         self.ephemeral: set[str] = set()
         self.warehouse: Warehouse
         dbt.tracking.do_not_track()
@@ -106,29 +108,23 @@ class Toolkit:
         self.config.load_dependencies()
         self._redirect_adapter()
 
-    def parse(self) -> None:
-        manifest = ManifestLoader.get_full_manifest(self.config)
-        # As a view it gives the same rows, and it can be checked and read like any other asset.
-        for node in (node for node in manifest.nodes.values() if node.is_ephemeral_model):
-            node.config.materialized, node.config.pre_hook, node.config.post_hook = "view", [], []
-            self.ephemeral.add(node.unique_id)
-        # Or dbt-duckdb would read the source's file, and not the asset.
-        for source in manifest.sources.values():
-            if f"{source.source_name}.{source.name}" in self.settings.sources:
-                for fields in (source.meta, source.source_meta, source.config._extra, source.config.meta or {}):
-                    fields.pop("external_location", None)
+    def parse(self, earlier: bytes | None = None) -> bytes:
+        """Parse the project, and return its manifest packed. With an `earlier` one, only changes are parsed."""
+        object.__setattr__(get_flags(), "PARTIAL_PARSE", earlier is not None)
+        if earlier is not None:
+            (target := Path(self.config.project_target_path)).mkdir(exist_ok=True)
+            (target / PARTIAL_PARSE_FILE_NAME).write_bytes(earlier)
+        with _parsing_each_text_once():
+            manifest = ManifestLoader.get_full_manifest(self.config)
+        # These are the values of variables. The plan has their hashes.
+        manifest.env_vars = {}
+        packed = bytes(manifest.to_msgpack(extended_mashumaro_encoder))
         self._adopt(manifest)
+        return packed
 
     def load(self, packed: bytes) -> None:
-        """Take the manifest from what `pack` has returned."""
-        self._adopt(Manifest.from_msgpack(packed))
-
-    def pack(self) -> bytes:
-        from dbt.parser.manifest import extended_mashumaro_encoder
-
-        # These hold the values of variables, and are only for partial parsing.
-        self.manifest.env_vars, self.manifest.files = {}, {}
-        return bytes(self.manifest.to_msgpack(extended_mashumaro_encoder))
+        """Take the manifest from what `parse` has returned."""
+        self._adopt(Manifest.from_msgpack(packed, extended_mashumuro_decoder))
 
     def begin(self, warehouse: Warehouse, target: str, *, full_refresh: bool = False) -> Trace:
         """Start on another node, and return the trace that rendering it will fill."""
@@ -167,6 +163,15 @@ class Toolkit:
         return context
 
     def _adopt(self, manifest: Manifest) -> None:
+        # As a view it gives the same rows, and it can be checked and read like any other asset.
+        self.ephemeral = {name for name, node in manifest.nodes.items() if node.is_ephemeral_model}
+        for config in (manifest.nodes[name].config for name in self.ephemeral):
+            config.materialized, config.pre_hook, config.post_hook = "view", [], []
+        # Or dbt-duckdb would read the source's file, and not the asset.
+        for source in manifest.sources.values():
+            if f"{source.source_name}.{source.name}" in self.settings.sources:
+                for fields in (source.meta, source.source_meta, source.config._extra, source.config.meta or {}):
+                    fields.pop("external_location", None)
         manifest.build_flat_graph()
         self.manifest = manifest
         self.adapter.set_macro_resolver(manifest)
@@ -248,6 +253,23 @@ def _without_dbt_options() -> Iterator[None]:
         os.environ.update(hidden)
 
 
+@contextlib.contextmanager
+def _parsing_each_text_once() -> Iterator[None]:
+    """dbt parses each macro twice, to find its name and then its calls, and changes neither tree."""
+    parse, trees = MacroFuzzEnvironment.parse, dict[str, Any]()
+
+    def once(environment: Any, source: str) -> Any:
+        if source not in trees:
+            trees[source] = parse(environment, source)
+        return trees[source]
+
+    MacroFuzzEnvironment.parse = once
+    try:
+        yield
+    finally:
+        MacroFuzzEnvironment.parse = parse
+
+
 def _trace() -> Trace:
     assert Toolkit.newest
     return Toolkit.newest.trace
@@ -257,7 +279,9 @@ class _Variables(Mapping[str, str]):
     """The environment, which notes each variable that is asked for by name."""
 
     def __getitem__(self, name: str) -> str:
-        _trace().variables[name] = os.environ.get(name)
+        # dbt itself asks for that one, in a partial parse.
+        if name != "DBT_PP_TEST":
+            _trace().variables[name] = os.environ.get(name)
         return os.environ[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -10,33 +10,39 @@ from pathlib import Path
 import attrs
 
 from puppi_adapter_dbt.cache import Cache
+from puppi_adapter_dbt.describe.memory import Memory
 from puppi_adapter_dbt.files import PROJECT_FILE
 from puppi_adapter_dbt.plan import Plan, hash_variables
 
 
-def main(scratch: Path, cache: Cache) -> None:
-    # Nearly all that is made here lasts to the end, so collecting only costs time.
-    gc.disable()
+def describe(folder: Path, blank: Plan, cache: Cache, memory: Memory) -> Plan:
     from dbt_common.exceptions import DbtBaseException
 
     from puppi_adapter_dbt.describe.planner import Planner
     from puppi_adapter_dbt.toolkit import Toolkit
 
-    plan, folder = Plan.from_json((scratch / "plan.json").read_bytes()), scratch / "project"
     try:
-        toolkit = Toolkit(folder, plan.settings)
-        toolkit.parse()
+        toolkit = Toolkit(folder, blank.settings)
+        manifest = toolkit.parse(memory.manifest)
     except DbtBaseException as error:
         assert Toolkit.newest
         file = getattr(getattr(error, "node", None), "original_file_path", PROJECT_FILE)
-        message = " ".join(str(error).replace(f"{folder}{os.sep}", "").split())
-        variables = hash_variables(Toolkit.newest.trace.variables)
-        plan = attrs.evolve(plan, errors=[[file if file in plan.files else PROJECT_FILE, message]], variables=variables)
-    else:
-        gc.freeze()
-        gc.enable()
-        plan = Planner(toolkit, plan, folder).plan()
-        cache.write(cache.manifest_file(plan), toolkit.pack())
+        fault = [file if file in blank.files else PROJECT_FILE, " ".join(str(error).replace(f"{folder}/", "").split())]
+        return attrs.evolve(blank, errors=[fault], variables=hash_variables(Toolkit.newest.trace.variables))
+    gc.freeze()
+    gc.enable()
+    planner = Planner(toolkit, blank, folder, memory)
+    if memory.plan and planner.relations != memory.plan.relations:
+        return describe(folder, blank, cache, Memory())
+    memory.keep(cache, plan := planner.plan(), manifest)
+    return plan
+
+
+def main(scratch: Path, cache: Cache) -> None:
+    # Nearly all that a parse makes lasts to the end, so collecting only costs time.
+    gc.disable()
+    blank = Plan.from_json((scratch / "plan.json").read_bytes())
+    plan = describe(scratch / "project", blank, cache, Memory.recall(cache, blank))
     (scratch / "plan.json").write_bytes(plan.to_json())
 
 

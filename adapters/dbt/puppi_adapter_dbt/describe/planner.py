@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from puppi_adapter_dbt.describe.digests import Digests
+from puppi_adapter_dbt.describe.memory import Memory
 from puppi_adapter_dbt.describe.rehearsal import Anything, Findings, Rehearsal
 from puppi_adapter_dbt.describe.relations import Relations
 from puppi_adapter_dbt.describe.support import Support
@@ -28,12 +29,14 @@ _KINDS = {"materialized_view": "table"}
 
 
 class Planner:
-    def __init__(self, toolkit: Toolkit, blank: Plan, folder: Path) -> None:
+    def __init__(self, toolkit: Toolkit, blank: Plan, folder: Path, memory: Memory) -> None:
         self._toolkit, self._blank, self._folder = toolkit, blank, folder
-        self._parsed, self._support = toolkit.trace, Support(toolkit)
+        self._support = Support(toolkit)
+        self._messages = memory.messages = sorted({*memory.messages, *toolkit.trace.messages})
         self._relations = Relations(toolkit, self._support)
-        self._rehearsal, self._digests = Rehearsal(toolkit, self._relations.catalog), Digests(toolkit)
-        self._variables = set(self._parsed.variables)
+        self._rehearsal, self._digests = Rehearsal(toolkit, self._relations.catalog, memory), Digests(toolkit)
+        self._variables = {*toolkit.trace.variables, *(memory.plan.variables if memory.plan else ())}
+        self.relations = self._relations.all
         keys = self._relations.keys
         # By key: the assets that dbt knows it to read.
         self._declared = {
@@ -44,7 +47,7 @@ class Planner:
     def plan(self) -> Plan:
         support, blank = self._support, self._blank
         texts = {name: (self._folder / name).read_text() for name in blank.files if name.endswith((".yml", ".yaml"))}
-        support.check_project(self._parsed.messages, texts)
+        support.check_project(self._messages, texts)
         self._check_run_hooks()
         nodes = [node for node in self._relations.nodes if support.check_model(node)]
         models = {node.unique_id: self._model(node) for node in nodes} if self._relations.are_distinct else {}
@@ -52,8 +55,8 @@ class Planner:
         tests = TestPlanner(self._toolkit, support, self._relations, self._rehearsal, self._digests, models).plan()
         return attrs.evolve(
             blank,
-            variables=hash_variables(self._variables),
-            relations=self._relations.all,
+            variables=hash_variables(self._variables | self._rehearsal.variables),
+            relations=self.relations,
             models=models,
             tests=tests,
             errors=sorted(support.errors),
@@ -69,7 +72,7 @@ class Planner:
         found = Findings()
         if kind != "seed":
             found = self._rehearsal.run(
-                lambda: [self._toolkit.compile(node).compiled_code], [node.raw_code], key, hidden
+                node, lambda: [self._toolkit.compile(node).compiled_code], [node.raw_code], key, hidden
             )
             self._check_rendering(node, kind, found, hidden)
         hooks, hooked = self._hooks(node, kind, hidden)
@@ -87,7 +90,6 @@ class Planner:
             seed = (self._folder / self._support.file_of(node)).read_bytes() if kind == "seed" else b""
             seen = self._relations.all if found.lists_tables else self._bindings({key, *reads, *found.looked_for})
             digest = digest_of(digest, hashlib.sha256(seed.replace(b"\r\n", b"\n")).hexdigest(), seen)
-        self._variables |= found.variables
         return Model(
             id=node.unique_id,
             name=self._relations.names[node.unique_id],
@@ -129,7 +131,7 @@ class Planner:
     def _check_rendering(self, node: Any, kind: str, found: Findings, hidden: Hidden) -> None:
         support, key = self._support, self._relations.keys[node.unique_id]
         if found.fault and not found.guessed and not found.renders:
-            support.error(node, " ".join(str(found.fault).split()))
+            support.error(node, found.fault)
         if found.fixed and len(split(found.fixed[0])) != 1:
             support.error(node, "A model must be a single select. Correct it, or name it in `exclude`.")
         if key in found.reads and kind not in ("incremental", "snapshot") and not node.config.full_refresh:
@@ -154,8 +156,9 @@ class Planner:
         for what, hooks in (("pre-hook", node.config.pre_hook), ("post-hook", node.config.post_hook)):
             may_write = kind in ("incremental", "snapshot") or (what == "post-hook" and kind != "view")
             for hook in hooks:
-                found = self._rehearsal.run(functools.partial(self._render, node, hook.sql), [hook.sql], key, hidden)
-                self._variables |= found.variables
+                found = self._rehearsal.run(
+                    node, functools.partial(self._render, node, hook.sql), [hook.sql], key, hidden
+                )
                 if self._support.check_hooks(node, what, found, may_write=may_write):
                     texts.append(hook.sql)
                     findings.append(found)
@@ -163,8 +166,7 @@ class Planner:
 
     def _check_run_hooks(self) -> None:
         for node in (node for node in self._toolkit.manifest.nodes.values() if node.resource_type == "operation"):
-            found = self._rehearsal.run(functools.partial(self._render, node, node.raw_code), [node.raw_code])
-            self._variables |= found.variables
+            found = self._rehearsal.run(node, functools.partial(self._render, node, node.raw_code), [node.raw_code])
             what = "on-run-start hook" if "on-run-start" in node.tags else "on-run-end hook"
             self._support.check_hooks(node, what, found, may_write=False)
 

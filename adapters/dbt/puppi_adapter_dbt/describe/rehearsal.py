@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import pickle
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -11,8 +12,9 @@ import attrs
 from dbt_common.clients.agate_helper import table_from_data_flat
 
 from puppi_adapter_dbt.catalog import Catalog, tables_sql
+from puppi_adapter_dbt.describe.memory import Memory
 from puppi_adapter_dbt.jinja_text import templates_in, varies
-from puppi_adapter_dbt.plan import POSTGRES, Relation, Settings
+from puppi_adapter_dbt.plan import POSTGRES, Relation, Settings, digest_of
 from puppi_adapter_dbt.sql.names import Replacement, replace_tables
 from puppi_adapter_dbt.sql.outside import READS_FILES, outside_cause
 from puppi_adapter_dbt.sql.statements import is_select, literals, split
@@ -44,7 +46,7 @@ class Findings:
     varies: bool = False
     # Whether it has acted on made-up results, and the fault that stopped a way of rendering it, if one did.
     guessed: bool = False
-    fault: Exception | None = None
+    fault: str | None = None
     # Whether any way came to its end.
     renders: bool = False
 
@@ -178,9 +180,13 @@ class _Stage:
 class Rehearsal:
     toolkit: Toolkit
     catalog: Catalog
+    memory: Memory
+    # The variables of the environment that any rendering has read.
+    variables: set[str] = attrs.field(factory=set)
 
     def run(
         self,
+        node: Any,
         render: Callable[[], Sequence[str]],
         texts: Sequence[str],
         own: str | None = None,
@@ -190,6 +196,23 @@ class Rehearsal:
 
         `texts` are its templates, and `hidden` lists the assets that are made from `own`.
         """
+        name = digest_of(node.unique_id, texts, getattr(node, "raw_code", None))
+        kept = self.memory.earlier.get(name)
+        found: Findings = pickle.loads(kept) if kept else self._rehearse(render, texts, own, hidden)
+        self.variables.update(found.variables)
+        used = [*texts, *found.macros.values()]
+        # These can see an edit of another model. And what a variable has gone into is not written down.
+        if not (found.lists_tables or found.variables or any("graph" in text for text in used)):
+            self.memory.findings[name] = kept or pickle.dumps(found)
+        return found
+
+    def _rehearse(
+        self,
+        render: Callable[[], Sequence[str]],
+        texts: Sequence[str],
+        own: str | None,
+        hidden: Callable[[], Collection[str]],
+    ) -> Findings:
         settings, found = self.toolkit.settings, Findings()
         asked: set[str] = set()
         for has_own, has_rows, is_dev in itertools.product((False, True), (True, False), (True, False)):
@@ -204,7 +227,7 @@ class Rehearsal:
                     found.unpinned |= "information_schema" in sql.lower()
                 found.fixed, found.renders = results, True
             except Exception as error:
-                found.fault = found.fault or error
+                found.fault = found.fault or " ".join(str(error).split()) or type(error).__name__
             asked |= stage.asked | ({"target"} if trace.reads_target_name and not settings.target else set())
             asked |= {"log"} if trace.messages else set()
             found.macros |= trace.macros

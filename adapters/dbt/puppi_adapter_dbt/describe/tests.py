@@ -44,9 +44,9 @@ class TestPlanner:
         self.support.check_config(node)
         config, keys = node.config, self.relations.keys
         texts = [node.raw_code, *_templates(getattr(getattr(node, "test_metadata", None), "kwargs", {}))]
-        found = self.rehearsal.run(lambda: self.toolkit.compile_test(node), texts)
+        found = self.rehearsal.run(node, lambda: self.toolkit.compile_test(node), texts)
         if found.fault and not found.guessed and not found.renders:
-            self.support.error(node, f"The test {node.name}: {' '.join(str(found.fault).split())}")
+            self.support.error(node, f"The test {node.name}: {found.fault}")
         reads = found.reads | {keys[name] for name in node.depends_on_nodes if name in keys}
         is_live = found.varies or any(name not in keys for name in node.depends_on_nodes)
         shape = spelling(found.fixed[1]) if found.fixed else self.digests.cover(node, texts, found).digest
@@ -134,7 +134,7 @@ class TestPlanner:
             name=freshness_name(source),
             file=self.support.file_of(source),
             digest=digest_of(spelling(sql), limits),
-            reads=sorted(self.rehearsal.run(lambda: [sql], []).reads),
+            reads=sorted(self.rehearsal.run(source, lambda: [sql], []).reads),
             sql=sql,
             kind=FRESHNESS,
             owners=sorted(owners),

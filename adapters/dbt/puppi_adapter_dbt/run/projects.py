@@ -59,8 +59,7 @@ class Project:
                 if packed:
                     toolkit.load(packed)
                 else:
-                    toolkit.parse()
-                    self._cache.write(file, toolkit.pack())
+                    self._cache.write(file, toolkit.parse())
             self._toolkit = toolkit
         return self._toolkit
 
