@@ -10,10 +10,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from puppi import PuppiError
+from puppi.build.generation import watched_folders
 from puppi.engine.hosting.deployments import read_deployment
 from puppi.sdk.bindings import Bindings
 from puppi_server.backend import Backend
@@ -21,6 +22,9 @@ from puppi_server.backend import Backend
 _POLL_SECONDS = 0.4
 _BUILD_SECONDS = 300
 _FOREIGN = ("pyvenv.cfg", "conda-meta", ".puppi-owner.json")
+_CODE = (".py", ".sql")
+# What a plugin may generate assets from.
+_SOURCES = (*_CODE, ".yml", ".yaml", ".toml", ".csv", ".md")
 _log = logging.getLogger("puppi")
 
 
@@ -45,13 +49,8 @@ class Reloader:
                 self._refresh()
 
     def _stamps(self) -> dict[Path, tuple[int, int]]:
-        paths = [self._bindings_file]
-        for folder, folders, files in os.walk(self._root):
-            if any(mark in files or mark in folders for mark in _FOREIGN) and folder != str(self._root):
-                folders.clear()
-                continue
-            folders[:] = [name for name in folders if name[0] != "." and name not in ("__pycache__", "node_modules")]
-            paths += [Path(folder, name) for name in files if name.endswith((".py", ".sql")) and name[0] != "."]
+        paths = [self._bindings_file, *_files_in(self._root, _CODE)]
+        paths += [path for folder in watched_folders(self._root) for path in _files_in(folder, _SOURCES)]
         return {path: stamp for path in paths if (stamp := _stamp(path))}
 
     def _refuse(self, notice: str) -> None:
@@ -90,6 +89,15 @@ class Reloader:
             _log.warning("%s", warning)
         files = {Path(name).name: (self._root / name).read_bytes() for name in report["files"]}
         return files["manifest.json"].decode(), base64.b64encode(files["bundle.zip"]).decode()
+
+
+def _files_in(top: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    for folder, folders, files in os.walk(top):
+        if any(mark in files or mark in folders for mark in _FOREIGN) and folder != str(top):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if name[0] != "." and name not in ("__pycache__", "node_modules")]
+        yield from (Path(folder, name) for name in files if name.endswith(suffixes) and name[0] != ".")
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

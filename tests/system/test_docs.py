@@ -1,6 +1,6 @@
 """Follows each page in a new project.
 
-A Python or SQL block whose first line names a file is written there. Other Python is added to the pipeline. JSON
+A Python, SQL or YAML block whose first line names a file is written there. Other Python is added to the pipeline. JSON
 follows a line that names its file. Each `puppi` or `pytest` command must succeed, unless its comment says it exits 1.
 """
 
@@ -14,7 +14,8 @@ import pytest
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
-BLOCK = re.compile(r"(?:`([\w./]+\.json)`:\n\n)?^```(python|sql|json|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"(?:`([\w./]+\.json)`:\n\n)?^```(python|sql|yaml|json|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+CATALOG = [page for page in sorted(CHECKOUT.glob("adapters/*/README.md")) if "```python" in page.read_text()]
 WITH_CODE = [page for page in PAGES if "```python" in page.read_text()]
 
 
@@ -26,7 +27,7 @@ def test_examples(project, request, page):
         project.variables = {f"PG{name.upper()}": str(value) for name, value in (db.config | db.secrets).items()}
     pipeline, commands = project.write("src/pipeline.py", ""), 0
     for json_name, language, code in BLOCK.findall(text):
-        if name := json_name or "".join(re.findall(r"\A(?:#|--) (\S+\.(?:py|sql))\n", code)):
+        if name := json_name or "".join(re.findall(r"\A(?:#|--) (\S+\.(?:py|sql|yml))\n", code)):
             project.write(name, code)
         elif language == "python":
             pipeline.write_text(f"{pipeline.read_text()}\n{code}")
@@ -59,7 +60,7 @@ def test_each_connectors_fields_are_as_its_schema_says(project):
     }
 
 
-@pytest.mark.parametrize("page", sorted(CHECKOUT.glob("adapters/*/README.md")), ids=lambda page: page.parent.name)
+@pytest.mark.parametrize("page", CATALOG, ids=lambda page: page.parent.name)
 def test_a_catalog_example_builds(project, page):
     project.connect(page.parent.name, page.parent.name)
     project.write("src/pipeline.py", "".join(code for *_, code in BLOCK.findall(page.read_text())))

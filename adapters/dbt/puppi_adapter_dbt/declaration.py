@@ -110,6 +110,7 @@ class _Project:
         if storage is None:
             raise PuppiError("dbt.project needs storage. Give it `storage`, or set `default_storage` in the config.")
         settings = self._settings(build, build.connection_type(storage))
+        build.watch(Path(settings.folder))
         files = read_project(build.root / settings.folder, settings.folder)
         cache = Cache.of(build.cache, settings.prefix)
         plan = cache.plan(files, settings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from puppi.project.manifest import ConnectionSpec
 from puppi.sdk import registry
 from puppi.sdk.declarations import Asset
 from puppi.spi.generation import cache_folder
+
+_WATCHED = "watched.json"
 
 
 class Place(NamedTuple):
@@ -37,6 +40,7 @@ class Generator:
     _connections: Mapping[str, ConnectionSpec]
     _storages: Mapping[str, str]
     _places: dict[Asset, Place] = attrs.field(factory=dict)
+    _watched: list[str] = attrs.field(factory=list)
 
     def run(self) -> Mapping[Asset, Place]:
         """Add the generated assets to those that are declared, and return the place of each."""
@@ -79,6 +83,11 @@ class Generator:
         if self._sources.files.setdefault(name, content) != content:
             raise PuppiError(f"The bundle already has another file {name}. Rename one.")
 
+    def watch(self, folder: Path) -> None:
+        # In a file, so that a build which fails has said it too.
+        self._watched.append(str(self.root / folder))
+        (self.cache / _WATCHED).write_text(json.dumps(self._watched))
+
     def locate(self, asset: Any, location: str, files: Sequence[str] = ()) -> None:
         self._places[asset] = Place(location, tuple(f"{name}:1" for name in files))
 
@@ -87,3 +96,11 @@ class Generator:
 
     def warn(self, location: str, message: str) -> None:
         self._problems.warn(location, message)
+
+
+def watched_folders(root: Path) -> list[Path]:
+    """List the folders that the last build was asked to `watch`."""
+    try:
+        return [Path(each) for each in json.loads((root / ".puppi" / "cache" / _WATCHED).read_bytes())]
+    except (OSError, ValueError):
+        return []

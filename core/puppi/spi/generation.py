@@ -40,6 +40,9 @@ class Generation(Protocol):
     def bundle(self, name: str, content: bytes) -> None:
         """Add a file to the bundle, under a relative path."""
 
+    def watch(self, folder: Path) -> None:
+        """Have `puppi dev` build again when a file in this folder is saved."""
+
     def locate(self, asset: Any, location: str, files: Sequence[str] = ()) -> None:
         """Give a generated asset the `location` that messages name, and the bundled files that it is written in."""
 
