@@ -37,16 +37,20 @@ class Reloader:
         self._bindings_file, self._read_bindings = bindings_file, read_bindings
 
     def start(self) -> None:
-        seen = self._stamps()
-        self._refresh()
-        threading.Thread(target=self._loop, args=[seen], daemon=True).start()
+        threading.Thread(target=self._loop, args=[self._deploy()], daemon=True).start()
 
     def _loop(self, seen: object) -> None:
         while not self._backend.dispatcher.draining:
             time.sleep(_POLL_SECONDS)
-            if (now := self._stamps()) != seen:
-                seen = now
-                self._refresh()
+            if self._stamps() != seen:
+                seen = self._deploy()
+
+    def _deploy(self) -> object:
+        """Deploy the project, and return the stamps that its files had before that."""
+        folders, before = watched_folders(self._root), self._stamps()
+        self._refresh()
+        # The files of a folder that this build has named are no change.
+        return before if watched_folders(self._root) == folders else self._stamps() | before
 
     def _stamps(self) -> dict[Path, tuple[int, int]]:
         paths = [self._bindings_file, *_files_in(self._root, _CODE)]

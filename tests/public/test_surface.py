@@ -30,12 +30,13 @@ COMMANDS = """
     build | connectors | connectors http | deploy | doctor | try s/a | plan | run | run | diff s/a | run | assets
     assets m/by | lineage | history s/a | runs | status | logs | release s/a 7 | rollback s/a --dry-run | rollback s/a
     erase s/a --where id=1 --dry-run | gc | deployments | env list | env show | env pause | env resume
-    lineage s/a --column id | env create other | token create t --scope read | token list | token revoke t | show nothing
+    lineage s/a --column id
+    env create other | token create t --scope read | token list | token revoke t | show nothing
 """
 READS = """
     /health /tokens /environments /environments/dev {env}/deployments {env}/assets {env}/assets/m/by {env}/lineage
-    {env}/history/s/a {env}/diff/m/by {env}/rows/s/a {env}/runs {env}/runs/3 {env}/runs/3/logs {env}/runs/3/events
-    {env}/lineage/s/a?column=id
+    {env}/history/s/a {env}/diff/m/by {env}/rows/s/a {env}/runs {env}/runs/3 {env}/runs/3/logs
+    {env}/runs/3/events {env}/lineage/s/a?column=id
 """
 
 

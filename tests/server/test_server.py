@@ -92,13 +92,20 @@ def test_two_engines_share_a_postgres_state_and_outlive_its_restart(project, ser
 
 
 def test_dev_deploys_each_save_and_keeps_the_last_good_one(project):
-    project.declare(SIMPLE)
+    watching = """
+        from puppi.plugin import generate
+        generate(lambda build: (build.watch("../other"), build.warn("a.yml", Path("../other/a.yml").read_text())))
+    """
+    project.write("../other/a.yml", "first words")
+    project.declare(SIMPLE, watching)
     with contextlib.closing(Server(project, "dev", "--no-schedules")) as server:
         project.run()
         project.variables["PUPPI_ENGINE_URL"] = server.url
         assert project.run()["m/b"] == "skipped"
         project.edit("n + 1", "n + 2")
         wait_for(lambda: server.command.said().count("Stale: m/b") == 2)
+        project.write("../other/a.yml", "later words")
+        wait_for(lambda: "later words" in server.command.said())
         project.edit('model("m/b"', 'model(("m/b"')
         wait_for(lambda: mentions(server.command.said(), "SyntaxError", "last good deployment"))
         project.run()

@@ -26,8 +26,11 @@ def describe(folder: Path, blank: Plan, cache: Cache, memory: Memory) -> Plan:
         manifest = toolkit.parse(memory.manifest)
     except DbtBaseException as error:
         assert Toolkit.newest
-        file = getattr(getattr(error, "node", None), "original_file_path", PROJECT_FILE)
-        fault = [file if file in blank.files else PROJECT_FILE, " ".join(str(error).replace(f"{folder}/", "").split())]
+        message = " ".join(str(error).replace(f"{folder}/", "").split())
+        fault = [
+            min((name for name in blank.files if name in message), key=message.index, default=PROJECT_FILE),
+            message,
+        ]
         return attrs.evolve(blank, errors=[fault], variables=hash_variables(Toolkit.newest.trace.variables))
     gc.freeze()
     gc.enable()

@@ -32,8 +32,7 @@ def _cause_at(code: Sequence[Token], at: int, postgres: bool) -> str | None:
     before = code[at - 1].text.lower() if at else ""
     after = code[at + 1].text.lower() if at + 1 < len(code) else ""
     if not postgres and before in ("from", "join", ",") and _FILE_NAME.fullmatch(token.text[1:-1]):
-        is_table = before != "," or token.kind == "quoted"
-        return READS_FILES if is_table and token.kind in ("string", "quoted") else None
+        return READS_FILES if token.kind in ("string", "quoted") else None
     if token.kind == "string":
         if not postgres and before in ("from", "join") and ("/" in token.text or "*" in token.text):
             return READS_FILES
