@@ -75,6 +75,14 @@ def test_they_go_on_from_dbts_own_tables_and_deliver_to_them(project, connect, d
     project.run("app/orders")
     assert "adopt=True" in str(project.puppi("try", "dbt/kept"))
 
+    project.load([{"id": 2, "cents": 0}], "app/orders")
+    shop({}, {"schema": "analytics", "adopt": True})
+    project.run()
+    # Its first version came from what is rolled back, and it still has dbt's rows afterwards.
+    project.json("rollback", "app/orders")
+    assert project.tuples("dbt/kept") == [(1, 5), (7, 1)]
+
+    project.feed([{"id": 1, "cents": 5}])
     shop({}, {"schema": "analytics", "deliver_to": "warehouse"})
     assert [key for key in project.run() if key.startswith("dbt_out/")] == ["dbt_out/kept"]
     assert db.sql("select * from dashboard") == [(6,)]

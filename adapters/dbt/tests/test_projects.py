@@ -14,7 +14,7 @@ UNSUPPORTED = {
     "models/custom.sql": "{{ config(materialized='mine') }} select 1 as n",
     "models/headed.sql": "{{ config(sql_header='set threads = 1;') }} select 1 as n",
     "models/audited.sql": "{{ config(post_hook='insert into audit values (1)') }} select 1 as n",
-    "models/granted.sql": "{{ config(grants={'select': ['a']}, post_hook='grant select on {{ this }} to a') }} select 1",
+    "models/granted.sql": "{{ config(grants={'select': ['a']}, post_hook='analyze {{ this }}') }} select 1",
     "models/itself.sql": "select 1 as n {% if load_relation(this) %} union all select n from {{ this }} {% endif %}",
     "models/exposures.yml": "exposures: [{name: board, type: dashboard, owner: {name: a}}]",
     "macros/mine.sql": "{% materialization mine, default %}{{ return({'relations': []}) }}{% endmaterialization %}",

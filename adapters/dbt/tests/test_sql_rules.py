@@ -100,7 +100,7 @@ def test_what_a_template_may_use():
 
 
 def test_the_statements_of_a_hook():
-    statements = split("""GRANT select on "w" to a; -- why\n create unique index on "w" (a); delete from "w" where a = ';';
-                          insert into log select * from "w"; ; -- end""")
+    statements = split("""GRANT select on "w" to a; -- why\n create unique index on "w" (a);
+        delete from "w" where a = ';'; insert into log select * from "w"; ; -- end""")
     assert [is_upkeep(each) for each in statements] == [True, True, False, False]
     assert [writes_to(each, '"w"') for each in statements] == [False, False, True, False]

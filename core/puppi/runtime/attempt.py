@@ -210,7 +210,7 @@ class Attempt:
             sql=code.sql,
             location=code.sql_file or asset.location,
             preview=self._task.purpose is Purpose.PREVIEW,
-            full_refresh=self._task.plan.full_refresh,
+            full_refresh=self._task.plan.full_refresh and not self._task.plan.starts_over,
             provenance=self._provenance,
             files=self._session.files,
             input_states={key: found.version.state for key, found in inputs.items()},

@@ -44,7 +44,7 @@ class Production:
     delivery: Delivery | None = None
     # True under `puppi try`, which stores nothing. The producer should then change nothing either.
     preview: bool = False
-    # Whether the asset is to start from nothing, and so is not being built for the first time.
+    # Whether a --full-refresh has asked for the asset to start from nothing.
     full_refresh: bool = False
     provenance: Provenance = attrs.field(factory=Provenance)
     files: ProjectFiles = attrs.field(factory=ProjectFiles)

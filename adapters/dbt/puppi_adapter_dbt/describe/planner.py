@@ -99,7 +99,8 @@ class Planner:
             sql=found.fixed[0] if is_fixed else None,
             key=key,
             kind=kind,
-            stores_rows=kind != "view" or found.unpinned or self._reads_unmapped(node),
+            # A view's SQL is stored, and would show the value of a variable.
+            stores_rows=kind != "view" or found.unpinned or bool(found.variables) or self._reads_unmapped(node),
             is_ephemeral=node.unique_id in self._toolkit.ephemeral,
             restart=_restart(node, kind),
             hooks=hooks,

@@ -99,7 +99,9 @@ class Support:
                     "can run. To go on without the others, give dbt.project skip_hooks=True.",
                 )
             return False
-        if len(writes) < len(statements):
+        if not statements:
+            self.warn(node, f"Its {what} is left out, since it writes nothing.")
+        elif len(writes) < len(statements):
             self.warn(node, f"The grants, indexes and upkeep in its {what} are left out, since they change no row.")
         return bool(writes)
 

@@ -196,7 +196,10 @@ class Session:
         words, known = literals(sql), filter(self.exists, self.catalog.assets)
         named = [each for each in known if each.identifier.lower() in words]
         named = [each for each in named if each.schema.lower() in words] or named
-        is_exact = bool(named) and named[0].schema.lower() in words
+        # It may also name the database, but no other table.
+        is_exact = bool(named) and named[0].schema.lower() in words and len(words) <= len(named) + 2
+        if not named and any(each.schema.lower() in words for each in self.catalog.assets):
+            self.host.log("Of the project's tables, information_schema.columns has only those that it reads.", "warn")
         selects = [self._real("columns", _COLUMN_FIELDS, watched=not is_exact)]
         for each in named or [each for each in self.catalog.assets if each.key in self._reads]:
             names = zip((each.database, each.schema, each.identifier), ("catalog", "schema", "name"), strict=True)

@@ -48,6 +48,7 @@ def situation_of(
         reasons=unit.reasons,
         forced=request.forced,
         full_refresh=request.refreshes(planner.asset) or unit.starts_over,
+        starts_over=unit.starts_over,
         skip_checks=request.kind is RunKind.RELEASE,
         keep_superseded=any(strategy_of(reader).needs_every_delta for reader in readers),
         followed=Followed(version=upstream.version, made_at=upstream.created_at, read=read) if upstream else None,

@@ -51,6 +51,8 @@ class Situation:
     reasons: tuple[Reason, ...] = ()
     forced: bool = False
     full_refresh: bool = False
+    # Whether that is only since all its rows follow from versions that were rolled back.
+    starts_over: bool = False
     skip_checks: bool = False
     # Whether a reader needs every delta as it was written, so that replaced rows must stay.
     keep_superseded: bool = False
@@ -69,6 +71,7 @@ class Situation:
             "previous": latest.version if latest and not latest.missing else None,
             "may_be_unchanged": bool(latest and self.is_comparable(latest) and not self.forced),
             "full_refresh": self.full_refresh,
+            "starts_over": self.starts_over,
         }
 
 
@@ -81,6 +84,7 @@ class WritePlan(Variant):
     # Whether rows equal to the latest's make the attempt `unchanged`.
     may_be_unchanged: bool = False
     full_refresh: bool = False
+    starts_over: bool = False
 
     @property
     def extends(self) -> bool:
