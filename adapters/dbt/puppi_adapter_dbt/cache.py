@@ -38,7 +38,7 @@ class Cache:
 
     def plan(self, files: Mapping[str, bytes], settings: Settings) -> Plan:
         """Return the plan of these files, and parse them if need be."""
-        hashes = {name: hashlib.sha256(content).hexdigest()[:20] for name, content in files.items()}
+        hashes = {name: hashlib.sha256(content).hexdigest()[:20] for name, content in sorted(files.items())}
         blank = Plan(settings=settings, files=hashes, digest=digest_of(hashes, attrs.asdict(settings)))
         if (kept := self.read_plan(blank.digest)) and kept.holds_here:
             return kept

@@ -41,6 +41,7 @@ def project(
     sources: Mapping[str, Any] | None = None,
     vars: Mapping[str, Any] | None = None,
     prefix: str = "dbt",
+    names: Mapping[str, str] | None = None,
     storage: str | None = None,
     schema: str = "dbt",
     database: str = "puppi",
@@ -55,7 +56,8 @@ def project(
 ) -> None:
     """Declare each model, seed and snapshot of the dbt project at `path` as the asset `<prefix>/<name>`.
 
-    `sources` maps `source.table` to an asset. `schema`, `database` and `target` are what `target` has in Jinja.
+    `sources` maps `source.table` to an asset, and `names` gives a model's asset another name.
+    `schema`, `database` and `target` are what `target` has in Jinja.
     `deliver_to` names a connection that gets a copy of the models in `deliver`, under dbt's own names.
     On a storage of files, the tables that are not assets are read from the file `duckdb`.
     With `adopt`, incremental models and snapshots go on from the tables that dbt has made.
@@ -68,7 +70,7 @@ def project(
     for name, text in {"schema": schema, "database": database, "target": target or "-"}.items():
         if not isinstance(text, str) or not text:
             raise PuppiError(f"`{name}` is {text!r}. It must be text that is not empty.")
-    for name, mapping in {"sources": sources, "vars": vars}.items():
+    for name, mapping in {"sources": sources, "vars": vars, "names": names}.items():
         if not isinstance(mapping or {}, Mapping):
             raise PuppiError(f"`{name}` must be a dict.")
     try:
@@ -77,6 +79,7 @@ def project(
         raise PuppiError(f"`vars` cannot be JSON: {error}. Give text, numbers, lists and dicts.") from None
     settings = {
         "prefix": prefix,
+        "names": {str(model): str(name) for model, name in (names or {}).items()},
         "vars": plain_vars,
         "sources": {str(name): key_of(asset) for name, asset in (sources or {}).items()},
         "exclude": sorted([exclude] if isinstance(exclude, str) else exclude),
@@ -105,6 +108,7 @@ class _Project:
         from puppi_adapter_dbt.cache import Cache
         from puppi_adapter_dbt.files import read_project
         from puppi_adapter_dbt.plan import plan_file
+        from puppi_adapter_dbt.renames import find_renames
 
         storage = self.storage or build.storage_of()
         if storage is None:
@@ -115,6 +119,14 @@ class _Project:
         cache = Cache.of(build.cache, settings.prefix)
         plan = cache.plan(files, settings)
         if not _report(build, plan):
+            return
+        for model, former in (renames := find_renames(plan, cache.folder.parent / "names.json")):
+            build.error(
+                _shown(plan, model.file),
+                f"It has the table that {former} had, but as another asset it would not have its rows. To keep them, "
+                f'give dbt.project names={{"{model.name}": "{former}"}}. To start anew, give its own name instead.',
+            )
+        if renames:
             return
         cache.note_build(plan)
         try:
@@ -206,11 +218,7 @@ def _report(build: Generation, plan: Plan) -> bool:
     for file, message in plan.errors:
         build.error(_shown(plan, file), message)
     for file, message in plan.warnings:
-        # A build that fails shows no warnings, and the user should see the whole list at once.
-        if plan.errors:
-            build.error(_shown(plan, file), f"Only a warning: {message}")
-        else:
-            build.warn(_shown(plan, file), message)
+        build.warn(_shown(plan, file), message)
     return not plan.errors
 
 

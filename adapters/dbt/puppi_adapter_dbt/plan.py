@@ -26,6 +26,7 @@ class Settings:
     # The project's folder, from Puppi's, and the one that its files are under in the bundle.
     folder: str
     bundled_in: str
+    names: dict[str, str]
     vars: dict[str, Any]
     sources: dict[str, str]
     exclude: list[str]
@@ -136,7 +137,7 @@ class Plan:
         return digest_of(self.digest, self.variables)
 
     def to_json(self) -> bytes:
-        return json.dumps({"format": FORMAT, **attrs.asdict(self)}, sort_keys=True).encode()
+        return json.dumps({"format": FORMAT, **attrs.asdict(self)}).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> Plan:
@@ -155,7 +156,8 @@ def plan_file(prefix: str) -> str:
 
 
 def digest_of(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:20]
+    """Hash plain values. The order of a dict counts, as it does for a macro that loops over one."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:20]
 
 
 def hash_variables(names: Iterable[str]) -> dict[str, str]:

@@ -227,6 +227,12 @@ def is_internal(macro: Any) -> bool:
     return macro.package_name in _INTERNAL_PACKAGES
 
 
+def predicates_of(node: Any) -> list[str]:
+    """List an incremental model's own conditions on the rows that its strategy touches."""
+    found = node.config.get("predicates") or node.config.get("incremental_predicates") or []
+    return [] if node.config.materialized != "incremental" else [found] if isinstance(found, str) else list(found)
+
+
 def materialization(toolkit: Toolkit, name: str) -> Any:
     """Find the macro of a materialization, or return None."""
     config = toolkit.config

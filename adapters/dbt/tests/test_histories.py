@@ -49,6 +49,9 @@ def test_they_keep_their_rows_until_a_full_refresh(stored, shop):
     assert ids(stored, *KEYS, "dbt/later") == [[1, 2, 3], [1, 2, 3], [1, 2, 2, 3], [2, 3]]
     assert stored.tuples("dbt/kept") == [(1, 5), (2, 6), (3, 5)]
 
+    upstream = stored.json("lineage", "dbt/states", "--column", "dbt_scd_id")["upstream"]
+    assert upstream == [{"asset": "app/orders", "column": "id"}]
+
     load((4, 5))
     stored.json("rollback", "app/orders")
     assert ids(stored, *KEYS) == [[1, 2, 3], [1, 2, 3], [1, 2, 2, 3]]
@@ -68,9 +71,11 @@ def test_they_go_on_from_dbts_own_tables_and_deliver_to_them(project, connect, d
     connect("warehouse", "postgres")
     db.sql("""
         create schema analytics; create table analytics."Kept" as select 7 as id, 1 as cents;
+        create table analytics.later as select 8 as id, 1 as cents;
         create view public.dashboard as select sum(cents) as cents from analytics."Kept"
     """)
     files = {"models/kept.sql": model(materialized="incremental", unique_key="id", alias="Kept")}
+    files["models/later.sql"] = model(materialized="table")
     shop(files | {"models/inner.sql": model(materialized="ephemeral")}, {"schema": "analytics"})
     project.run("app/orders")
     assert "adopt=True" in str(project.puppi("try", "dbt/kept"))
@@ -83,9 +88,13 @@ def test_they_go_on_from_dbts_own_tables_and_deliver_to_them(project, connect, d
     assert project.tuples("dbt/kept") == [(1, 5), (7, 1)]
 
     project.feed([{"id": 1, "cents": 5}])
-    shop({}, {"schema": "analytics", "deliver_to": "warehouse"})
+    (project.root / "shop/models/kept.sql").rename(project.root / "shop/models/renamed.sql")
+    arguments = {"schema": "analytics", "deliver_to": "warehouse", "deliver": ["kept"]}
+    shop({"models/later.sql": model(materialized="incremental")}, arguments)
+    assert 'names={"renamed": "kept"}' in project.fails("build")
+    shop({}, arguments | {"names": {"renamed": "kept"}})
     assert [key for key in project.run() if key.startswith("dbt_out/")] == ["dbt_out/kept"]
-    assert db.sql("select * from dashboard") == [(6,)]
+    assert (db.sql("select * from dashboard"), project.tuples("dbt/later")) == ([(6,)], [(1, 5)])
     project.load([{"id": 7, "cents": 10}])
     assert db.sql('select * from analytics."Kept" order by 1') == [(1, 5), (7, 10)]
     project.run("dbt/kept+", "--full-refresh")

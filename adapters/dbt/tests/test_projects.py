@@ -30,10 +30,10 @@ def test_all_that_is_not_supported_is_listed_at_once(project, shop):
         ("models/custom.sql", "custom materialization 'mine'"),
         ("models/headed.sql", "sql_header"),
         ("models/audited.sql", "post-hook", "insert into audit", "skip_hooks"),
-        ("models/granted.sql", "warning", "`grants`"),
-        ("models/granted.sql", "warning", "post-hook"),
+        ("models/granted.sql", "Warning: ", "`grants`"),
+        ("models/granted.sql", "Warning: ", "post-hook"),
         ("models/itself.sql", "its own earlier rows"),
-        ("models/exposures.yml", "warning", "exposures"),
+        ("models/exposures.yml", "Warning: ", "exposures"),
         ("dbt_project.yml", "on-run-start"),
         ("dbt_project.yml", "'app.order'", "'app.orders'"),
     ]:

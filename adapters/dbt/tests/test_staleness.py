@@ -28,10 +28,12 @@ def test_an_edit_makes_stale_what_it_reaches_and_no_more(project, shop):
         "models/asking.sql": f"{ASKS} select {{{{ doubled('cents') }}}} + {{{{ var('a') }}}} as n from {ORDERS}",
         "models/branch.sql": "select {{ rare() if execute and run_query('select 5').rows[0][0] == 5 else 0 }} as n",
         "models/with_var.sql": "select {{ var('b', 0) }} as n",
+        "models/in_order.sql": f"{ASKS} select '{{{{ var('d') | join }}}}' as n",
         "models/by_name.sql": "select rate from {{ target.schema }}.rates",
     }
-    shop(files, {"vars": {"a": 1}})
-    assert len(ran(project)) == 6
+    shop(files, {"vars": {"a": 1, "d": {"y": 0, "x": 0}}})
+    assert len(ran(project)) == 7
+    assert project.tuples("dbt/in_order") == [("yx",)]
 
     def stale_after(old, new, file):
         project.edit(old, new, file)
@@ -44,7 +46,11 @@ def test_an_edit_makes_stale_what_it_reaches_and_no_more(project, shop):
     assert stale_after(" 0 {%", " 1 {%", macros) == set()
     assert stale_after(" 7 {%", " 8 {%", macros) == {"branch"}
     assert stale_after("'a': 1", "'a': 1, 'b': 4, 'c': 5", "src/pipeline.py") == {"with_var"}
-    assert stale_after("'a': 1", "'a': 2", "src/pipeline.py") == {"asking"}
+    reordered = "'a': 2, 'b': 4, 'c': 5, 'd': {'x': 0, 'y': 0}"
+    assert stale_after("'a': 1, 'b': 4, 'c': 5, 'd': {'y': 0, 'x': 0}", reordered, "src/pipeline.py") == {
+        "asking",
+        "in_order",
+    }
     assert stale_after("select", "-- A comment.\nselect\n   ", "shop/models/plain.sql") == set()
     assert stale_after("as n", "+ 1 as n", "shop/models/plain.sql") == {"plain"}
     assert stale_after("1", "9", "shop/seeds/rates.csv") == {"rates"}
@@ -123,11 +129,14 @@ def test_tables_that_are_no_assets_are_read_as_they_are_on_every_run(stored, sho
         "models/raw.yml": f"sources: [{{name: raw, tables: [{source}]}}]",
         "models/mapped.sql": f"select id from {ORDERS}",
         "models/viewed.sql": "{{ config(materialized='view') }} select id from {{ source('raw', 'people') }}",
+        "models/hooked.sql": "{{ config(post_hook='update {{ this }} set id = (select max(id) from raw.people)') }}"
+        " select 0 as id",
         "models/spelled.sql": "select people.id from raw.people",
         "models/found.sql": "select {{ 1 if execute and adapter.get_relation(none, 'raw', 'later') else 0 }} as id",
     }
     if on_postgres:
         files["models/called.sql"] = "select counted() as id"
+        files["models/calling.sql"] = "{{ config(post_hook='update {{ this }} set id = counted()') }} select 0 as id"
         files["models/pair.sql"] = "select {{ run_query('select min(1), min(2)').rows[0]['min_2'] if execute }} as id"
         sql = request.getfixturevalue("db").sql
     else:
@@ -149,6 +158,7 @@ def test_tables_that_are_no_assets_are_read_as_they_are_on_every_run(stored, sho
     sql("update raw.people set id = 2; create table raw.later (a int)")
     shop({"ids.csv": "id\n2\n"})
     assert stored.tuples("dbt/viewed") == [(1,)]
-    assert ran(stored) == dict.fromkeys(["viewed", "spelled", "found", "called"], "materialized")
-    assert [stored.tuples(f"dbt/{name}") for name in ("viewed", "spelled", "called")] == [[(2,)]] * 3
+    changed = ["viewed", "spelled", "called", "hooked", *["calling"] * on_postgres]
+    assert ran(stored) == dict.fromkeys([*changed, "found"], "materialized")
+    assert [stored.tuples(f"dbt/{name}") for name in changed] == [[(2,)]] * len(changed)
     assert not on_postgres or stored.tuples("dbt/pair") == [(2,)]

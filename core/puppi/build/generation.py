@@ -96,6 +96,7 @@ class Generator:
 
     def warn(self, location: str, message: str) -> None:
         self._problems.warn(location, message)
+        self._problems.generated_warnings.append(self._problems.warnings[-1])
 
 
 def watched_folders(root: Path) -> list[Path]:

@@ -16,6 +16,8 @@ class Problems:
 
     errors: list[str] = attrs.field(factory=list)
     warnings: list[str] = attrs.field(factory=list)
+    # Those of the warnings that a failed build shows too, since they belong to one list with a generator's errors.
+    generated_warnings: list[str] = attrs.field(factory=list)
 
     def error(self, location: str, message: str) -> None:
         if (line := f"{location}: {message}") not in self.errors:
@@ -35,4 +37,5 @@ class Problems:
     def stop_if_any(self) -> None:
         if self.errors:
             count = f"{len(self.errors)} problem{'s' * (len(self.errors) > 1)}"
-            raise PuppiError("\n  ".join([f"The build found {count}:", *self.errors]))
+            warned = [f"Warning: {each}" for each in self.generated_warnings]
+            raise PuppiError("\n".join(["\n  ".join([f"The build found {count}:", *self.errors]), *warned]))

@@ -59,8 +59,8 @@ class Digests:
         settings = self._toolkit.settings
         digest = digest_of(
             [_plain(text) for text in texts],
-            {name: _plain(text) for name, text in macros.items()},
-            {name: [name in values, values.get(name)] for name in names},
+            {name: _plain(text) for name, text in sorted(macros.items())},
+            {name: [name in values, values.get(name)] for name in sorted(names)},
             self._fields_read(node, fields),
             [settings.database, settings.schema, settings.target, self._toolkit.config.dispatch],
             self._flags,
@@ -68,7 +68,7 @@ class Digests:
         return Cover(digest, sorted(macros), sorted(names))
 
     def _fields_read(self, node: Any, fields: set[str]) -> list[Any]:
-        config = node.config.to_dict(omit_none=True)
+        config = dict(sorted(node.config.to_dict(omit_none=True).items()))
         reads_all = bool(fields & (_OWN_FIELDS | _CONFIG_FIELDS))
         # Those that are unset are left out, so that a release of dbt which adds one rebuilds nothing.
         read: list[Any] = [{k: v for k, v in config.items() if _is_set(v) and (reads_all or k not in _COSMETIC)}]
@@ -76,19 +76,22 @@ class Digests:
             columns = [column.to_dict(omit_none=True) for column in getattr(node, "columns", {}).values()]
             hidden = () if fields & _OWN_FIELDS else ("description", "meta", "tags", "config", "doc_blocks")
             read.append([{k: v for k, v in each.items() if k not in hidden} for each in columns])
-            read += [getattr(node, "constraints", None), node.description if fields & _OWN_FIELDS else None]
+            constraints = [each.to_dict(omit_none=True) for each in getattr(node, "constraints", ())]
+            read += [constraints, node.description if fields & _OWN_FIELDS else None]
         parts = {field.partition(".")[2] for field in fields if field.startswith("graph.")}
         return [*read, *(self._graph(part) for part in sorted(parts))]
 
     @functools.cached_property
     def _flags(self) -> Any:
-        return {name: value for name, value in self._toolkit.config.flags.items() if isinstance(value, bool)}
+        return {name: value for name, value in sorted(self._toolkit.config.flags.items()) if isinstance(value, bool)}
 
     @functools.cache  # noqa: B019 - the process ends with this object
     def _graph(self, part: str) -> str:
         graph = self._manifest.flat_graph
         groups: Iterable[Any] = [graph[part]] if part in graph else graph.values()
-        return digest_of([{k: v for k, v in each.items() if k not in _UNSTABLE} for g in groups for each in _sorted(g)])
+        return digest_of(
+            [{k: v for k, v in sorted(each.items()) if k not in _UNSTABLE} for g in groups for each in _sorted(g)]
+        )
 
 
 def _sorted(group: dict[str, Any]) -> list[Any]:

@@ -27,7 +27,12 @@ class Memory:
     @classmethod
     def recall(cls, cache: Cache, blank: Plan) -> Memory:
         last = cache.newest_plan()
-        if last and last.settings == blank.settings and last.files.keys() == blank.files.keys() and last.holds_here:
+        if (
+            last
+            and repr(last.settings) == repr(blank.settings)
+            and last.files.keys() == blank.files.keys()
+            and last.holds_here
+        ):
             changed = {name for name, digest in blank.files.items() if digest != last.files[name]}
             if changed <= {model.file for model in last.models.values() if model.kind != "snapshot"}:
                 with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):

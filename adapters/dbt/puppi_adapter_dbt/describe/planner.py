@@ -21,7 +21,7 @@ from puppi_adapter_dbt.files import PROJECT_FILE
 from puppi_adapter_dbt.jinja_text import templates_in, words_in
 from puppi_adapter_dbt.plan import DUCKDB, Model, Plan, digest_of, hash_variables
 from puppi_adapter_dbt.sql.statements import spelling, split
-from puppi_adapter_dbt.toolkit import Toolkit
+from puppi_adapter_dbt.toolkit import Toolkit, predicates_of
 
 # Lists the assets that are made from a model.
 Hidden = Callable[[], set[str]]
@@ -71,9 +71,7 @@ class Planner:
         hidden = functools.cache(lambda: self._made_from(key))
         found = Findings()
         if kind != "seed":
-            found = self._rehearsal.run(
-                node, lambda: [self._toolkit.compile(node).compiled_code], [node.raw_code], key, hidden
-            )
+            found = self._rehearsal.run(node, functools.partial(self._compile, node), [node.raw_code], key, hidden)
             self._check_rendering(node, kind, found, hidden)
         hooks, hooked = self._hooks(node, kind, hidden)
         reads = self._declared[key] | self._suspects(node, found, hidden) | found.reads
@@ -88,7 +86,9 @@ class Planner:
                 found.macros, found.vars = found.macros | each.macros, found.vars | each.vars
             digest, macros, names = self._digests.cover(node, [node.raw_code, *hooks], found)
             seed = (self._folder / self._support.file_of(node)).read_bytes() if kind == "seed" else b""
-            seen = self._relations.all if found.lists_tables else self._bindings({key, *reads, *found.looked_for})
+            seen = self._bindings(
+                self._relations.keys.values() if found.lists_tables else {key, *reads, *found.looked_for}
+            )
             digest = digest_of(digest, hashlib.sha256(seed.replace(b"\r\n", b"\n")).hexdigest(), seen)
         return Model(
             id=node.unique_id,
@@ -115,7 +115,7 @@ class Planner:
 
     def _bindings(self, keys: Collection[str]) -> list[Any]:
         """List the names that some assets have in dbt's SQL."""
-        return sorted((each.key, each.database, each.schema, each.identifier) for each in self._relations.of(keys))
+        return sorted((each.key, each.database, each.schema, each.identifier) for each in self._relations.of(set(keys)))
 
     def _reads_unmapped(self, node: Any) -> bool:
         return any(name not in self._relations.keys for name in node.depends_on_nodes)
@@ -170,6 +170,9 @@ class Planner:
             found = self._rehearsal.run(node, functools.partial(self._render, node, node.raw_code), [node.raw_code])
             what = "on-run-start hook" if "on-run-start" in node.tags else "on-run-end hook"
             self._support.check_hooks(node, what, found, may_write=False)
+
+    def _compile(self, node: Any) -> Sequence[str]:
+        return [self._toolkit.compile(node).compiled_code, *predicates_of(node)]
 
     def _render(self, node: Any, text: str) -> Sequence[str]:
         context = self._toolkit.context(node)

@@ -26,7 +26,11 @@ class Relations:
         every: list[Any] = [manifest.nodes[name] for name in sorted(manifest.nodes)]
         every = [node for node in every if node.resource_type in _BUILT]
         self.nodes = [node for node in every if not settings.excludes(node.name)]
-        self.names = _names(self.nodes, toolkit.config.project_name)
+        own = _names(self.nodes, toolkit.config.project_name)
+        self.names = {node: settings.names.get(name, name) for node, name in own.items()}
+        for name in sorted(settings.names.keys() - set(own.values())):
+            fault = f"`names` has {name!r}, which is no model.{suggest(name, own.values())}"
+            support.errors.append([PROJECT_FILE, fault])
         by_id: dict[str, Relation] = {}
         key: str | None
         for node in every:

@@ -72,6 +72,8 @@ class Support:
             self.error(node, f"The incremental strategy 'microbatch' is not supported. {_EXCLUDE}")
         if (config.get("sql_header") or "").strip():
             self.error(node, f"`sql_header` is not supported, since a model is one select. {_EXCLUDE}")
+        if "infinity" in str(config.get("dbt_valid_to_current")).lower():
+            self.error(node, "`dbt_valid_to_current` is infinity, which cannot be stored. Use a date in 9999.")
         constraints = node.all_constraints if hasattr(node, "all_constraints") and node.contract.enforced else ()
         if any(each.type == "foreign_key" for each in constraints):
             self.warn(node, "A `foreign_key` constraint is not enforced. A `relationships` test is.")

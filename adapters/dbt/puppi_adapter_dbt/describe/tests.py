@@ -36,7 +36,7 @@ class TestPlanner:
             *(self._unit_test(each) for each in manifest.unit_tests.values() if not excludes(each.name)),
             *(self._freshness(each) for each in manifest.sources.values() if not excludes(freshness_name(each))),
         ]
-        return {test.id: test for test in found if test}
+        return {test.id: test for test in sorted(filter(None, found), key=lambda test: test.id)}
 
     def _data_test(self, node: Any) -> Test | None:
         if not (owners := self._owners(node)):
@@ -146,8 +146,8 @@ class TestPlanner:
 def _templates(value: Any) -> Iterator[str]:
     """Yield a generic test's arguments as templates, so that they count toward its hash."""
     if isinstance(value, dict):
-        for name in sorted(value):
-            yield name
+        for name in value:
+            yield str(name)
             yield from _templates(value[name])
     elif isinstance(value, list):
         for each in value:

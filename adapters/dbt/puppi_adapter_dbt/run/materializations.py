@@ -18,7 +18,7 @@ from puppi_adapter_dbt.run.rendering import LiveWarehouse, rendering
 from puppi_adapter_dbt.run.session import Session
 from puppi_adapter_dbt.run.updates import WORK, Update, work_relation
 from puppi_adapter_dbt.sql.statements import enclosed
-from puppi_adapter_dbt.toolkit import Trace
+from puppi_adapter_dbt.toolkit import Trace, predicates_of
 
 
 class Materialization:
@@ -49,8 +49,13 @@ class Materialization:
             if not (model.restart or model.hooks or self._node.contract.enforced):
                 return self._finish(sql, trace)
             session.columns(sql)
+            for predicate in predicates_of(self._node):
+                session.look_up_names(session.translate(predicate))
             self._context = self._toolkit.context(self._node)
             update = Update(ctx, session, self._toolkit, self._node, self._context)
+            if model.kind == "snapshot":
+                with self._materializing():
+                    self._production.provenance.sql = update.first_select()
             if session.own_rows is None:
                 with self._materializing():
                     first = self._contracted(update.first_rows(keeps_rows=bool(model.restart)))
@@ -142,7 +147,8 @@ class Materialization:
     def _adopted(self) -> str | None:
         """Return the table that dbt has made for this model, if it is to go on from that."""
         ctx, session, node = self._ctx, self._session, self._node
-        if self._production.full_refresh or not (found := session.real_tables(node.schema, node.alias)):
+        # One that has a state was a table or a view here, and so is newer than dbt's.
+        if self._production.full_refresh or ctx.state or not (found := session.real_tables(node.schema, node.alias)):
             return None
         if not session.project.settings.adopt:
             ctx.log(
@@ -153,5 +159,5 @@ class Materialization:
             return None
         name, is_view = found[0]
         if not is_view:
-            ctx.log(f"It goes on from the rows of {node.schema}.{name}.")
+            ctx.log(f"It goes on from the rows that {node.schema}.{name} has now.")
         return None if is_view else session.real_table(node.schema, name)

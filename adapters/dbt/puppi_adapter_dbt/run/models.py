@@ -24,7 +24,13 @@ def produce(ctx: Ctx, production: Production) -> None:
             sql = Materialization(ctx, production, session, model).run()
         else:
             provenance.sql = sql = session.translate(enclosed(model.sql))
-        ctx.state = state_with(session.columns(sql), session.dialect)
+        ctx.state = state_with(columns := session.columns(sql), session.dialect)
+        for column in (each for each in columns if session.is_postgres and each.type == "json"):
+            ctx.log(
+                f"Column {column.name!r} is json, and is stored as jsonb, which reorders its keys and respaces it. "
+                "Cast it to text if that matters, or else to jsonb.",
+                "warn",
+            )
         if production.define_view:
             production.define_view(sql)
         else:

@@ -73,6 +73,8 @@ class Project:
             if own is None and not type(error).__module__.startswith(("dbt", "jinja2")):
                 raise
             text = str(own or error).strip().replace("The SQL failed. ", "Its SQL failed. ")
+            if own and "tablesample" in text.partition("\n")[0].lower():
+                text += "\nPostgres cannot sample an asset, which is a view. Use `where random() < 0.1` instead."
             raise (type(own) if own else PuppiError)(f"{text}\n  in {self.shown(file)}") from None
 
 

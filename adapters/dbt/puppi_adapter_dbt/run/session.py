@@ -15,7 +15,7 @@ from puppi_adapter_dbt.run.column_types import TypedColumn, typed
 from puppi_adapter_dbt.run.projects import Project
 from puppi_adapter_dbt.sql.names import Replacement, replace_tables
 from puppi_adapter_dbt.sql.outside import READS_FILES, outside_cause
-from puppi_adapter_dbt.sql.statements import is_select, literals
+from puppi_adapter_dbt.sql.statements import bare_names, is_select, literals
 
 _COLUMN_FIELDS = (
     "column_name, ordinal_position, column_default, is_nullable, data_type, character_maximum_length, "
@@ -33,6 +33,12 @@ _PROBE = """
          where r.ev_class = attrelid) as outside
     from pg_attribute join pg_type t on t.oid = atttypid left join pg_type e on e.oid = t.typelem
     where attrelid = $1::regclass and attnum > 0 order by attnum
+"""
+_NAMED = """
+    select cast(relname as text) as name from pg_class
+    where relname = any(cast($1 as text[])) and pg_table_is_visible(oid) and relnamespace <> pg_my_temp_schema()
+    union all select proname || '()' from pg_proc
+    where proname = any(cast($2 as text[])) and provolatile <> 'i' and pronamespace <> 'pg_catalog'::regnamespace
 """
 _DUCKDB_FILE = "_dbt_file"
 _POSTGRES_TABLES = """
@@ -107,9 +113,16 @@ class Session:
         sql = self.translate(sql)
         if not is_select(sql):
             self.depends_on(None if self.may_write else "its macros run statements that are not selects")
+            self.look_up_names(sql)
         elif self.is_postgres and self._watching and not self.outside and not params:
             self.columns(f"select 1 as n from {subquery(sql)} t")
         return self.host.query(sql, params)
+
+    def look_up_names(self, sql: str) -> None:
+        """Find out by its words whether translated SQL that is no select uses Postgres's own tables or functions."""
+        if self.is_postgres and self._watching and not self.outside:
+            for row in self.host.query(_NAMED, list(map(list, bare_names(sql)))):
+                self.depends_on(f"it reads {row['name']}, which is not an asset")
 
     def columns(self, sql: str) -> list[TypedColumn]:
         """Describe a translated select. On Postgres, this also finds out whether it reads a table that is no asset."""
@@ -160,9 +173,10 @@ class Session:
         found = self.catalog.find(parts)
         if found and found.key:
             return Replacement(self._rows_of(found), found.identifier)
-        if self.project.settings.duckdb and (found or is_table) and parts[-2].lower() not in _SYSTEM_SCHEMAS:
+        if (found or is_table) and parts[-2].lower() not in _SYSTEM_SCHEMAS:
             self.depends_on(f"it reads {parts[-2]}.{parts[-1]}, which is not an asset")
-            return Replacement(self.real_table(*parts[-2:]), parts[-1])
+            if self.project.settings.duckdb:
+                return Replacement(self.real_table(*parts[-2:]), parts[-1])
         if found and not self.is_postgres:
             raise PuppiError(
                 f"A storage of files has no table {found.schema}.{found.identifier}. Name the asset that has its rows: "

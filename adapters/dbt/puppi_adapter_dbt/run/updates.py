@@ -41,14 +41,17 @@ class Update:
         self._work, self._new = work_relation(toolkit), work_relation(toolkit, NEW)
         self._stored, self._has_all = session.own_rows, False
 
-    def first_rows(self, *, keeps_rows: bool) -> str:
-        """Return the select for a first build."""
+    def first_select(self) -> str:
+        """Return the select for a first build, which also shows where each column comes from."""
         sql = self._node.compiled_code
         if self._is_snapshot:
             sql = self._context["build_snapshot_table"](self._snapshot_strategy(exists=False), sql)
         elif self._node.config.materialized == "incremental":
             self._incremental_macro()
-        sql = self._session.translate(enclosed(sql))
+        return self._session.translate(enclosed(sql))
+
+    def first_rows(self, *, keeps_rows: bool) -> str:
+        sql = self.first_select()
         # So that the rows have the hidden key by which a later run can replace them.
         if keeps_rows and (keys := self._key_columns(self._session.columns(sql))):
             self._ctx.replace_by(keys)

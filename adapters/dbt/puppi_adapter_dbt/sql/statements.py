@@ -46,6 +46,14 @@ def literals(sql: str) -> set[str]:
     return {token.text[1:-1].replace("''", "'").lower() for token in tokenize(sql) if token.kind == "string"}
 
 
+def bare_names(sql: str) -> tuple[set[str], set[str]]:
+    """Return the names in some SQL that may be those of tables, and those of the functions that it calls."""
+    code = [token for token in tokenize(sql) if not token.blank]
+    pairs = list(itertools.pairwise(code))
+    tables = {b.name for a, b in pairs if b.name and a.text.lower() in ("from", "join", "using", ",")}
+    return tables, {a.name for a, b in pairs if a.name and b.text == "("}
+
+
 def enclosed(sql: str) -> str:
     """Wrap a select as a table does, which on DuckDB renames repeated columns."""
     return f"select * from {subquery(sql)} _dbt"
