@@ -81,7 +81,7 @@ FOLLOWER_EDITS = {
 # The build derives these, or no built-in file target or producer takes them. `key` makes another asset.
 NOT_DECLARED_HERE = {"key", "location", "code", "former_code_version", "code_note", "options", "table"}
 # The same, and `restart` has its own test with the history models.
-NOT_DECLARED_HERE |= {"query", "generated", "restart"}
+NOT_DECLARED_HERE |= {"query", "generated", "check_deps", "restart"}
 
 
 def declared(key, function, fields):
