@@ -38,6 +38,8 @@ def test_a_failed_test_holds_its_rows_back(stored, shop):
             "models/sources.yml": SCHEMA,
             "models/orders.sql": "select id, cents from {{ source('app', 'orders') }}",
             "models/large.sql": "select id from {{ ref('orders') }} where cents >= {{ env_var('SHOP_LARGE', 100) }}",
+            "models/off.sql": "{{ config(enabled=false) }} select 1",
+            "tests/of_a_disabled_model.sql": "select * from {{ ref('off') }}, {{ ref('large') }}",
             "tests/not_too_many.sql": "select 1 as n from {{ ref('large') }} having count(*) > 2",
         }
     )

@@ -30,7 +30,8 @@ class TestPlanner:
 
     def plan(self) -> dict[str, Test]:
         manifest, excludes = self.toolkit.manifest, self.toolkit.settings.excludes
-        data_tests = [node for node in manifest.nodes.values() if node.resource_type == "test"]
+        # dbt disables a test of a model that is missing or disabled, and leaves it among the nodes.
+        data_tests = [node for node in manifest.nodes.values() if node.resource_type == "test" and node.config.enabled]
         found = [
             *(self._data_test(node) for node in data_tests if not excludes(node.name)),
             *(self._unit_test(each) for each in manifest.unit_tests.values() if not excludes(each.name)),
