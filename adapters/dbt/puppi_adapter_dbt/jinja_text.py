@@ -24,6 +24,8 @@ class Uses(NamedTuple):
     # Each name that is followed by a field, as `graph.nodes`.
     fields: frozenset[str]
     varies: bool
+    # Every name in it, but for those of keyword arguments and constants.
+    names: frozenset[str]
 
 
 @functools.lru_cache(4096)
@@ -31,11 +33,13 @@ def uses(text: str) -> Uses:
     code: list[tuple[str, str]] = []
     with contextlib.suppress(jinja2.TemplateSyntaxError):
         code += ((kind, value) for _, kind, value in _LEXER.lex(text) if kind in ("name", "string", "operator"))
-    calls, names, fields, varies = set(), set(), set(), False
+    calls, names, fields, varies, words = set(), set(), set(), False, set()
     padded = [("", ""), *code, ("", ""), ("", ""), ("", "")]
     for before, (kind, word), after, argument, rest in zip(*(padded[n:] for n in range(5)), strict=False):
         if kind != "name":
             continue
+        if after[1] != "=" and word.lower() not in ("true", "false", "none"):
+            words.add(word)
         text_argument = argument[1][1:-1] if argument[0] == "string" else None
         if after[1] == "(":
             calls.add(text_argument if word == "dispatch" and text_argument else word)
@@ -46,7 +50,7 @@ def uses(text: str) -> Uses:
         elif word == "graph":
             fields.add("graph.nodes")
         varies |= word in _EACH_RUN or (before[1] == "." and word in _CLOCK) or (before[1], word) == ("|", "random")
-    return Uses(frozenset(calls), frozenset(names), frozenset(fields), varies)
+    return Uses(frozenset(calls), frozenset(names), frozenset(fields), varies, frozenset(words))
 
 
 def varies(texts: Iterable[str]) -> bool:

@@ -28,14 +28,15 @@ from dbt.flags import get_flags, set_from_args
 from dbt.mp_context import get_mp_context
 from dbt.parser.manifest import ManifestLoader, extended_mashumaro_encoder, extended_mashumuro_decoder
 from dbt_common.clients.agate_helper import empty_table
-from dbt_common.clients.jinja import MacroFuzzEnvironment
 from dbt_common.context import get_invocation_context, set_invocation_context
 from dbt_common.events.event_manager_client import get_event_manager
 from dbt_common.invocation import reset_invocation_id
 
 from puppi.plugin import subquery
 from puppi_adapter_dbt.files import PACKAGES
+from puppi_adapter_dbt.jinja_text import uses
 from puppi_adapter_dbt.plan import DUCKDB, Relation, Settings
+from puppi_adapter_dbt.repeats import without_repeats
 
 DEFAULT_TARGET = "dev"
 _INTERNAL_PACKAGES = ("dbt", "dbt_duckdb", "dbt_postgres")
@@ -114,7 +115,7 @@ class Toolkit:
         if earlier is not None:
             (target := Path(self.config.project_target_path)).mkdir(exist_ok=True)
             (target / PARTIAL_PARSE_FILE_NAME).write_bytes(earlier)
-        with _parsing_each_text_once():
+        with without_repeats():
             manifest = ManifestLoader.get_full_manifest(self.config)
         # These are the values of variables. The plan has their hashes.
         manifest.env_vars = {}
@@ -140,7 +141,10 @@ class Toolkit:
         """Return a copy of a node, with its `compiled_code`."""
         node = copy.copy(node)
         node.depends_on, node.extra_ctes = copy.deepcopy(node.depends_on), []
-        return Compiler(self.config).compile_node(node, manifest or self.manifest, {}, write=False)
+        # Putting every macro in a node's context is most of the cost of a plain one.
+        is_plain = node.resource_type == "model" and uses(node.raw_code).names <= self._plain_names
+        manifest = manifest or (self._without_macros if is_plain else self.manifest)
+        return Compiler(self.config).compile_node(node, manifest, {}, write=False)
 
     def compile_test(self, node: Any) -> tuple[str, str]:
         """Return the select of a data test, and the query for its verdict."""
@@ -175,6 +179,8 @@ class Toolkit:
         manifest.build_flat_graph()
         self.manifest = manifest
         self.adapter.set_macro_resolver(manifest)
+        self._plain_names = {"ref", "source", "config"} - {macro.name for macro in manifest.macros.values()}
+        self._without_macros = Manifest(nodes=manifest.nodes, sources=manifest.sources, disabled=manifest.disabled)
 
     def _set_environment(self) -> None:
         set_invocation_context({})
@@ -257,23 +263,6 @@ def _without_dbt_options() -> Iterator[None]:
         yield
     finally:
         os.environ.update(hidden)
-
-
-@contextlib.contextmanager
-def _parsing_each_text_once() -> Iterator[None]:
-    """dbt parses each macro twice, to find its name and then its calls, and changes neither tree."""
-    parse, trees = MacroFuzzEnvironment.parse, dict[str, Any]()
-
-    def once(environment: Any, source: str) -> Any:
-        if source not in trees:
-            trees[source] = parse(environment, source)
-        return trees[source]
-
-    MacroFuzzEnvironment.parse = once
-    try:
-        yield
-    finally:
-        MacroFuzzEnvironment.parse = parse
 
 
 def _trace() -> Trace:

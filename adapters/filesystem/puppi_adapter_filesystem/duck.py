@@ -111,6 +111,9 @@ class DuckSession:
         return bool(statements) and first != "pragma" and statements[-1].type.name in ("SELECT", "MULTI")
 
     def describe(self, sql: str, params: Sequence[Any], policy: TypePolicy) -> list[Output]:
+        if not params and next((token.name for token in tokenize(sql) if not token.blank), None) == "describe":
+            # Its columns are always the same, so its own query need not be bound for them.
+            sql = "describe select 1"
         inner = subquery(sql)
         # Bare where possible, since a subquery renames duplicate columns and so would hide them.
         bare = not {token.name for token in tokenize(sql)} & {"pivot", "describe", "show", "summarize"}

@@ -102,4 +102,5 @@ def rendering(
         yield trace
     finally:
         for level, message in trace.messages:
-            session.host.log(message.strip(), level)
+            if message.strip():
+                session.host.log(message.strip(), level)
