@@ -22,6 +22,8 @@ WITH_CODE = [page for page in PAGES if "```python" in page.read_text()]
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 def test_examples(project, request, page):
     text = page.read_text()
+    if page.name == "dbt.md" and sys.version_info >= (3, 14):
+        pytest.skip("dbt-core 1.11 does not run on this Python.")
     if "PGHOST" in text:
         db = request.getfixturevalue("db")
         project.variables = {f"PG{name.upper()}": str(value) for name, value in (db.config | db.secrets).items()}

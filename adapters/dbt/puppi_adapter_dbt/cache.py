@@ -80,6 +80,8 @@ class Cache:
 
     def _parse(self, files: Mapping[str, bytes], blank: Plan) -> Plan:
         """Parse a copy, so that dbt writes nothing in the user's folder, and in another process, for its globals."""
+        if sys.version_info >= (3, 14):
+            raise PuppiError("dbt-core 1.11 does not run on Python 3.14 or later. Install Puppi under 3.13.")
         with tempfile.TemporaryDirectory(prefix="puppi-dbt-") as scratch:
             write_project(files, Path(scratch, "project"))
             (exchange := Path(scratch, "plan.json")).write_bytes(blank.to_json())

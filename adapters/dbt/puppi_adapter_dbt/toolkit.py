@@ -1,33 +1,27 @@
-"""The one place that starts dbt. Its adapter never connects: each call goes to the `Warehouse` that is in use."""
+"""Starts dbt for one project, and has it parse and render."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import os
-import re
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import attrs
 import dbt.tracking
-from dbt.adapters.contracts.connection import AdapterResponse
 from dbt.adapters.factory import get_adapter, register_adapter, reset_adapters
-from dbt.clients.jinja import MacroGenerator
 from dbt.compilation import Compiler
 from dbt.config.profile import Profile
 from dbt.config.renderer import ProfileRenderer
 from dbt.config.runtime import RuntimeConfig, load_project
 from dbt.constants import PARTIAL_PARSE_FILE_NAME
-from dbt.context.base import Var
 from dbt.context.providers import generate_runtime_macro_context, generate_runtime_model_context
 from dbt.contracts.graph.manifest import Manifest
 from dbt.flags import get_flags, set_from_args
 from dbt.mp_context import get_mp_context
 from dbt.parser.manifest import ManifestLoader, extended_mashumaro_encoder, extended_mashumuro_decoder
-from dbt_common.clients.agate_helper import empty_table
 from dbt_common.context import get_invocation_context, set_invocation_context
 from dbt_common.events.event_manager_client import get_event_manager
 from dbt_common.invocation import reset_invocation_id
@@ -35,11 +29,12 @@ from dbt_common.invocation import reset_invocation_id
 from puppi.plugin import subquery
 from puppi_adapter_dbt.files import PACKAGES
 from puppi_adapter_dbt.jinja_text import uses
-from puppi_adapter_dbt.plan import DUCKDB, Relation, Settings
+from puppi_adapter_dbt.plan import DUCKDB, Settings
 from puppi_adapter_dbt.repeats import without_repeats
+from puppi_adapter_dbt.tracing import Trace, TracedTarget, TracedVariables, new_trace, note_event
+from puppi_adapter_dbt.warehouse import Warehouse, redirect
 
 DEFAULT_TARGET = "dev"
-_INTERNAL_PACKAGES = ("dbt", "dbt_duckdb", "dbt_postgres")
 _FLAGS = {
     "which": "run",
     "send_anonymous_usage_stats": False,
@@ -52,33 +47,6 @@ _FLAGS = {
 }
 
 
-class Warehouse(Protocol):
-    """What dbt's adapter sees in place of a database."""
-
-    def table(self, sql: str, bindings: Sequence[Any] = ()) -> Any:
-        """Run SQL, and return its result as an agate table."""
-
-    def type_codes(self, sql: str) -> list[tuple[str, int]]:
-        """List the name and the Postgres type of each column of a select."""
-
-    def find(self, database: str | None, schema: str | None, identifier: str | None) -> Relation | None: ...
-
-    def relations(self, database: str | None, schema: str) -> list[Relation]: ...
-
-
-@attrs.define(eq=False)
-class Trace:
-    """What rendering has used of the project and of the environment."""
-
-    # By id: the text of each macro that is not dbt's own.
-    macros: dict[str, str] = attrs.field(factory=dict)
-    vars: dict[str, Any] = attrs.field(factory=dict)
-    variables: dict[str, str | None] = attrs.field(factory=dict)
-    reads_target_name: bool = False
-    # What macros have logged, each as a level and a message.
-    messages: list[tuple[str, str]] = attrs.field(factory=list)
-
-
 class Toolkit:
     """dbt, set up for one project. It keeps its state in globals, so only the newest in a process can be used."""
 
@@ -87,14 +55,14 @@ class Toolkit:
     def __init__(self, folder: Path, settings: Settings) -> None:
         """Read the `dbt_project.yml` files under a folder, which need not last unless it is to be parsed."""
         Toolkit.newest, self.settings = self, settings
-        self.trace, self.manifest = Trace(), Manifest()
+        self.trace, self.manifest = new_trace(), Manifest()
         # The ids of the models that dbt would inline.
         self.ephemeral: set[str] = set()
         self.warehouse: Warehouse
         dbt.tracking.do_not_track()
         self._set_environment()
         get_event_manager().loggers.clear()
-        get_event_manager().callbacks[:] = [self._note_event]
+        get_event_manager().callbacks[:] = [note_event]
         arguments = Namespace(**_FLAGS, vars=settings.vars, project_dir=str(folder), profiles_dir=str(folder))
         with _without_dbt_options():
             set_from_args(arguments, None)
@@ -107,7 +75,7 @@ class Toolkit:
         self.adapter: Any = get_adapter(self.config)
         self.adapter.set_macro_context_generator(generate_runtime_macro_context)
         self.config.load_dependencies()
-        self._redirect_adapter()
+        redirect(self.adapter, lambda: self.warehouse)
 
     def parse(self, earlier: bytes | None = None) -> bytes:
         """Parse the project, and return its manifest packed. With an `earlier` one, only changes are parsed."""
@@ -129,10 +97,10 @@ class Toolkit:
 
     def begin(self, warehouse: Warehouse, target: str, *, full_refresh: bool = False) -> Trace:
         """Start on another node, and return the trace that rendering it will fill."""
-        self.warehouse, self.trace = warehouse, Trace()
+        self.warehouse, self.trace = warehouse, new_trace()
         self._set_environment()
         reset_invocation_id()
-        target_dict = _Target(Profile.to_target_dict(self.config) | {"name": target, "target_name": target})
+        target_dict = TracedTarget(Profile.to_target_dict(self.config) | {"name": target, "target_name": target})
         self.config.to_target_dict = lambda: target_dict
         object.__setattr__(get_flags(), "FULL_REFRESH", full_refresh)
         return self.trace
@@ -184,53 +152,7 @@ class Toolkit:
 
     def _set_environment(self) -> None:
         set_invocation_context({})
-        get_invocation_context()._env = _Variables()
-
-    def _note_event(self, event: Any) -> None:
-        # What a later release of dbt will change is no concern of a run.
-        if event.info.level == "warn" and not re.search("Deprecat|BehaviorChange", event.info.name):
-            self.trace.messages.append(("warn", event.info.msg.removeprefix("[WARNING]: ")))
-        elif event.info.name in ("JinjaLogInfo", "PrintEvent"):
-            self.trace.messages.append(("info", event.info.msg))
-
-    def _redirect_adapter(self) -> None:
-        adapter, connections = self.adapter, self.adapter.connections
-
-        def execute(sql: str, auto_begin: bool = False, fetch: bool = False, limit: int | None = None) -> Any:
-            table = self.warehouse.table(sql)
-            return AdapterResponse("OK"), table if fetch else empty_table()
-
-        def add_query(sql: str, auto_begin: bool = True, bindings: Any = None, *more: Any, **options: Any) -> Any:
-            self.warehouse.table(sql, bindings or ())
-            return None, None
-
-        def get_relation(database: str | None, schema: str | None, identifier: str | None) -> Any:
-            return (found := self.warehouse.find(database, schema, identifier)) and self._relation(found)
-
-        def list_relations(database: str | None, schema: str) -> list[Any]:
-            return [self._relation(each) for each in self.warehouse.relations(database, schema)]
-
-        connections.execute, connections.add_query = execute, add_query
-        connections.add_select_query = lambda sql: (None, _Cursor(self.warehouse, sql))
-        connections.begin = connections.commit = connections.commit_if_has_connection = lambda: None
-        adapter.get_relation, adapter.list_relations = get_relation, list_relations
-        adapter.list_relations_without_caching = lambda within: list_relations(within.database, within.schema)
-        adapter.check_schema_exists = lambda database, schema: bool(list_relations(database, schema))
-        adapter.verify_database = lambda database: ""
-        if self.settings.dialect == DUCKDB:
-            import duckdb
-            from packaging.version import Version
-
-            adapter.duckdb_version, adapter._catalog_types = Version(duckdb.__version__), {}
-            adapter.get_binding_char = lambda: "%s"
-
-    def _relation(self, found: Relation) -> Any:
-        kind = "view" if found.is_view else "table"
-        return self.adapter.Relation.create(found.database, found.schema, found.identifier, kind)
-
-
-def is_internal(macro: Any) -> bool:
-    return macro.package_name in _INTERNAL_PACKAGES
+        get_invocation_context()._env = TracedVariables()
 
 
 def predicates_of(node: Any) -> list[str]:
@@ -265,80 +187,5 @@ def _without_dbt_options() -> Iterator[None]:
         os.environ.update(hidden)
 
 
-def _trace() -> Trace:
-    assert Toolkit.newest
-    return Toolkit.newest.trace
-
-
-class _Variables(Mapping[str, str]):
-    """The environment, which notes each variable that is asked for by name."""
-
-    def __getitem__(self, name: str) -> str:
-        # dbt itself asks for that one, in a partial parse.
-        if name != "DBT_PP_TEST":
-            _trace().variables[name] = os.environ.get(name)
-        return os.environ[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(os.environ)
-
-    def __len__(self) -> int:
-        return len(os.environ)
-
-    def items(self) -> Any:
-        return os.environ.items()
-
-
-class _Target(dict[str, Any]):
-    """Jinja's `target`, whose name differs between environments."""
-
-    def __getitem__(self, field: str) -> Any:
-        _trace().reads_target_name |= field in ("name", "target_name")
-        return super().__getitem__(field)
-
-    def get(self, field: str, default: Any = None) -> Any:
-        try:
-            return self[field]
-        except KeyError:
-            return default
-
-
-@attrs.frozen
-class _Cursor:
-    """The two things that dbt's adapters ask of the cursor of a select."""
-
-    _warehouse: Warehouse
-    _sql: str
-
-    @property
-    def description(self) -> list[tuple[str, int]]:
-        return self._warehouse.type_codes(self._sql)
-
-    def fetchall(self) -> list[tuple[Any, ...]]:
-        return [tuple(row) for row in self._warehouse.table(self._sql).rows]
-
-
-def _traced(kind: type, method: str, note: Callable[..., None]) -> None:
-    original = getattr(kind, method)
-
-    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        note(self, *arguments, **keywords)
-        return original(self, *arguments, **keywords)
-
-    setattr(kind, method, call)
-
-
-def _note_macro(generator: Any, /, *arguments: Any, **keywords: Any) -> None:
-    if not is_internal(generator.macro):
-        _trace().macros[generator.macro.unique_id] = generator.macro.macro_sql
-
-
-def _note_var(var: Any, var_name: Any) -> None:
-    if isinstance(var_name, str):
-        _trace().vars[var_name] = var._merged.get(var_name)
-
-
-_traced(MacroGenerator, "call_macro", _note_macro)
-_traced(Var, "has_var", _note_var)
 # The copy that is parsed is thrown away.
 ManifestLoader.write_manifest_for_partial_parse = lambda self: None

@@ -1,4 +1,12 @@
+import sys
+
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def _python_that_dbt_runs_on():
+    if sys.version_info >= (3, 14):
+        pytest.skip("dbt-core 1.11 does not run on this Python.")
 
 
 @pytest.fixture

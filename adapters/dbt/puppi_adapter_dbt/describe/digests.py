@@ -11,7 +11,8 @@ from dbt.context.providers import RuntimeVar
 from puppi_adapter_dbt.describe.rehearsal import Findings
 from puppi_adapter_dbt.jinja_text import templates_in, uses
 from puppi_adapter_dbt.plan import digest_of
-from puppi_adapter_dbt.toolkit import Toolkit, is_internal
+from puppi_adapter_dbt.toolkit import Toolkit
+from puppi_adapter_dbt.tracing import is_internal
 
 # These shape no row, unless a macro reads them.
 _COSMETIC = {

@@ -13,7 +13,8 @@ from puppi_adapter_dbt.describe.rehearsal import OWN_TABLE, Findings
 from puppi_adapter_dbt.files import PACKAGES, PROJECT_FILE
 from puppi_adapter_dbt.jinja_text import uses
 from puppi_adapter_dbt.sql.statements import is_select, is_upkeep, spelling, writes_to
-from puppi_adapter_dbt.toolkit import DEFAULT_TARGET, Toolkit, is_internal, materialization
+from puppi_adapter_dbt.toolkit import DEFAULT_TARGET, Toolkit, materialization
+from puppi_adapter_dbt.tracing import is_internal
 
 _BUILT_IN = ("table", "view", "ephemeral", "incremental", "seed", "snapshot", "materialized_view")
 _EXCLUDE = "Name it in `exclude`, and map it in `sources` to an asset that takes its place."

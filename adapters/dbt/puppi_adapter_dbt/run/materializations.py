@@ -18,7 +18,8 @@ from puppi_adapter_dbt.run.rendering import LiveWarehouse, rendering
 from puppi_adapter_dbt.run.session import Session
 from puppi_adapter_dbt.run.updates import WORK, Update, work_relation
 from puppi_adapter_dbt.sql.statements import enclosed
-from puppi_adapter_dbt.toolkit import Trace, predicates_of
+from puppi_adapter_dbt.toolkit import predicates_of
+from puppi_adapter_dbt.tracing import Trace
 
 
 class Materialization:

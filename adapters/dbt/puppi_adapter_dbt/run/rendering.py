@@ -15,7 +15,7 @@ from puppi.plugin import Environment, quote, subquery
 from puppi_adapter_dbt.plan import Relation
 from puppi_adapter_dbt.run.session import Session
 from puppi_adapter_dbt.sql.statements import is_select, is_upkeep, split
-from puppi_adapter_dbt.toolkit import Trace
+from puppi_adapter_dbt.tracing import Trace
 
 
 class LiveWarehouse:

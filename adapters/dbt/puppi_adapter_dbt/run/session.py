@@ -24,15 +24,18 @@ _COLUMN_FIELDS = (
 # Each column of a view, and the first thing that it reads which is neither temporary nor constant.
 _PROBE = """
     select attname as name, format_type(atttypid, atttypmod) as type, cast(atttypid as bigint) as code,
-        'C' in (t.typcategory, coalesce(e.typcategory, 'X')) as is_record,
-        (select min(coalesce(cast(cast(c.oid as regclass) as text), p.proname || '()'))
-         from pg_rewrite r join pg_depend d on d.classid = 'pg_rewrite'::regclass and d.objid = r.oid
-         left join pg_class c on d.refclassid = 'pg_class'::regclass and c.oid = d.refobjid and c.relkind <> 'c'
-             and c.relnamespace not in (pg_my_temp_schema(), 'information_schema'::regnamespace)
-         left join pg_proc p on d.refclassid = 'pg_proc'::regclass and p.oid = d.refobjid and p.provolatile <> 'i'
-         where r.ev_class = attrelid) as outside
-    from pg_attribute join pg_type t on t.oid = atttypid left join pg_type e on e.oid = t.typelem
-    where attrelid = $1::regclass and attnum > 0 order by attnum
+        (select typcategory = 'C' or (select typcategory from pg_type where oid = t.typelem) is not distinct from 'C'
+         from pg_type t where oid = atttypid) as is_record,
+        (select min(case refclassid
+            when 'pg_class'::regclass then (
+                select cast(cast(oid as regclass) as text) from pg_class where oid = refobjid and relkind <> 'c'
+                and relpersistence <> 't' and relnamespace <> 'information_schema'::regnamespace)
+            when 'pg_proc'::regclass then (
+                select proname || '()' from pg_proc where oid = refobjid and provolatile <> 'i')
+            end)
+         from pg_depend where classid = 'pg_rewrite'::regclass
+            and objid = (select oid from pg_rewrite where ev_class = $1::regclass)) as outside
+    from pg_attribute where attrelid = $1::regclass and attnum > 0 order by attnum
 """
 _NAMED = """
     select cast(relname as text) as name from pg_class
@@ -130,9 +133,8 @@ class Session:
             found = [(row["column_name"], row["column_type"]) for row in self.host.query(f"describe {sql}")]
             return [TypedColumn(name, None if "UNION(" in kind or "VARIANT" in kind else kind) for name, kind in found]
         view = self._view(sql)
-        rows = self.host.query(_PROBE, [f"pg_temp.{view}"]).rows
-        # Or it would keep a table from being altered.
-        self.host.query(f"drop view pg_temp.{view}")
+        # The view would keep a table from being altered. And as two statements, this is planned only once.
+        rows = self.host.query(f"{_PROBE}; drop view pg_temp.{view}", [f"pg_temp.{view}"]).rows
         if rows and rows[0]["outside"]:
             self.depends_on(f"it reads {rows[0]['outside']}, which is not an asset")
         return [TypedColumn(row["name"], None if row["is_record"] else row["type"], row["code"]) for row in rows]

@@ -15,7 +15,8 @@ from puppi.plugin import quote, quote_all, tokenize
 from puppi_adapter_dbt.run.column_types import TypedColumn
 from puppi_adapter_dbt.run.session import Session
 from puppi_adapter_dbt.sql.statements import enclosed
-from puppi_adapter_dbt.toolkit import Toolkit, is_internal
+from puppi_adapter_dbt.toolkit import Toolkit
+from puppi_adapter_dbt.tracing import is_internal
 
 WORK, NEW = '"_dbt_work"', '"_dbt_new"'
 # Types whose values are equal in SQL only if they are stored alike.
