@@ -44,9 +44,12 @@ def test_all_that_is_not_supported_is_listed_at_once(project, shop):
 def test_what_is_left_out_on_purpose_can_be_replaced(project, shop):
     arguments = {"exclude": ["python", "custom", "he*", "itself"], "skip_hooks": True, "prefix": "old"}
     files = {"models/reader.sql": "select id from {{ ref('python') }}", "models/wrong.sql": "select 1 as a,\nnothing"}
+    files |= {"seeds/empty.csv": "", "seeds/parted.csv": "a;b\n1,5;2\n"}
     shop(UNSUPPORTED | files, arguments | {"sources": {"python": "app/orders"}})
     assert any("skip_hooks" in warning for warning in project.json("build")["warnings"])
-    assert mentions(project.attempts(code=1)["old/wrong"]["error"], "nothing", "shop/models/wrong.sql")
+    errors = {key: attempt["error"] for key, attempt in project.attempts(code=1).items()}
+    assert mentions(errors["old/wrong"], "nothing", "shop/models/wrong.sql")
+    assert ("is empty" in errors["old/empty"], "`delimiter`" in errors["old/parted"]) == (True, True)
     assert project.tuples("old/reader") == [(1,)]
     shop({"models/wrong.sql": "select * from {{ ref('absent') }}"})
     assert mentions(project.fails("build"), "shop/models/wrong.sql:", "absent")

@@ -131,6 +131,8 @@ def test_tables_that_are_no_assets_are_read_as_they_are_on_every_run(stored, sho
         "models/viewed.sql": "{{ config(materialized='view') }} select id from {{ source('raw', 'people') }}",
         "models/hooked.sql": "{{ config(post_hook='update {{ this }} set id = (select max(id) from raw.people)') }}"
         " select 0 as id",
+        "models/limited.sql": "{{ config(materialized='incremental', unique_key='id', "
+        "incremental_predicates=['id in (select id from raw.people)']) }} select 1 as id",
         "models/spelled.sql": "select people.id from raw.people",
         "models/found.sql": "select {{ 1 if execute and adapter.get_relation(none, 'raw', 'later') else 0 }} as id",
     }
@@ -159,6 +161,6 @@ def test_tables_that_are_no_assets_are_read_as_they_are_on_every_run(stored, sho
     shop({"ids.csv": "id\n2\n"})
     assert stored.tuples("dbt/viewed") == [(1,)]
     changed = ["viewed", "spelled", "called", "hooked", *["calling"] * on_postgres]
-    assert ran(stored) == dict.fromkeys([*changed, "found"], "materialized")
+    assert ran(stored) == dict.fromkeys([*changed, "found", "limited"], "materialized")
     assert [stored.tuples(f"dbt/{name}") for name in changed] == [[(2,)]] * len(changed)
     assert not on_postgres or stored.tuples("dbt/pair") == [(2,)]

@@ -132,15 +132,18 @@ class Materialization:
         node = self._node = copy.copy(self._node)
         with tempfile.TemporaryDirectory(dir=self._ctx.environment.scratch) as folder, self._materializing():
             node.root_path, node.original_file_path = folder, "seed.csv"
-            Path(folder, "seed.csv").write_bytes(self._session.project.read(self._model.file))
+            if not (content := self._session.project.read(self._model.file)).strip():
+                raise PuppiError("The seed is empty. Give it a line with the names of its columns.")
+            Path(folder, "seed.csv").write_bytes(content)
             context = self._toolkit.context(node)
             context["this"] = work_relation(self._toolkit)
             try:
                 table = context["load_agate_table"]()
             except Exception as error:
-                raise PuppiError(f"dbt cannot read the seed: {error}") from None
-            if not table.column_names:
-                raise PuppiError("The seed is empty. Give it a line with the names of its columns.")
+                raise PuppiError(
+                    f"dbt cannot read the seed. {str(error).removeprefix('Compilation Error').strip()} Its first line "
+                    "must name the columns. If commas do not separate them, set its `delimiter`."
+                ) from None
             context["create_csv_table"](context["model"], table)
             if table.rows:
                 context["load_csv_rows"](context["model"], table)
