@@ -133,8 +133,9 @@ class Session:
             found = [(row["column_name"], row["column_type"]) for row in self.host.query(f"describe {sql}")]
             return [TypedColumn(name, None if "UNION(" in kind or "VARIANT" in kind else kind) for name, kind in found]
         view = self._view(sql)
-        # The view would keep a table from being altered. And as two statements, this is planned only once.
-        rows = self.host.query(f"{_PROBE}; drop view pg_temp.{view}", [f"pg_temp.{view}"]).rows
+        rows = self.host.query(_PROBE, [f"pg_temp.{view}"]).rows
+        # The view would keep a table from being altered.
+        self.host.query(f"drop view pg_temp.{view}")
         if rows and rows[0]["outside"]:
             self.depends_on(f"it reads {rows[0]['outside']}, which is not an asset")
         return [TypedColumn(row["name"], None if row["is_record"] else row["type"], row["code"]) for row in rows]
