@@ -48,7 +48,9 @@ class Pipeline(Project):
     def feed(self, *rows, **feeds):
         (self.root / "feeds").mkdir(exist_ok=True)
         for name, value in (dict(zip(["rows"], rows, strict=False)) | feeds).items():
-            (self.root / "feeds" / name).write_bytes(pickle.dumps(value))
+            # A source may be reading it now, and must not find it empty.
+            (draft := self.root / "feeds" / ".draft").write_bytes(pickle.dumps(value))
+            draft.replace(self.root / "feeds" / name)
 
     def attempts(self, *arguments, code=0):
         """By key, or by key and partition."""
