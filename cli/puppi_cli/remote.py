@@ -129,6 +129,9 @@ class RemoteAdministration(Administration):
     def configure(self, name: str, bindings: Mapping[str, Json | None], values: Mapping[str, str | None]) -> Json:
         return self._call("PATCH", f"/environments/{_segment(name)}", {"bindings": bindings, "secrets": values})
 
+    def set_variables(self, name: str, values: Mapping[str, str | None]) -> Json:
+        return self._call("PATCH", f"/environments/{_segment(name)}/variables", {"variables": values})
+
     def tokens(self) -> list[Json]:
         return self._client.fetch_pages("/tokens")
 
@@ -253,6 +256,12 @@ class RemoteEngine(Engine):
     def erase(self, key: str, where: str, *, dry_run: bool = False) -> Json:
         # In the body, since a URL is logged.
         return self._post("/erase", {"key": key, "where": where, "dry_run": dry_run})
+
+    def retired(self) -> list[Json]:
+        return self._client.fetch_pages(f"{self._base}/retired")
+
+    def drop(self, key: str, *, dry_run: bool = False) -> Json:
+        return self._post("/drop", {"key": key, "dry_run": dry_run})
 
     def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
         return self._post("/gc", {"dry_run": dry_run} | ({"reclaim": True} if reclaim else {}))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import attrs
 import importlib_metadata
 import pluggy
 
@@ -21,6 +22,7 @@ from puppi.protocol.events import Event, RunContext
 from puppi.spi.check import CheckKind
 from puppi.spi.connector import Connection, Connector, Environment
 from puppi.spi.executor import Executor
+from puppi.spi.previews import open_for_preview
 from puppi.spi.producer import Producer
 from puppi.spi.scaffold import Scaffold
 from puppi.spi.sessions import Storages
@@ -70,11 +72,12 @@ class Plugins:
         return point is not None and hasattr(point.load(), "puppi_storage")
 
     def storage(self, connection: Connection, role: Role, environment: Environment) -> Storage:
+        def open_in(place: Environment) -> Storage:
+            found: Storage | None = self._hook.puppi_storage(connection=connection, role=role.value, environment=place)
+            return self._require(found, connection, f"store {role} assets")
+
         self._use(connection.type)
-        found: Storage | None = self._hook.puppi_storage(
-            connection=connection, role=role.value, environment=environment
-        )
-        return self._require(found, connection, f"store {role} assets")
+        return open_for_preview(open_in, environment) if environment.base else open_in(environment)
 
     def storages(self, connection_named: Callable[[str], Connection], environment: Environment) -> Storages:
         """Start a set of storage sessions, none of which is open yet."""
@@ -89,6 +92,8 @@ class Plugins:
 
     def target(self, connection: Connection, address: Address, environment: Environment) -> Target:
         self._use(connection.type)
+        if environment.base:
+            connection = attrs.evolve(connection, read_only=True)
         found: Target | None = self._hook.puppi_target(connection=connection, address=address, environment=environment)
         return self._require(found, connection, "be written by a destination")
 

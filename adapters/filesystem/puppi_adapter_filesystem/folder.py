@@ -8,6 +8,7 @@ import json
 import os
 import posixpath
 import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -206,6 +207,17 @@ class Folder:
         """Copy the local `file` to `name` on the file system."""
         self.fs.put_file(file, self.path(name))
 
+    def duplicate(self, name: str, to: str) -> None:
+        """Give a file that never changes a second name: by a hard link, or by a copy inside the file system."""
+        with self.explaining("write to"):
+            if not self.local:
+                self.fs.cp_file(self.path(name), self.path(to))
+                return
+            _make_folder(Path(self.path(to)).parent)
+            _link(self.path(name), self.path(to))
+            _sync(self.path(to))
+            _sync(posixpath.dirname(self.path(to)))
+
     def move(self, name: str, to: str) -> None:
         """Move the file `name` over `to`, which is replaced in one step. Do nothing if `name` is gone."""
         with self.explaining("write to"), contextlib.suppress(FileNotFoundError):
@@ -280,11 +292,11 @@ def _link(draft: str, path: str) -> None:
     try:
         os.link(draft, path)
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV):
             raise
         # Some mounts have no hard links.
-        with Path(path).open("xb") as file:
-            file.write(Path(draft).read_bytes())
+        with Path(draft).open("rb") as source, Path(path).open("xb") as file:
+            shutil.copyfileobj(source, file)
 
 
 def _sync(path: str) -> None:

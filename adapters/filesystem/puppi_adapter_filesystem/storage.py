@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 import tempfile
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,7 @@ from puppi.plugin import (
     literal,
     quote,
     refuse_newer,
+    subtract_commits,
     tokenize,
 )
 from puppi_adapter_filesystem.dialect import DIALECT
@@ -60,6 +61,8 @@ class ParquetStorage(Storage):
         self._temporary = Folder(str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
         self._duck = DuckSession(folder, f"{self._temporary.root}-spill")
         self._claimed = False
+        # Gives the name of the environment whose folder holds a dataset.
+        self._holder_of: Callable[[str], str] = lambda dataset: environment.name
         self.type_policy = TypePolicy()
 
     def supports_type(self, column: Column) -> bool:
@@ -172,6 +175,30 @@ class ParquetStorage(Storage):
         self._claim()
         self._folder.overwrite(self._mark(name), text.encode())
 
+    def borrow(self, lender: Environment, is_lent: Callable[[str], bool]) -> bool:
+        self._holder_of = lambda dataset: (lender if is_lent(dataset) else self._environment).name
+        return True
+
+    def link(self, part: Part, dataset: str) -> bool:
+        self._claim()
+        place, names = self._place(dataset)[1], self._files(part)
+        # A merged file may hold commits that the part lacks, which only the lender's record of dropped ones tells.
+        spans = live_pieces({name.rpartition("/")[2]: 0 for name in names or ()})
+        if not names or any(subtract_commits(((piece.low, piece.high),), part.commits or ()) for piece in spans):
+            return False
+        for name in names:
+            self._folder.duplicate(name, f"{place}/{name.rpartition('/')[2]}")
+        return True
+
+    def abandon(self) -> None:
+        name = self._environment.name
+        if (self._folder.read_json(f"{name}/{OWNER_FILE}", {"format", "id"}) or {}).get("id") != self._environment.id:
+            return
+        self._claim()
+        if not self.datasets():
+            self._folder.remove_folder(f"{name}/.marks")
+            self._folder.remove_folder(name)
+
     def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader:
         self._duck.prevent_reuse()
         self._duck.execute("attach or replace ':memory:' as _puppi; use _puppi")
@@ -205,7 +232,7 @@ class ParquetStorage(Storage):
             shutil.rmtree(folder, ignore_errors=True)
 
     def _place(self, dataset: str, temporary: bool = False) -> tuple[Folder, str]:
-        return (self._temporary, dataset) if temporary else (self._folder, f"{self._environment.name}/{dataset}")
+        return (self._temporary, dataset) if temporary else (self._folder, f"{self._holder_of(dataset)}/{dataset}")
 
     def _mark(self, name: str) -> str:
         return f"{self._environment.name}/.marks/{name}.json"

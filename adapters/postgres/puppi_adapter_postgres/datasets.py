@@ -94,17 +94,15 @@ class Datasets:
         span = f"{COMMIT.name} between (select {commits[0][0]}) and (select {commits[-1][1]})"
         return span if len(commits) == 1 else f"{span} and ({in_commits(commits)})::integer > 0"
 
-    def contain(self, parts: Sequence[Part]) -> bool:
-        """Return whether the tables of these parts exist, and still hold their commits."""
-        for part in parts:
-            table = self.table(part.dataset, part.temporary)
-            if not self._size(part.dataset, part.temporary):
-                return False
-            if not part.temporary:
-                held, filled = self._entry(part.dataset)
-                if subtract_commits(part.commits or (), held) or (filled and not self._has_rows(table)):
-                    return False
-        return True
+    def contains(self, part: Part) -> bool:
+        """Return whether a part's table exists, and still holds its commits."""
+        if not self._size(part.dataset, part.temporary):
+            return False
+        if part.temporary:
+            return True
+        held, filled = self._entry(part.dataset)
+        emptied = filled and not self._has_rows(self.table(part.dataset))
+        return not (subtract_commits(part.commits or (), held) or emptied)
 
     def names(self) -> list[str]:
         found = self._server.rows(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from puppi import PuppiError
 from puppi.plugin import Environment, quote, refuse_newer
 from puppi_adapter_postgres.server import Server, check_name
@@ -48,3 +50,20 @@ def claim(server: Server, schema: str, environment: Environment, setup: str = ""
             server.run(
                 server.bind(f"insert into {mark} values ($1, $2, $3)", [FORMAT, environment.name, environment.id])
             )
+
+
+def abandon(server: Server, environment: Environment) -> None:
+    """Drop those of an environment's schemas that hold nothing but Puppi's own records."""
+    marked = "select relnamespace from pg_class where relname = $1 and has_table_privilege(oid, 'select')"
+    sql = f"select nspname from pg_namespace where starts_with(nspname, $2) and oid in ({marked})"
+    for (schema,) in server.rows(sql, _OWNER_TABLE, f"{environment.name}_"):
+        if server.value(f"select id from {qualified(schema, _OWNER_TABLE)}") != environment.id:
+            continue
+        listed = "select relname from pg_class where relnamespace = to_regnamespace($1) and relkind not in ('i', 'I')"
+        names = [name for (name,) in server.rows(listed, quote(schema))]
+        if all(name.startswith("_puppi_") for name in names):
+            with server.transaction():
+                server.run(f"drop table {', '.join(qualified(schema, name) for name in names)}")
+                # It may hold a user's functions, or have been made for Puppi by another role.
+                with contextlib.suppress(PuppiError), server.transaction():
+                    server.run(f"drop schema {quote(schema)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from puppi import PuppiError
@@ -45,6 +45,8 @@ class PostgresStorage(Storage):
         self._connection, self._environment = connection, environment
         self.server = Server(connection.config, connection.secrets, hold=True)
         self._datasets = Datasets(self.server, environment)
+        self._lent = self._datasets
+        self._is_lent: Callable[[str], bool] = lambda dataset: False
         self._marks = Marks(self.server, self._datasets.schema)
         self._security = RowSecurity(self.server)
         self._reading = self._checked = False
@@ -107,15 +109,15 @@ class PostgresStorage(Storage):
         return sql, columns
 
     def scan(self, part: Part) -> str:
-        return self._datasets.table(part.dataset, part.temporary)
+        return self._holder_of(part).table(part.dataset, part.temporary)
 
     def condition(self, part: Part) -> str:
         self._prepare()
-        return self._datasets.condition(part)
+        return self._holder_of(part).condition(part)
 
     def exists(self, parts: Sequence[Part]) -> bool:
         self._prepare()
-        return self._datasets.contain(parts)
+        return all(self._holder_of(part).contains(part) for part in parts)
 
     def datasets(self) -> list[str]:
         self._prepare()
@@ -130,7 +132,7 @@ class PostgresStorage(Storage):
         return self._datasets.prune(dataset, keep, dry_run=dry_run)
 
     def index(self, part: Part, columns: Sequence[str]) -> None:
-        if not self._connection.read_only:
+        if not self._connection.read_only and self._holder_of(part) is self._datasets:
             self._prepare(writes=True)
             self._datasets.index(part.dataset, [column for column in part.columns if column.name in columns])
 
@@ -146,6 +148,15 @@ class PostgresStorage(Storage):
         self._prepare(writes=True)
         self._datasets.remove_rows(part.dataset, f"using ({rows}) r where {self.dialect.same_key(on, 't', 'r')}")
         return True
+
+    def borrow(self, lender: Environment, is_lent: Callable[[str], bool]) -> bool:
+        self._lent, self._is_lent = Datasets(self.server, lender), is_lent
+        return True
+
+    def abandon(self) -> None:
+        self._prepare()
+        self._connection.expect_writable()
+        schemas.abandon(self.server, self._environment)
 
     @contextlib.contextmanager
     def publish(self, name: StableName, table: Table | None) -> Iterator[None]:
@@ -252,7 +263,8 @@ class PostgresStorage(Storage):
         if writes:
             self._connection.expect_writable()
         if not self._checked:
-            self._security.expect_own_open(self._datasets.schema)
+            for schema in {self._datasets.schema, self._lent.schema}:
+                self._security.expect_own_open(schema)
             self._checked = True
         if writes:
             self._datasets.claim()
@@ -285,6 +297,9 @@ class PostgresStorage(Storage):
                 raise PuppiError("The storage was used again before these rows were read, so the rest are gone.")
 
         return pa.RecordBatchReader.from_batches(first.schema, itertools.chain(iter([first]), rest()))
+
+    def _holder_of(self, part: Part) -> Datasets:
+        return self._lent if not part.temporary and self._is_lent(part.dataset) else self._datasets
 
     def _schema(self, prefix: str) -> str:
         return f"{self._environment.name}_{prefix}"

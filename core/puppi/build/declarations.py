@@ -141,6 +141,7 @@ class Declaration:
             with self._collecting_errors():
                 raise PuppiError(f"A {role} has no field `{name}`.{suggest(name, FIELDS[role])}")
         self._set("schedule", read_schedule)
+        self._set("renamed_from", read.read_key)
         self._values["types"] = self._project.types
         self._set("types", read_types)
         self._set("schema", lambda schema: Schema(schema_fields(schema, native=self._values["types"] is Types.NATIVE)))

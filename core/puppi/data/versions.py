@@ -42,6 +42,10 @@ class Version:
     numbered: int = 0
     # The `variable_hash` of each variable of the environment that its rows depend on, by name.
     variables: dict[str, str] = attrs.field(factory=dict)
+    # The `variable_hash` of each of the project's `vars` that was read to make or check it, by name.
+    vars: dict[str, str] = attrs.field(factory=dict)
+    # Whether `ctx.environment` was read to make or check it.
+    read_environment: bool = False
     # Why the same code and inputs may give other rows next time, if they may.
     unrepeatable: str | None = None
     # The SQL that made it, in the form of `AssetSpec.query`, if only the attempt knew that.

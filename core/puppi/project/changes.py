@@ -37,7 +37,7 @@ _SHAPES_HISTORY = Effects(Effect.REBUILD, Effect.REFUSAL, Effect.REFUSAL)
 
 # Every field of `AssetSpec`. `code_version` stands for the producer's code, and covers each field that rebuilds.
 CHANGES: dict[str, Effects] = {
-    **dict.fromkeys(("key", "schedule", "description", "retries", "timeout", "retention"), _NOTHING),
+    **dict.fromkeys(("key", "renamed_from", "schedule", "description", "retries", "timeout", "retention"), _NOTHING),
     **dict.fromkeys(("group", "visibility", "location", "code", "former_code_version", "code_note"), _NOTHING),
     **dict.fromkeys(("restart", "tags", "column_descriptions", "query", "generated", "check_deps"), _NOTHING),
     **dict.fromkeys(("code_version", "producer", "options", "deps", "connection", "connections"), _REBUILD),

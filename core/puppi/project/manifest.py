@@ -138,6 +138,8 @@ class AssetSpec:
     generated: bool = False
     # Those of its `deps` that only its checks read. Its rows owe nothing to them.
     check_deps: tuple[str, ...] = ()
+    # The key that it had before.
+    renamed_from: str | None = None
 
     @property
     def data_deps(self) -> tuple[str, ...]:

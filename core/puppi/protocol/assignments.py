@@ -17,7 +17,7 @@ from puppi.spi.connector import Connection, Environment
 from puppi.spi.producer import Sibling
 
 # Raised when an engine and a worker of different releases could misread each other.
-PROTOCOL = 6
+PROTOCOL = 7
 
 
 class Purpose(TextEnum):

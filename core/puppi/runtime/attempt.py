@@ -206,6 +206,7 @@ class Attempt:
         production = Production(
             key=asset.key,
             options=asset.options,
+            environment=self._assignment.environment,
             function=code.function,
             sql=code.sql,
             location=code.sql_file or asset.location,

@@ -181,7 +181,7 @@ class Worker:
                 f"Install puppi-adapter-{connection.type}, or call adapter() in the pipeline."
             )
         client = connector.client(dict(connection.config), Secrets(connection.secrets))
-        if connection.read_only and hasattr(client, "read_only"):
+        if (connection.read_only or assignment.environment.base) and hasattr(client, "read_only"):
             client.read_only = True
         return client
 

@@ -33,6 +33,7 @@ class SharedFields(TypedDict, total=False):
     description: str | None
     column_descriptions: Mapping[str, str] | None
     tags: str | Sequence[str] | None
+    renamed_from: str | None
     retries: int
     timeout: Duration | None
     retention: Mapping[str, float] | None

@@ -34,6 +34,7 @@ class Bindings:
     bindings: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     secrets: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     served: bool = False
+    vars: Mapping[str, Any] = attrs.field(factory=dict)
 
     @classmethod
     def read(cls, file: Path, project: Path, variables: Mapping[str, str]) -> Bindings:

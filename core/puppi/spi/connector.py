@@ -51,9 +51,14 @@ class Connection:
 class Environment:
     """The environment that a plugin works in. `id` is random, and marks the schemas and folders that it owns.
 
-    `scratch` is a local folder for temporary files. It is removed for you, even after a kill.
+    `scratch` is a local folder for temporary files. It is removed for you, even after a kill. A preview has a `base`,
+    whose bindings it uses, and must change nothing outside its own place in the storage.
     """
 
     name: str
     id: str
     scratch: str | None = None
+    base: Environment | None = None
+
+
+attrs.resolve_types(Environment)

@@ -32,6 +32,8 @@ class Production:
 
     key: str
     options: Mapping[str, Any]
+    # Reading it, unlike `ctx.environment`, does not say that the rows depend on it.
+    environment: Environment = attrs.field(factory=lambda: Environment("", ""))
     # The declared `run`, or `sql` when that is a function.
     function: Callable[..., Any] | None = None
     # The declared `sql` text or the content of its file.

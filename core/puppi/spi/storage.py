@@ -12,6 +12,7 @@ from puppi.data.columns import COMMIT, DECIMAL_DIGITS, TEXT, TYPES, Column
 from puppi.data.tables import Commits, Dataset, Part, StableName, Table
 from puppi.data.widen import exact_limit
 from puppi.errors import PuppiError
+from puppi.spi.connector import Environment
 from puppi.sql.dialect import DEFAULT_DIALECT, Dialect
 from puppi.sql.relations import in_ranges, select_list, table_sql
 
@@ -128,6 +129,21 @@ class Storage(ABC):
         left for `prune` to remove. False declines, and the rows stay.
         """
         return False
+
+    def borrow(self, lender: Environment, is_lent: Callable[[str], bool]) -> bool:
+        """Read from now on the datasets for which `is_lent` holds from another environment's place, and never write it.
+
+        That is how a preview reads its base, and a promotion the preview. Return False if one session cannot read two
+        places. A preview's datasets are then kept in its base's place, under names of their own.
+        """
+        return False
+
+    def link(self, part: Part, dataset: str) -> bool:
+        """Make a new dataset with at least a borrowed part's rows, faster than `copy` would. False declines."""
+        return False
+
+    def abandon(self) -> None:  # noqa: B027 - optional
+        """Remove the environment's marks and its empty folders or schemas, after its datasets and names have gone."""
 
     def publish(self, name: StableName, table: Table | None) -> AbstractContextManager[object]:
         """Point a stable name at `table`, or remove it. Raise on entry to refuse; take effect on a clean exit."""

@@ -207,6 +207,12 @@ class AssetMetadata:
     dropped_reads: tuple[tuple[int, tuple[Consumed, ...]], ...] = ()
     # The `comment_hash` of each comment that Puppi has made of a description.
     comments: tuple[str, ...] = ()
+    # What the names of its datasets are made from, if that is not its key, as after a rename.
+    stem: str = ""
+    # The keys that it has had before, oldest first.
+    former_keys: tuple[str, ...] = ()
+    # Whether it was dropped or renamed. The record stays, so that an asset which takes the key reuses no number.
+    gone: bool = False
 
 
 @attrs.frozen(kw_only=True, slots=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlalchemy as sa
 
 # The newest migration. Change both together.
-REVISION = "0006"
+REVISION = "0007"
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -25,6 +25,12 @@ environments = sa.Table(
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("paused_at", sa.Double),
     sa.Column("bindings", sa.JSON),
+    # The values that `puppi env var` has set, by name.
+    sa.Column("variables", sa.JSON),
+    # These three are a preview's: the id of its base, its `PreviewRecord`, and when it was last run or read.
+    sa.Column("base", sa.Text),
+    sa.Column("preview", sa.JSON),
+    sa.Column("used_at", sa.Double),
 )
 deployments = sa.Table(
     "deployments",

@@ -23,6 +23,12 @@ class Settings(Statements):
     def update(self, **values: Any) -> None:
         self._connection.execute(environments.update().where(environments.c.id == self._environment).values(values))
 
+    def variables(self) -> dict[str, Any]:
+        """Return the values that `puppi env var` has set. A preview's own come before its base's."""
+        own = self.environment()
+        base = Settings(self._connection, own["base"]).variables() if own["base"] else {}
+        return {**base, **(own["variables"] or {})}
+
     def deployments(self) -> Sequence[Record]:
         """List the deployments, newest first, without their contents."""
         query = sa.select(deployments.c.id, deployments.c.digest, deployments.c.created_at)

@@ -45,8 +45,8 @@ _PARTITION_SET = "whole"
 
 class Versions(Statements):
     def keys(self) -> list[str]:
-        """List every asset that has ever had an attempt."""
-        return sorted(row.asset for row in self._find(assets, self._here()))
+        """List every asset that has ever had an attempt, but for those that were dropped or renamed since."""
+        return sorted(row.asset for row in self._find(assets, self._here()) if not row.facts.get("gone"))
 
     def assets(self, keys: Sequence[str], windows: Mapping[str, Sequence[str]] | None = None) -> dict[str, AssetState]:
         """Read the state of some assets. One that is in `windows` has only those slots' partitions, and folds."""

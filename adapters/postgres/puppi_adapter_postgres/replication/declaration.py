@@ -62,7 +62,7 @@ class Replication(Producer):
     def produce(self, ctx: Ctx, production: Production) -> None:
         from puppi_adapter_postgres.replication.follower import Follower
 
-        Follower(ctx, Options(**production.options), preview=production.preview).catch_up()
+        Follower(ctx, Options(**production.options), production.environment, preview=production.preview).catch_up()
 
     def after_run(self, siblings: Siblings) -> None:
         from puppi_adapter_postgres.replication.upkeep import release_wal

@@ -10,6 +10,7 @@ import contextlib
 from collections.abc import Iterator
 
 from puppi import Ctx, PuppiError, TransientError
+from puppi.plugin import Environment
 from puppi_adapter_postgres.client import server_of
 from puppi_adapter_postgres.replication.catalog import Signature, SourceTable, Unpublishable, read_table
 from puppi_adapter_postgres.replication.digits import Digits, outgrown
@@ -27,16 +28,20 @@ _COPY_TRIES = 3
 class Follower:
     """One attempt at a replicated table. It never moves the slot past anything that a table could use."""
 
-    def __init__(self, ctx: Ctx, options: Options, *, preview: bool) -> None:
+    def __init__(self, ctx: Ctx, options: Options, environment: Environment, *, preview: bool) -> None:
         self._ctx, self._options, self._preview = ctx, options, preview
         self._client = ctx.connection(options.connection)
         self._server = server = server_of(self._client, options.connection)
         self._declared_key = tuple(options.primary_key)
-        own = options.own_name(server, ctx.environment)
+        own = options.own_name(server, environment)
+        self._base = environment.base
         self._slot = Slot(server, options.slot or own)
         self._publication = Publication(server, options.publication or own, own=options.publication is None)
 
     def catch_up(self) -> None:
+        if self._base:
+            self._ctx.log(f"Copying all of {self._options.table}, since a preview leaves the slot alone.")
+            return self._copy_alone()
         if self._client.read_only:
             self._ctx.log(
                 f"Copying all of {self._options.table}, since {self._options.connection!r} is bound with read_only, "

@@ -90,6 +90,9 @@ class LocalAdministration(Administration):
             forget_rotations(state, secrets=removed, connections=[each for each in bindings if each not in given])
         return self.environment(name)
 
+    def set_variables(self, name: str, values: Mapping[str, str | None]) -> Json:
+        return self.environment(name)
+
     def metrics(self) -> dict[str, list[Any]]:
         """Return each metric's samples: an environment, perhaps a status or an asset, and a number."""
         with self._host.store.reading() as state:

@@ -14,6 +14,8 @@ from puppi.data.records import dump
 from puppi.engine.api.plan import asset_report, plan_report
 from puppi.engine.api.protocol import Engine, RowStream
 from puppi.engine.api.reports import log_report, materialization_report
+from puppi.engine.api.reruns import completed
+from puppi.engine.api.retired import drop_asset, retired_report, states_once_renamed
 from puppi.engine.execution.probes import preview_asset, probe_connections
 from puppi.engine.execution.reports import iso_time, run_report
 from puppi.engine.execution.run import Run
@@ -22,7 +24,6 @@ from puppi.engine.hosting.deployments import active_deployment, deploy, find_dep
 from puppi.engine.hosting.erasures import eraser_of, finish_erasures
 from puppi.engine.hosting.host import Host
 from puppi.engine.planning.requests import Request, RunKind
-from puppi.engine.planning.staleness import Planner
 from puppi.engine.versions.lookup import find_run, known_key
 from puppi.engine.versions.retention import GarbageCollector
 from puppi.engine.versions.workspace import Workspace
@@ -69,12 +70,12 @@ class LocalEngine(Engine):
         return self._host.workers(self._workspace, self.deployment)
 
     def run(self, request: Request) -> Json:
-        keys = request.selected_keys(self._manifest, dt.datetime.now(dt.UTC))
+        request, keys = self._select(request)
         finish_erasures(self._host, self._workers, self.cancel)
         return self._start_run(request, keys).execute()
 
     def submit(self, request: Request) -> Json:
-        keys = request.selected_keys(self._manifest, dt.datetime.now(dt.UTC))
+        request, keys = self._select(request)
         self._workers.expect_bound(keys)
         with self._workspace.store.writing() as state:
             if len(state.journal.active_runs()) >= MAX_QUEUED:
@@ -91,7 +92,7 @@ class LocalEngine(Engine):
         return self.deploy(find_deployment(self._host, self._workspace, deployment))
 
     def plan(self, request: Request) -> list[Json]:
-        return plan_report(self._workspace, self._manifest, request)
+        return plan_report(self._workspace, self._manifest, *self._select(request))
 
     def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
         return preview_asset(self._workers, key, partition, limit, log)
@@ -102,7 +103,9 @@ class LocalEngine(Engine):
     def assets(self, key: str | None = None) -> list[Json]:
         manifest = self._manifest
         chosen = [manifest.asset(key)] if key else list(manifest.by_key.values())
-        states = self._workspace.store.states({each for asset in chosen for each in (asset.key, *asset.deps)})
+        states = states_once_renamed(
+            self._workspace, manifest, {each for asset in chosen for each in (asset.key, *asset.deps)}
+        )
         with self._workspace.store.reading() as state:
             schedules = state.settings.schedules()
 
@@ -114,7 +117,7 @@ class LocalEngine(Engine):
             return None
 
         return [
-            asset_report(Planner(manifest, asset, states), detailed=key is not None)
+            asset_report(self._workspace.planner_over(manifest, asset, states), detailed=key is not None)
             | {"next_fire_at": next_fire_at(asset)}
             for asset in chosen
         ]
@@ -267,6 +270,12 @@ class LocalEngine(Engine):
 
         return erase(eraser_of(self._host, self._workers, self._observe, self.cancel), key, where, dry_run=dry_run)
 
+    def retired(self) -> list[Json]:
+        return retired_report(self._workspace, self._manifest)
+
+    def drop(self, key: str, *, dry_run: bool = False) -> Json:
+        return drop_asset(self._host, self._workers, key, self.cancel, dry_run=dry_run)
+
     def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
         from puppi.engine.hosting.cleanup import collect_everything
 
@@ -280,6 +289,11 @@ class LocalEngine(Engine):
         with self._workspace.store.reading() as state:
             unfinished = [erasure.asset for erasure in state.erasures.unfinished()]
         return collect_everything(self._host, collector) | {"unfinished_erasures": unfinished}
+
+    def _select(self, request: Request) -> tuple[Request, list[str]]:
+        """Validate a request, and return it as it is to be recorded, with the assets that are to have a turn."""
+        request = completed(self._workspace, self._manifest, request)
+        return request, request.selected_keys(self._manifest, dt.datetime.now(dt.UTC))
 
     def _start_run(self, request: Request, keys: Sequence[str]) -> Run:
         workers = self._workers

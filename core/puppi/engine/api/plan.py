@@ -84,17 +84,19 @@ def _catch_up(key: str, behind: Sequence[str]) -> str | None:
     return f"puppi run {key}+ --from {behind[0]} --to {behind[-1]}" if behind else None
 
 
-def plan_report(workspace: Workspace, manifest: Manifest, request: Request) -> list[dict[str, Any]]:
+def plan_report(
+    workspace: Workspace, manifest: Manifest, request: Request, keys: Sequence[str]
+) -> list[dict[str, Any]]:
     """Report each selected asset's `action`: run, skip, or maybe if an upstream in this plan brings something new."""
     now = dt.datetime.now(dt.UTC)
-    keys, states = request.selected_keys(manifest, now), workspace.store.states(manifest.by_key)
+    states = workspace.store.states(manifest.by_key)
     steps: dict[str, dict[str, Any]] = {}
     with workspace.store.reading() as state:
         erased = [erasure.asset for erasure in state.erasures.unfinished() if erasure.asset in manifest.by_key]
     erasing = set(manifest.reach(erased, downstream=True))
     with workspace.storages(manifest) as storages:
         for key in keys:
-            planner = Planner(manifest, manifest.by_key[key], states)
+            planner = workspace.planner_over(manifest, manifest.by_key[key], states)
             units, notes, read = planner.units(request, now), [], None
             try:
                 missing, read = missing_latests(workspace, storages, planner), last_read(workspace, storages, planner)

@@ -107,6 +107,12 @@ class Engine(Protocol):
     def erase(self, key: str, where: str, *, dry_run: bool = False) -> Json:
         """Remove the rows that meet a condition from every version of an asset, and from all that was made of them."""
 
+    def retired(self) -> list[Json]:
+        """List the assets that have versions, and are no longer declared."""
+
+    def drop(self, key: str, *, dry_run: bool = False) -> Json:
+        """Remove an asset that is no longer declared, with its versions, its data and its stable name."""
+
     def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
         """Remove the versions, data and runs that nothing needs. With `reclaim`, another state's data goes too."""
 
@@ -128,6 +134,9 @@ class Administration(Protocol):
 
     def configure(self, name: str, bindings: Mapping[str, Json | None], values: Mapping[str, str | None]) -> Json:
         """Set these bindings and secrets, all or none, and leave the others. None removes one."""
+
+    def set_variables(self, name: str, values: Mapping[str, str | None]) -> Json:
+        """Override some of the project's `vars`, each with text as it was typed. None removes an override."""
 
     def tokens(self) -> list[Json]:
         """List the tokens, without their values."""

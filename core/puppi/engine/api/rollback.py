@@ -24,7 +24,7 @@ from puppi.state.statuses import UNSUCCESSFUL
 def preview_rollback(workspace: Workspace, manifest: Manifest, key: str, choice: Choice) -> Json:
     asset = manifest.asset(key)
     with workspace.storages(manifest) as storages:
-        planner = Planner(manifest, asset, workspace.store.states(manifest.by_key))
+        planner = workspace.planner_over(manifest, asset, workspace.store.states(manifest.by_key))
         moves, tag = choose_moves(workspace, storages, planner, choice)
         steps = predict(manifest, key, moves, planner.states, workspace.history, functools.partial(is_intact, storages))
     return _report(planner, moves, tag, [_step_report(step, ()) for step in steps], dry_run=True)

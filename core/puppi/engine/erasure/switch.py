@@ -14,7 +14,6 @@ from puppi.engine.erasure.progress import Progress
 from puppi.engine.erasure.rewrite import Rewrite, expect_latests_stored
 from puppi.engine.erasure.survey import count_matches
 from puppi.engine.erasure.traces import bases_of, is_cleaned_in_place, match_of, read_states
-from puppi.engine.planning.staleness import Planner
 from puppi.engine.versions.publisher import Publisher
 from puppi.engine.versions.workspace import Workspace
 from puppi.project.enums import Mode, Role, WriteMode
@@ -42,7 +41,7 @@ def switch_asset(workspace: Workspace, manifest: Manifest, progress: Progress, c
         rewrite = Rewrite(workspace, Publisher(workspace, lock, storages, states[key], holdings.role), holdings, match)
         histories = [found for reader in readers for found in workspace.history(reader.key)]
         copied = [ref.watermark for m in histories for each in m.input_sets for ref in each.values() if ref.watermark]
-        current = _up_to_date(manifest, key, readers, states)
+        current = _up_to_date(workspace, manifest, key, readers, states)
         watched = {dep for reader in readers if needs_before(reader) for dep in reader.deps}
         if watched:
             # Where the controls of the models between start from.
@@ -76,14 +75,15 @@ def switch_asset(workspace: Workspace, manifest: Manifest, progress: Progress, c
 
 
 def _up_to_date(
-    manifest: Manifest, key: str, readers: Sequence[AssetSpec], states: Mapping[str, AssetState]
+    workspace: Workspace, manifest: Manifest, key: str, readers: Sequence[AssetSpec], states: Mapping[str, AssetState]
 ) -> list[str]:
     """List the asset, and those downstream that follow from its latest by today's code."""
     now, current, behind = dt.datetime.now(dt.UTC), [], set[str]()
     for each, asset in ((key, None), *((reader.key, reader) for reader in readers)):
         is_whole = len(storages_of(found.version for found in states[each].samples)) == 1
         if not is_whole or (
-            asset and (behind.intersection(asset.deps) or Planner(manifest, asset, states).verdict(now)[1])
+            asset
+            and (behind.intersection(asset.deps) or workspace.planner_over(manifest, asset, states).verdict(now)[1])
         ):
             behind.add(each)
         else:

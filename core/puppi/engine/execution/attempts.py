@@ -112,7 +112,8 @@ class Attempts:
             metadata = state.versions.metadata(asset.key)
             storages = tuple(sorted({*metadata.storages, *filter(None, [asset.storage])}))
             unstamped = metadata.unstamped or asset.former_code_version is None
-            state.versions.set_metadata(asset.key, attrs.evolve(metadata, storages=storages, unstamped=unstamped))
+            metadata = attrs.evolve(metadata, storages=storages, unstamped=unstamped, gone=False)
+            state.versions.set_metadata(asset.key, metadata)
             commit = state.versions.take_commits(asset.key, task.plan.commits_needed(asset))
             checkpoint = state.versions.checkpoint(asset.key, self._slot, token)
         self._result = attrs.evolve(self._result, number=number, note=note)

@@ -85,7 +85,8 @@ class Run:
         manifest, recorder = self.workers.manifest, active.recorder
         self._give_turns(active, self.keys, make_turn)
         if not self.cancel.is_set():
-            call_after_run(active, self.results, lambda: self._tick(recorder))
+            if not self._workspace.is_preview:
+                call_after_run(active, self.results, lambda: self._tick(recorder))
             wrote = [key for key, results in self.results.items() if any(map(_may_supersede, results))]
             for warning in collect_after_run(self._workspace, manifest, self._due_for_tidying(wrote)):
                 recorder.log(None, "", warning, "warn")
@@ -99,7 +100,8 @@ class Run:
         with self._workspace.pin(each for key in keys for each in (key, *manifest.by_key[key].deps)):
             with self._workspace.store.reading() as state:
                 known = state.versions.all_metadata()
-            stamp_versions(self._workspace, manifest, known)
+            if not self._workspace.is_preview:
+                stamp_versions(self._workspace, manifest, known)
             self._repair_names([key for key, metadata in known.items() if metadata.name_pending])
             Agenda(active, keys, self.results, make_turn).work_through(lambda: self._tick(active.recorder))
         if not self.cancel.is_set():

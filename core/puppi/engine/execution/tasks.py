@@ -26,7 +26,7 @@ def attempt_task(workspace: Workspace, planner: Planner, unit: WorkUnit, situati
     asset, strategy, aligned = planner.asset, strategy_of(planner.asset), planner.by_partition
     if refusal := strategy.refusal(situation):
         raise PuppiError(refusal)
-    prefix = workspace.data_prefix(asset.key) + planner.state.metadata.generation
+    prefix = workspace.data_prefix(asset.key, planner.state.metadata) + planner.state.metadata.generation
     plan = strategy.plan(situation)
     return AttemptTask(
         asset=attrs.evolve(asset, checks=tuple(check for check in asset.checks if check.name not in unit.waiting)),

@@ -229,7 +229,9 @@ def take_idle_turns(run: ActiveRun, keys: Sequence[str], failures: Failures) -> 
         storages = stack.enter_context(workspace.storages(manifest))
         with contextlib.suppress(Exception):
             for lock in (lock for lock in locks if not run.cancel.is_set()):
-                turn = Turn(run, lock, Planner(manifest, manifest.by_key[lock.key], states), storages, failures)
+                turn = Turn(
+                    run, lock, workspace.planner_over(manifest, manifest.by_key[lock.key], states), storages, failures
+                )
                 if not (plan := turn.plan()).work:
                     idle[lock.key] = turn, plan
         Turn.skip_and_block(list(idle.values()))

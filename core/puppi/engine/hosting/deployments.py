@@ -9,7 +9,6 @@ from typing import Any
 from puppi.engine.execution.probes import expect_loadable
 from puppi.engine.execution.reports import deployment_id, iso_time
 from puppi.engine.hosting.host import Host
-from puppi.engine.planning.staleness import Planner
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError
 from puppi.project.bundle import unpack
@@ -101,7 +100,9 @@ def deploy(host: Host, workspace: Workspace, deployment: Deployment, *, activate
         is_active = state.settings.environment()["deployment"] == number
     states = workspace.store.states(manifest.by_key)
     now = dt.datetime.now(dt.UTC)
-    verdicts = {key: Planner(manifest, asset, states).verdict(now)[1] for key, asset in manifest.by_key.items()}
+    verdicts = {
+        key: workspace.planner_over(manifest, asset, states).verdict(now)[1] for key, asset in manifest.by_key.items()
+    }
     return {
         "id": deployment_id(deployment.digest),
         "environment": workspace.environment.name,

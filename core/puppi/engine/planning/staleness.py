@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -72,6 +73,8 @@ class Planner:
     # The only partitions to judge, if the others are folded in its own state and its aligned upstreams'.
     window: Collection[str] | None = None
     variables: Mapping[str, str] = attrs.field(default=os.environ, repr=False, eq=False)
+    # The environment's own values for the project's `vars`.
+    overrides: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True, eq=False)
 
     @property
     def state(self) -> AssetState:

@@ -83,7 +83,7 @@ class StoredMark:
         )
 
     def _prefix(self, metadata: AssetMetadata) -> str:
-        return self.workspace.data_prefix(self.key) + metadata.generation
+        return self.workspace.data_prefix(self.key, metadata) + metadata.generation
 
     def _of(self, metadata: AssetMetadata) -> dict[str, Any]:
         file = self.workspace.store.file
@@ -114,7 +114,7 @@ class StoredMark:
             mark = metadata.mark
             return bool(found["count"] > mark.count or (found["count"] == mark.count and found["token"] != mark.token))
         # With no mark, the sign is a commit number that this state has not given out.
-        prefix = self.workspace.data_prefix(self.key)
+        prefix = self.workspace.data_prefix(self.key, metadata)
         parts = (part for each in latests if each.version.storage == self.name for part in each.table.parts)
         # A destination's versions name its upstream's datasets.
         own = {part.dataset for part in parts if part.commits and part.dataset.startswith(prefix)}

@@ -204,7 +204,7 @@ class GarbageCollector:
             generation = None if mark.has_moved_on(metadata, history) else metadata.generation
         elif (generation := mark.claim(metadata, history).generation) != metadata.generation and not self.reclaim:
             _log.warning("%s", mark.warning())
-        prefix = self.workspace.data_prefix(mark.key)
+        prefix = self.workspace.data_prefix(mark.key, metadata)
         return [name for name in datasets if self.reclaim or generation_of(name, prefix) == generation]
 
     def _kept(self, state: Transaction, key: str) -> _Kept | None:
@@ -220,7 +220,7 @@ class GarbageCollector:
             expired_ids = [number for number in expired_ids if number not in held]
         self._expired_ids.update(expired_ids)
         # What a destination once delivered is its upstream's to keep or remove.
-        found = state.versions.borrowers(self.workspace.data_prefix(key))
+        found = state.versions.borrowers(self.workspace.data_prefix(key, metadata))
         borrowers = [m for m, is_latest in found if is_latest or m.content.role is not Role.DESTINATION]
         kept = [m for m in (*history, *borrowers) if m.id not in self._expired_ids]
         parts = [part for m in kept for part in (*m.table.stored_parts(), *m.version.ledger)]

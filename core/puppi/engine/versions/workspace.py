@@ -8,12 +8,12 @@ import hashlib
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 
 from puppi.discovery import Plugins
-from puppi.engine.planning.staleness import Planner
+from puppi.engine.planning.staleness import Planner, States
 from puppi.engine.versions.rotation import EngineKeeper, Rotation
 from puppi.errors import PuppiError
 from puppi.project.manifest import AssetSpec, Manifest
@@ -21,9 +21,10 @@ from puppi.protocol.redaction import Redactor
 from puppi.sdk.bindings import Bindings
 from puppi.spi.connector import Connection, Environment
 from puppi.spi.executor import Cancelled
+from puppi.spi.previews import dataset_tag
 from puppi.spi.secrets import kept_by
 from puppi.spi.sessions import Storages
-from puppi.state.records import Materialization, scheme_of, slot
+from puppi.state.records import AssetMetadata, Materialization, scheme_of, slot
 from puppi.state.store import DeferredWrites, Store
 
 
@@ -63,9 +64,19 @@ class Workspace:
     _rotations: dict[str, Rotation] = attrs.field(init=False, factory=dict, repr=False)
     _guard: threading.Lock = attrs.field(init=False, factory=threading.Lock)
 
+    @property
+    def is_preview(self) -> bool:
+        return self.environment.base is not None
+
     @functools.cached_property
     def bindings(self) -> Bindings:
         return self._read_bindings()
+
+    @functools.cached_property
+    def overrides(self) -> Mapping[str, Any]:
+        """The values that take the place of the project's `vars`: those of `puppi env var`, or else of the bindings."""
+        with self.store.reading() as state:
+            return {**self.bindings.vars, **state.settings.variables()}
 
     def connection(self, manifest: Manifest, name: str) -> Connection:
         """Resolve a connection. Its secrets are the newest at the first call, and can be rotated in this process."""
@@ -111,7 +122,13 @@ class Workspace:
         if window is not None:
             slots = [slot(scheme_of(asset), label) for label in window]
             windows |= dict.fromkeys([asset.key, *Planner(manifest, asset, {}).aligned], slots)
-        return Planner(manifest, asset, self.store.states([asset.key, *asset.deps], windows), window)
+        return self.planner_over(manifest, asset, self.store.states([asset.key, *asset.deps], windows), window)
+
+    def planner_over(
+        self, manifest: Manifest, asset: AssetSpec, states: States, window: Collection[str] | None = None
+    ) -> Planner:
+        """Make a planner from latests that have been read already."""
+        return Planner(manifest, asset, states, window, overrides=self.overrides)
 
     def place_of(self, name: str) -> str:
         """Hash where a connection that is in use leads."""
@@ -122,10 +139,17 @@ class Workspace:
         with self.store.reading() as state:
             return state.versions.history(key)
 
-    def data_prefix(self, key: str) -> str:
+    def data_prefix(self, key: str, metadata: AssetMetadata | None = None) -> str:
         """Return the text that starts the name of each of an asset's datasets, and of no other's."""
-        slug = re.sub(r"[^a-z0-9]+", "_", key.lower()).strip("_")[:24]
-        return f"{slug}_{hashlib.sha256(f'{self.environment.id}/{key}'.encode()).hexdigest()[:12]}_"
+        if metadata is None:
+            with self.store.reading() as state:
+                metadata = state.versions.metadata(key)
+        return self._name_from(metadata.stem or key)
+
+    def _name_from(self, stem: str) -> str:
+        tag = dataset_tag(self.environment) if self.environment.base else ""
+        slug = re.sub(r"[^a-z0-9]+", "_", stem.lower()).strip("_")[: 24 - len(tag)]
+        return f"{tag}{slug}_{hashlib.sha256(f'{self.environment.id}/{stem}'.encode()).hexdigest()[:12]}_"
 
     @contextlib.contextmanager
     def lock(self, key: str, cancel: threading.Event | None = None) -> Iterator[AssetLock]:
@@ -142,7 +166,7 @@ class Workspace:
     @contextlib.contextmanager
     def try_lock(self, key: str) -> Iterator[AssetLock | None]:
         """Take an asset's lock if it is free, or else give None."""
-        lock = AssetLock(key) if self._locks.acquire(name := self.data_prefix(key)) else None
+        lock = AssetLock(key) if self._locks.acquire(name := self._name_from(key)) else None
         try:
             yield lock
         finally:
