@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import json
 import logging
 import os
@@ -22,9 +23,12 @@ from puppi_cli.output import warn
 if TYPE_CHECKING:
     from puppi.build.builder import Build
     from puppi.discovery import Plugins
-    from puppi.engine.api.protocol import Administration, Engine
+    from puppi.engine.api.protocol import Administration, Engine, Previews
     from puppi.engine.hosting.host import Host
-    from puppi.plugin import Event, Executor
+    from puppi.plugin import Event
+    from puppi.project.deployment import Deployment
+    from puppi.state.glance import Glimpse
+    from puppi_cli.remote import ApiClient
 
 STATE_FOLDER = ".puppi"
 DEFAULT_ENVIRONMENT = "dev"
@@ -53,6 +57,10 @@ def choose_engine(invocation: Invocation, named: str | None = None) -> EngineCho
     environment = named or invocation.env or os.environ.get("PUPPI_ENV") or own
     if not local and (url := invocation.engine_url or os.environ.get("PUPPI_ENGINE_URL")):
         return EngineChoice(environment, bindings, url)
+    known = {} if environment == own else local_environments(invocation)
+    if (found := known.get(environment)) and found.base:
+        invocation.bindings = invocation.bindings or found.bindings
+        return EngineChoice(environment, read_bindings(invocation))
     if local or (bindings_file(invocation).exists() and environment == own):
         return EngineChoice(environment, bindings)
     why = (
@@ -61,7 +69,15 @@ def choose_engine(invocation: Invocation, named: str | None = None) -> EngineCho
         else f"there is no {BINDINGS_FILE} here"
     )
     hint = f"The command went there since {why}. Start `puppi serve`, give --engine-url, or use --local in a project."
+    if near := difflib.get_close_matches(environment, {*known, own} - {environment}, n=1):
+        hint += f" Did you mean {near[0]!r}?"
     return EngineChoice(environment, bindings, f"http://127.0.0.1:{DEFAULT_PORT}", hint)
+
+
+def local_environments(invocation: Invocation) -> dict[str, Glimpse]:
+    from puppi.state.glance import glance
+
+    return glance(invocation.root / STATE_FOLDER / "state.db")
 
 
 def bindings_file(invocation: Invocation) -> Path:
@@ -103,65 +119,96 @@ def open_engine(
     With `makes_room`, it opens even on a full disk.
     """
     if (choice := choose_engine(invocation)).url:
-        from puppi_cli.remote import ApiClient, RemoteEngine
+        from puppi_cli.remote import RemoteEngine
 
-        if invocation.executor or invocation.scheduler:
-            raise click.UsageError("A server has its own executor. Add --local, or give these flags to `puppi serve`.")
-        with contextlib.closing(ApiClient(choice.url, choice.hint)) as client:
+        with _open_client(invocation, choice) as client:
             yield RemoteEngine(client, choice.environment, observe)
         return
+    with _open_host(invocation, choice, code, report_build, needs_worker, makes_room) as (host, deployment):
+        from puppi.engine.api.engines import engine_for
 
+        yield engine_for(host, host.workspace(choice.environment), deployment, observe)
+
+
+@contextlib.contextmanager
+def open_previews(
+    invocation: Invocation,
+    choice: EngineChoice,
+    code: CodeNeed,
+    observe: Callable[[Event], None] = lambda event: None,
+    *,
+    builds: bool = False,
+) -> Iterator[tuple[Previews, Deployment | None]]:
+    """Open the `Previews` of an engine, and yield them with the project's code, if that is needed.
+
+    A server is given the code only if the command `builds` assets.
+    """
+    if choice.url:
+        from puppi.discovery import Plugins
+        from puppi_cli.remote_previews import RemotePreviews
+
+        with _open_client(invocation, choice) as client:
+            yield RemotePreviews(client, observe), _deployment(invocation, Plugins(), True) if builds else None
+        return
+    with _open_host(invocation, choice, code, builds, builds, False) as (host, deployment):
+        from puppi.engine.api.previews import LocalPreviews
+
+        yield LocalPreviews(host, observe, invocation.bindings), deployment
+
+
+def _open_client(invocation: Invocation, choice: EngineChoice) -> contextlib.closing[ApiClient]:
+    from puppi_cli.remote import ApiClient
+
+    if invocation.executor or invocation.scheduler:
+        raise click.UsageError("A server has its own executor. Add --local, or give these flags to `puppi serve`.")
+    return contextlib.closing(ApiClient(choice.url or "", choice.hint))
+
+
+def _deployment(invocation: Invocation, plugins: Plugins, report_build: bool) -> Deployment:
+    from puppi.project.deployment import Deployment
+
+    built = build_project(invocation, plugins, quiet=not report_build)
+    if report_build:
+        built.write()
+    return Deployment(built.manifest, built.bundle)
+
+
+@contextlib.contextmanager
+def _open_host(
+    invocation: Invocation,
+    choice: EngineChoice,
+    code: CodeNeed,
+    report_build: bool,
+    needs_worker: bool,
+    makes_room: bool,
+) -> Iterator[tuple[Host, Deployment | None]]:
     from puppi.discovery import Plugins
 
     # Before a worker starts.
     invocation.take_keys()
-    plugins, execution = Plugins(), invocation.execution
+    plugins, execution, deployment = Plugins(), invocation.execution, None
     with contextlib.closing(
         plugins.executor(execution["executor"], str(invocation.root), execution["executor_options"])
     ) as spare:
         if needs_worker:
             # First, so that it loads while the engine does.
             spare.warm()
-        with _local_engine(invocation, choice, plugins, code, observe, report_build, spare, makes_room) as engine:
-            yield engine
+        from puppi.engine.hosting.dispatcher import fail_orphaned_runs
+        from puppi.state.database import StateFull
 
-
-@contextlib.contextmanager
-def _local_engine(
-    invocation: Invocation,
-    choice: EngineChoice,
-    plugins: Plugins,
-    code: CodeNeed,
-    observe: Callable[[Event], None],
-    report_build: bool,
-    spare: Executor,
-    makes_room: bool,
-) -> Iterator[Engine]:
-    from puppi.engine.api.local import LocalEngine
-    from puppi.engine.hosting.dispatcher import fail_orphaned_runs
-    from puppi.project.deployment import Deployment
-    from puppi.state.database import StateFull
-
-    deployment = None
-    logging.getLogger("puppi").addHandler(_WarningHandler(invocation))
-    try:
-        if code != "none":
-            built = build_project(invocation, plugins, quiet=not report_build)
-            deployment = Deployment(built.manifest, built.bundle)
-            if report_build:
-                built.write()
-    except PuppiError as error:
-        if code == "current" or not (invocation.root / STATE_FOLDER / "state.db").exists():
-            raise
-        warn(f"Going by the code of the last run, since the project does not build. {error}")
-    with contextlib.closing(local_host(invocation, choice, plugins, makes_room=makes_room)) as host:
-        host.spare = spare
-        workspace = host.workspace(choice.environment)
-        invocation.redact = lambda text: workspace.redactor.text(text)
-        # Or a full disk would stop the commands that only read, and gc.
-        with contextlib.suppress(StateFull):
-            fail_orphaned_runs(host)
-        yield LocalEngine(host, workspace, deployment, observe)
+        logging.getLogger("puppi").addHandler(_WarningHandler(invocation))
+        try:
+            deployment = None if code == "none" else _deployment(invocation, plugins, report_build)
+        except PuppiError as error:
+            if code == "current" or not (invocation.root / STATE_FOLDER / "state.db").exists():
+                raise
+            warn(f"Going by the code of the last run, since the project does not build. {error}")
+        with contextlib.closing(local_host(invocation, choice, plugins, makes_room=makes_room)) as host:
+            host.spare, invocation.redact = spare, host.redact
+            # Or a full disk would stop the commands that only read, and gc.
+            with contextlib.suppress(StateFull):
+                fail_orphaned_runs(host)
+            yield host, deployment
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import gc
 
 import click
 
-from puppi_cli.commands import connectors, erasure, projects, reports, runs, servers, settings, versions
+from puppi_cli.commands import connectors, erasure, previews, projects, reports, runs, servers, settings, versions
 from puppi_cli.options import Invocation, shared_options
 
 
@@ -25,7 +25,7 @@ def cli(context: click.Context) -> None:
         gc.set_threshold(50_000)
 
 
-for module in (projects, runs, reports, versions, erasure, servers, settings, connectors):
+for module in (projects, runs, previews, reports, versions, erasure, servers, settings, connectors):
     for command in module.COMMANDS:
         cli.add_command(command)
 

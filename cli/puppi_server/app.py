@@ -19,7 +19,7 @@ from puppi.engine.api.administration import SCOPES
 from puppi_server import console
 from puppi_server.backend import Backend
 from puppi_server.endpoints import status_of
-from puppi_server.routes import assets, environments, runs, system
+from puppi_server.routes import assets, environments, previews, runs, system
 
 API = "/api/v1"
 MAX_BODY_BYTES = 1_000_000
@@ -39,7 +39,7 @@ def make_app(backend: Backend) -> Litestar:
             raise PermissionDeniedException(f"This needs a token with the scope {needed}, and this one has {scope}.")
         connection.scope["auth"] = scope
 
-    routes = [route for module in (system, environments, assets, runs) for route in module.ROUTES]
+    routes = [route for module in (system, environments, previews, assets, runs) for route in module.ROUTES]
     return Litestar(
         [Router(API, route_handlers=routes, before_request=_refuse_nul), *console.ROUTES],
         guards=[guard],

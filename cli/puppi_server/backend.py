@@ -8,7 +8,9 @@ from collections.abc import Callable
 import attrs
 
 from puppi.engine.api.administration import LocalAdministration
+from puppi.engine.api.engines import engine_for
 from puppi.engine.api.local import LocalEngine
+from puppi.engine.api.previews import LocalPreviews
 from puppi.engine.hosting.dispatcher import Dispatcher
 from puppi.engine.hosting.host import Host
 from puppi.plugin import Event
@@ -29,8 +31,12 @@ class Backend:
     def administration(self) -> LocalAdministration:
         return LocalAdministration(self.host)
 
+    @property
+    def previews(self) -> LocalPreviews:
+        return LocalPreviews(self.host, self.observe)
+
     def engine(self, environment: str) -> LocalEngine:
-        return LocalEngine(self.host, self.host.workspace(environment), None, self.observe)
+        return engine_for(self.host, self.host.workspace(environment), None, self.observe)
 
     def create_sign_in_code(self) -> str:
         """Create a single-use code that signs one browser in as an admin."""

@@ -253,6 +253,7 @@ class ParquetStorage(Storage):
 
     def _writing(self, dataset: Dataset, edition: int = 0) -> Any:
         if not dataset.temporary:
+            assert self._holder_of(dataset.name) == self._environment.name
             self._claim()
         folder, place = self._place(dataset.name, dataset.temporary)
         return folder.writing(f"{place}/{piece_name(dataset.commits, edition)}", self._environment.scratch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from puppi_adapter_postgres import comments, names, schemas, types
 from puppi_adapter_postgres.datasets import Datasets
 from puppi_adapter_postgres.dialect import PostgresDialect
 from puppi_adapter_postgres.digests import table_digest
+from puppi_adapter_postgres.guards import only_temporary_writes
 from puppi_adapter_postgres.marks import Marks
 from puppi_adapter_postgres.row_security import RowSecurity
 from puppi_adapter_postgres.server import Server
@@ -95,7 +97,7 @@ class PostgresStorage(Storage):
         sql = self.server.bind(sql, params)
         if types.is_query(sql):
             return self._stream(sql)
-        with self.server.transaction():
+        with self.server.transaction(), self._guarded(sql):
             # Or a `begin` in it would leave Puppi's own writes uncommitted.
             if any(word in ("begin", "start") for word in _first_words(sql)):
                 raise PuppiError("ctx.query commits each call by itself. Leave `begin` out, and send the rest at once.")
@@ -207,24 +209,24 @@ class PostgresStorage(Storage):
         if not types.is_query(sql):
             raise PuppiError("Only a single select can be run here, since stored versions never change.")
         found = {name: self._digest_of(self._view(name)) or "" for name in tables}
-        if any(found[name].removesuffix(_RETYPED) != table_digest(table) for name, table in tables.items()):
+        # A temporary view stands in for a name that shows an earlier type, and for one that a preview has inherited.
+        unlike = [name for name, table in tables.items() if found[name] != table_digest(table)]
+        if not self._environment.base and any(found[n] != table_digest(tables[n]) + _RETYPED for n in unlike):
             return None
-        # A query sees the table's own types, through a temporary view in place of the stable name.
-        retyped = [name for name in tables if found[name].endswith(_RETYPED)]
-        if any(name.name == other.name for name in retyped for other in tables if other != name):
-            return None
-        for name in retyped:
-            self.expose(name.name, self.select(tables[name]))
+        stand_ins = _stand_ins(unlike, list(tables))
+        for name, stand_in in stand_ins.items():
+            self.expose(stand_in, self.select(tables[name]))
         tokens = [token for token in tokenize(sql) if not token.blank]
         spelled = [(token.name or token.text).lower() for token in tokens]
         named = {n for n in range(len(tokens) - 2) if spelled[n + 1] == "." and (spelled[n], spelled[n + 2]) in tables}
         pieces, position = [], 0
         for token in tokenize(sql):
-            if token.blank or position not in named:
-                pieces.append(token.text)
+            start = next((n for n in (position, position - 2) if n in named and not token.blank), None)
+            view = None if start is None else stand_ins.get(StableName(spelled[start], spelled[start + 2]))
+            if start == position:
+                pieces.append("pg_temp" if view else quote(self._schema(spelled[position])))
             else:
-                temporary = (spelled[position], spelled[position + 2]) in retyped
-                pieces.append("pg_temp" if temporary else quote(self._schema(spelled[position])))
+                pieces.append(quote(view) if view else token.text)
             position += not token.blank
         path = "set transaction read only; select set_config('search_path', $1 || current_setting('search_path'), true)"
         return self._stream("".join(pieces), self.server.bind(path, [quote(self._schema("main")) + ","]))
@@ -298,6 +300,13 @@ class PostgresStorage(Storage):
 
         return pa.RecordBatchReader.from_batches(first.schema, itertools.chain(iter([first]), rest()))
 
+    def _guarded(self, sql: str) -> contextlib.AbstractContextManager[None]:
+        if not self._environment.base:
+            return contextlib.nullcontext()
+        if any(word in ("commit", "end") for word in _first_words(sql)):
+            raise PuppiError("ctx.query commits each call by itself. Leave `commit` out.")
+        return only_temporary_writes(self.server)
+
     def _holder_of(self, part: Part) -> Datasets:
         return self._lent if not part.temporary and self._is_lent(part.dataset) else self._datasets
 
@@ -320,6 +329,15 @@ class PostgresStorage(Storage):
             "for update skip locked"
         )
         return [oid for (oid,) in self.server.rows(sql)]
+
+
+def _stand_ins(wanted: Sequence[StableName], used: Sequence[StableName]) -> dict[StableName, str]:
+    """Name a temporary view for each of some stable names. It has the same name, unless that would hide another."""
+    shared = {name for name, count in Counter(each.name for each in used).items() if count > 1}
+    return {
+        name: f"@{number}" if name.name in shared and name.schema != "main" else name.name
+        for number, name in enumerate(wanted)
+    }
 
 
 def _first_words(sql: str) -> list[str]:

@@ -17,6 +17,7 @@ from litestar.handlers import HTTPRouteHandler
 from puppi import PuppiError
 from puppi.engine.api.activity import ActivityReports
 from puppi.engine.api.administration import SCOPES
+from puppi.engine.api.engines import engine_for
 from puppi.engine.api.local import LocalEngine
 from puppi.engine.versions.lookup import is_id
 from puppi.engine.versions.workspace import Workspace
@@ -68,7 +69,7 @@ class PageContext:
 
     @functools.cached_property
     def engine(self) -> LocalEngine:
-        return LocalEngine(self.backend.host, self.workspace, None, self.backend.observe)
+        return engine_for(self.backend.host, self.workspace, None, self.backend.observe)
 
     @functools.cached_property
     def activity(self) -> ActivityReports:

@@ -10,7 +10,8 @@ import attrs
 from puppi.spi.connector import Environment
 from puppi.spi.storage import Storage
 
-_NAME_METHODS = ("publish", "read_comments", "write_comments", "query_names")
+# These would act on the base's stable names, and on its place as a whole.
+_BASE_METHODS = ("publish", "read_comments", "write_comments", "query_names", "abandon")
 
 
 def dataset_tag(preview: Environment) -> str:
@@ -27,8 +28,7 @@ def open_for_preview(open_storage: Callable[[Environment], Storage], preview: En
         return storage
     storage.close()
     storage = open_storage(base)
-    # The stable names there are the base's.
-    vars(storage).update({name: types.MethodType(getattr(Storage, name), storage) for name in _NAME_METHODS})
+    vars(storage).update({name: types.MethodType(getattr(Storage, name), storage) for name in _BASE_METHODS})
     return storage
 
 

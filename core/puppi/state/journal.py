@@ -14,6 +14,10 @@ from puppi.state.statuses import ACTIVE, AttemptStatus, RunStatus
 
 _ADD_ATTEMPTS = attempts.insert().returning(attempts.c.id, sort_by_parameter_order=True)
 _STATUS = sa.select(runs.c.status, runs.c.cancel_requested)
+_SHARERS = sa.select(environments.c.id).where(
+    sa.or_(*(environments.c[name] == sa.bindparam("environment") for name in ("id", "base")))
+)
+_PINS = sa.select(pins).where(pins.c.environment.in_(_SHARERS))
 
 
 class Journal(Statements):
@@ -102,12 +106,16 @@ class Journal(Statements):
 
     def pinned(self, ignored_owners: Collection[str] = ()) -> set[str]:
         """Return the assets whose data is being read, or is needed by an unfinished erasure."""
-        held = [row for row in self._find(pins, self._here()) if row.owner not in ignored_owners]
+        held = [row for row in self._pins() if row.owner not in ignored_owners]
         return {key for row in (*held, *self._find(erasures, self._here())) for key in row.assets}
 
     def pins_on(self, keys: Collection[str]) -> set[int]:
         """Return the id of each pin that holds one of these assets."""
-        return {row.id for row in self._find(pins, self._here()) if not set(row.assets).isdisjoint(keys)}
+        return {row.id for row in self._pins() if not set(row.assets).isdisjoint(keys)}
+
+    def _pins(self) -> Sequence[sa.Row[Any]]:
+        """List the environment's pins, and those of its previews, which read its data."""
+        return self._connection.execute(_PINS, {"environment": self._environment}).all()
 
     def expire(self, before: float, *, dry_run: bool) -> int:
         """Remove and count the finished runs that began before a time, with their logs and unused deployments."""

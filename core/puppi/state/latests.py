@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import sqlalchemy as sa
 
 from puppi.data.records import dump
@@ -18,7 +19,15 @@ from puppi.state.statements import Statements, chunks
 
 _MAX_INPUT_SETS = 30
 _IDS = sa.select(latests.c.asset, latests.c.partition, latests.c.materialization)
-_NEXT_SEQUENCE = environments.update().values(sequence=environments.c.sequence + 1).returning(environments.c.sequence)
+_OWN = environments.alias("own")
+# A preview shares its base's commit order.
+_COUNTER = sa.select(sa.func.coalesce(_OWN.c.base, _OWN.c.id)).where(_OWN.c.id == sa.bindparam("environment"))
+_NEXT_SEQUENCE = (
+    environments.update()
+    .where(environments.c.id == _COUNTER.scalar_subquery())
+    .values(sequence=environments.c.sequence + 1)
+    .returning(environments.c.sequence)
+)
 
 
 class Latests(Statements):
@@ -51,15 +60,21 @@ class Latests(Statements):
 
     def commit(self, number: int, parent: int | None) -> None:
         """Make a materialization the newest in commit order."""
-        sequence = self._where(_NEXT_SEQUENCE, environments, {"id": self._environment}).scalar_one()
+        sequence = self._connection.execute(_NEXT_SEQUENCE, {"environment": self._environment}).scalar_one()
         self._update([number], sequence=sequence, parent=parent)
 
-    def add_input_set(self, found: Materialization, consumed: Consumed, content: Content) -> None:
-        """Note that a materialization also follows from these inputs."""
+    def add_input_set(self, found: Materialization, consumed: Consumed, content: Content) -> int:
+        """Note that a materialization also follows from these inputs, and return the id of the one that now says so.
+
+        That is a new one if the content differs, and a preview cannot change it, since it is its base's.
+        """
         sets = [*(each for each in found.input_sets if not same_inputs(each, consumed)), consumed][-_MAX_INPUT_SETS:]
-        self._update(
-            [found.id], input_sets=list(map(_dump_consumed, sets)), content=dump(content), verified_at=time.time()
-        )
+        values = {"input_sets": list(map(_dump_consumed, sets)), "content": dump(content), "verified_at": time.time()}
+        is_same = attrs.evolve(content.version, content_hash=found.version.content_hash) == found.version
+        if self._set(materializations, self._here(id=found.id), **values) or is_same:
+            return found.id
+        self.commit(number := self.add(found.asset, found.partition, content, consumed, found.run, found.id), found.id)
+        return number
 
     def rewrite(self, found: Materialization) -> None:
         """Store a materialization's content and inputs again, after an erasure has changed them."""
@@ -91,7 +106,7 @@ class Latests(Statements):
 
     def _update(self, numbers: Sequence[int], **values: Any) -> None:
         for chunk in chunks(numbers):
-            self._set(materializations, {"id": chunk}, **values)
+            self._set(materializations, self._here(id=chunk), **values)
 
 
 def _dump_consumed(consumed: Consumed) -> dict[str, Any]:

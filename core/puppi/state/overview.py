@@ -16,6 +16,8 @@ from puppi.state.schema import (
     environments,
     feed,
     latests,
+    logs,
+    metadata,
     pins,
     runs,
     schedules,
@@ -36,6 +38,21 @@ class Overview(Statements):
         """Return the environments' ids, by name."""
         query = sa.select(environments.c.name, environments.c.id).order_by(environments.c.name)
         return {row["name"]: row["id"] for row in self._all(query)}
+
+    def records(self) -> dict[str, Record]:
+        """Return the environments, without their bindings and variables, by name."""
+        columns = [each for each in environments.c if each.name not in ("bindings", "variables")]
+        return {row["name"]: row for row in self._all(sa.select(*columns).order_by(environments.c.name))}
+
+    def remove_environment(self, environment: str, origin: str) -> None:
+        """Delete all that the state holds of an environment, and of its `origin` if it is a preview."""
+        own_runs = sa.select(runs.c.id).where(runs.c.environment == environment)
+        for table in (logs, attempts, feed):
+            self._connection.execute(table.delete().where(table.c.run.in_(own_runs)))
+        for table in reversed(metadata.sorted_tables):
+            if "environment" in table.c:
+                self._delete(table, {"environment": [environment, origin]})
+        self._delete(environments, {"id": environment})
 
     def create_environment(self, name: str) -> str:
         if (found := self.environments().get(name)) is None:

@@ -34,6 +34,12 @@ class Settings(Statements):
         query = sa.select(deployments.c.id, deployments.c.digest, deployments.c.created_at)
         return self._all(query.where(deployments.c.environment == self._environment).order_by(deployments.c.id.desc()))
 
+    def active_digest(self) -> str | None:
+        active = deployments.join(environments, environments.c.deployment == deployments.c.id)
+        query = sa.select(deployments.c.digest).select_from(active).where(environments.c.id == self._environment)
+        found: str | None = self._connection.scalar(query)
+        return found
+
     def store_deployment(self, digest: str, manifest: str, bundle: bytes) -> int:
         """Store a deployment, unless an equal one is stored, and return its id."""
         same = sa.and_(deployments.c.environment == self._environment, deployments.c.digest == digest)

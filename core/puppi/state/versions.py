@@ -15,7 +15,12 @@ from puppi.state.records import AssetMetadata, AssetState, Fold, Latest, Materia
 from puppi.state.schema import assets, checkpoints, latests, materializations
 from puppi.state.statements import Statements, Where, chunks
 
-_LATESTS = sa.select(materializations, latests.c.consumed, latests.c.checked_at).join(latests)
+# The key is the latest's, since a preview may have another one for a version of its base.
+_LATESTS = sa.select(
+    *(each for each in materializations.c if each.name != "asset"),
+    *(latests.c[name] for name in ("asset", "consumed", "checked_at")),
+).select_from(materializations.join(latests))
+_HELD = sa.select(materializations.c.id).join(latests).where(latests.c.environment != materializations.c.environment)
 _TAKE_COMMITS = (
     assets.update().values(next_commit=assets.c.next_commit + sa.bindparam("count")).returning(assets.c.next_commit)
 )
@@ -156,10 +161,14 @@ class Versions(Statements):
         """Return the id of each of an asset's latests, by slot."""
         return {row.partition: row.materialization for row in self._find(latests, self._here(asset=key))}
 
+    def held_elsewhere(self, key: str) -> set[int]:
+        """Return the ids in an asset's history that are not this environment's alone to remove: those of previews."""
+        return set(self._where(_HELD, materializations, self._here(asset=key)).scalars())
+
     def delete(self, numbers: Sequence[int]) -> None:
         """Delete materializations. The schema refuses one that is a latest."""
         for chunk in chunks(numbers):
-            self._delete(materializations, {"id": chunk})
+            self._delete(materializations, self._here(id=chunk))
 
     def checkpoint(self, key: str, partition: str, token: str) -> Checkpoint | None:
         rows = self._find(checkpoints, self._here(asset=key, partition=partition, token=token))

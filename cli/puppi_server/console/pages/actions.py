@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from puppi import PuppiError
+from puppi.engine.api.engines import engine_for
 from puppi.engine.api.local import LocalEngine
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.seen import LatestMoved
@@ -118,7 +119,7 @@ def _start_in_background(context: PageContext, work: Callable[[LocalEngine], obj
         if not begun.done():
             begun.set_result(None)
 
-    engine = LocalEngine(context.backend.host, context.workspace, context.engine.deployment, observe)
+    engine = engine_for(context.backend.host, context.workspace, context.engine.deployment, observe)
     context.backend.dispatcher.run_in_background(carry_out, engine.cancel)
     return begun.result()
 

@@ -117,6 +117,27 @@ class Engine(Protocol):
         """Remove the versions, data and runs that nothing needs. With `reclaim`, another state's data goes too."""
 
 
+class Previews(Protocol):
+    """What spans a preview and its base."""
+
+    def open(
+        self, name: str, base: str, deployment: Deployment, *, refresh: bool = False, expires: float | None = None
+    ) -> Engine:
+        """Make a preview unless it exists, give it this code, and return its engine. No asset is built yet."""
+
+    def base_of(self, name: str) -> str | None:
+        """Name a preview's base, or return None if there is no such preview."""
+
+    def changes(self, name: str, samples: int) -> Json:
+        """Report how a preview's rows differ from those that it started with."""
+
+    def promote(self, name: str, *, dry_run: bool = False, deployment: str | None = None) -> Json:
+        """Make a preview's code its base's, with the versions that still hold. `deployment` is the code expected."""
+
+    def drop(self, name: str, *, dry_run: bool = False) -> Json:
+        """Remove an environment, with its data and its previews."""
+
+
 class Administration(Protocol):
     """What spans environments: their list, their bindings and secrets, and the tokens that may call the API."""
 

@@ -11,13 +11,13 @@ import attrs
 from puppi.engine.erasure.conditions import Condition
 from puppi.engine.erasure.gaps import standing_gaps
 from puppi.engine.erasure.progress import Progress
-from puppi.engine.erasure.run import ErasureRun
+from puppi.engine.erasure.run import ErasureRun, Previews
 from puppi.engine.erasure.survey import survey
 from puppi.engine.erasure.traces import affected_by
 from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import Request, RunKind
 from puppi.protocol.events import Event
-from puppi.state.erasures import Erasure, Stage
+from puppi.state.erasures import Erasure, Matches, Stage
 from puppi.state.store import Transaction
 
 # The name of the lock that an environment's erasures take in turn. No asset can have it as its key.
@@ -33,6 +33,7 @@ class Eraser:
     # Records a run that this process owns, and returns its id.
     add_run: Callable[[Transaction, Request, Sequence[str]], int]
     clear_up: Callable[[], object]
+    previews: Previews
     observe: Callable[[Event], None]
     cancel: threading.Event
 
@@ -42,6 +43,8 @@ class Eraser:
         if begun := [each for each in self._unfinished() if (each.asset, each.condition) == (key, condition.text)]:
             return begun[0]
         erasure = survey(workspace, manifest, key, condition)
+        if not erasure.matches:
+            erasure = attrs.evolve(erasure, matches=Matches(elsewhere=self.previews.count(key, condition)))
         # In its last stage, an erasure has forgotten its condition.
         if not erasure.matches and (begun := [e for e in self._unfinished() if (e.asset, e.condition) == (key, None)]):
             return begun[0]
@@ -96,6 +99,7 @@ class Eraser:
             cancel=self.cancel,
             progress=progress,
             clear_up=self.clear_up,
+            previews=self.previews,
         )
         run.execute()
         return run

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import attrs
 
@@ -26,6 +27,19 @@ from puppi.state.erasures import Stage
 from puppi.state.statuses import AttemptStatus, RunStatus
 
 
+class Previews(Protocol):
+    """The previews of an erasure's environment."""
+
+    def count(self, key: str, condition: Condition) -> int:
+        """Count the matching rows that only they have."""
+
+    def release(self, keys: Sequence[str]) -> None:
+        """Have them remove all that they have of these assets, or have made of them."""
+
+    def resume(self) -> None:
+        """Start them again from the environment's latests."""
+
+
 @attrs.define(kw_only=True, eq=False)
 class ErasureRun(Run):
     """A run that goes on from the stage which its erasure has reached."""
@@ -33,6 +47,7 @@ class ErasureRun(Run):
     progress: Progress
     # Removes the temporary files and the pins of engines that were killed.
     clear_up: Callable[[], object]
+    previews: Previews
     # Why the erasure is unfinished, if it is.
     fault: str | None = attrs.field(init=False, default=None)
 
@@ -53,6 +68,7 @@ class ErasureRun(Run):
         workspace, manifest, progress = self._workspace, self.workers.manifest, self.progress
         if progress.erasure.stage is Stage.RECORDED:
             self._catch_up(active)
+            self.previews.release(progress.keys)
             switch_asset(workspace, manifest, progress, self.cancel)
             found = progress.erasure.matches
             note = f"erased {found.rows:,} stored row{'s' * (found.rows != 1)}"
@@ -65,8 +81,11 @@ class ErasureRun(Run):
             progress.note(standing_gaps(workspace, manifest, progress.erasure.asset))
             active.recorder.flush()
             self.clear_up()
+            # Again, for what a run that was under way has made since.
+            self.previews.release(progress.keys)
             with workspace.storages(manifest) as storages:
                 Leftovers(workspace, manifest, storages, progress, self.cancel).remove()
+            self.previews.resume()
             progress.forget()
         if not workspace.store.compact():
             raise PuppiError("Another program is reading the state, so its log could not be emptied. Let it end.")

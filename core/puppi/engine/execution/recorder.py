@@ -65,7 +65,9 @@ class Recorder:
             stores_events,
         )
         self._context = RunContext(
-            notify=manifest.notify, connect=self._connect, warn=lambda text: self.log(None, "", text, "warn")
+            notify=() if workspace.is_preview else manifest.notify,
+            connect=self._connect,
+            warn=lambda text: self.log(None, "", text, "warn"),
         )
         self._lines: list[dict[str, Any]] = []
         self._events: list[dict[str, Any]] = []

@@ -18,6 +18,7 @@ from puppi.engine.execution.recorder import AttemptResult
 from puppi.engine.execution.replay import Replay
 from puppi.engine.execution.retries import retry
 from puppi.engine.execution.windows import take_in_windows
+from puppi.engine.execution.withheld import withhold_delivery
 from puppi.engine.planning.checks import waiting_for_partitions
 from puppi.engine.planning.situations import declaration_refusal
 from puppi.engine.planning.staleness import Planner, WorkUnit
@@ -92,7 +93,9 @@ class Turn:
         self._remove_orphans()
         # Publishing sets the stable name too, but a turn may well publish nothing.
         may_not_publish = plan.current or self._asset.is_source or not all(unit.due for unit in plan.work)
-        if may_not_publish and not self._missing:
+        # A preview keeps names only for what it has built.
+        has_name = not self._workspace.is_preview or planner.state.metadata.storages
+        if may_not_publish and has_name and not self._missing:
             self._publisher.repair_name()
         return plan
 
@@ -179,6 +182,8 @@ MakeTurn = Callable[[ActiveRun, AssetLock, Planner, Storages, Failures], Turn]
 def take_turn(run: ActiveRun, key: str, failures: Failures, make_turn: MakeTurn) -> list[AttemptResult]:
     """Wait for an asset's lock, and take its whole turn."""
     workspace, asset = run.workspace, run.manifest.by_key[key]
+    if workspace.is_preview and asset.role is Role.DESTINATION:
+        return withhold_delivery(run, asset, failures)
     results: list[AttemptResult] = []
 
     def once(lock: AssetLock) -> None:

@@ -45,11 +45,16 @@ def check_schedules(manifest: Manifest) -> None:
 
 
 def make_active(host: Host, state: Transaction, deployment: Deployment) -> int:
-    """Store a deployment and make it the active one. A schedule that is new, or edited, counts from now."""
+    """Store a deployment and make it the active one. A schedule that is new, or edited, counts from now.
+
+    A preview has no schedules.
+    """
     number = state.settings.store_deployment(deployment.digest, deployment.text, deployment.bundle)
     if state.settings.environment()["deployment"] != number:
         check_schedules(deployment.manifest)
         state.settings.update(deployment=number)
+        if state.settings.environment()["base"]:
+            return number
         now, held = host.clock(), state.settings.schedules()
         wanted = {asset.key: asset.schedule for asset in deployment.manifest.assets if asset.schedule}
         changed = {key: new for key, new in wanted.items() if key not in held or held[key]["schedule"] != new}

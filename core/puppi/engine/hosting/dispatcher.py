@@ -48,6 +48,7 @@ class Dispatcher:
         self._wake, self._guard = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._loop, daemon=True)
         self._fault: str | None = None
+        self._expiry: threading.Thread | None = None
         self.draining = False
         self.last_tick: dt.datetime | None = None
 
@@ -100,7 +101,14 @@ class Dispatcher:
                 fire_schedules(self._host)
             with self._host.store.writing() as state:
                 state.overview.trim_feed(time.time() - _FEED_SECONDS)
+                has_previews = any(row["base"] for row in state.overview.records().values())
             self.last_tick, self._fault = minute, None
+            if has_previews and not (self._expiry and self._expiry.is_alive()):
+                from puppi.engine.hosting.previews import expire_previews
+
+                # In a thread, since a storage that is out of reach must not hold up the schedules.
+                self._expiry = threading.Thread(target=expire_previews, args=[self._host], daemon=True)
+                self._expiry.start()
 
     def _claim(self) -> None:
         with self._guard:

@@ -21,12 +21,21 @@ if TYPE_CHECKING:
 
 def eraser_of(host: Host, workers: Workers, observe: Callable[[Event], None], cancel: threading.Event) -> Eraser:
     from puppi.engine.erasure.eraser import Eraser
+    from puppi.engine.hosting.previews import previews_of
+    from puppi.engine.previews.erasure import ErasedPreviews
 
     def add_run(state: Transaction, request: Request, keys: Sequence[str]) -> int:
         deployment = workers.deployment.number or make_active(host, state, workers.deployment)
         return state.journal.add_run(deployment, dump(request), keys, host.owner)
 
-    return Eraser(workers=workers, add_run=add_run, clear_up=host.fail_orphaned_runs, observe=observe, cancel=cancel)
+    return Eraser(
+        workers=workers,
+        add_run=add_run,
+        clear_up=host.fail_orphaned_runs,
+        previews=ErasedPreviews(lambda: previews_of(host, workers.workspace, cancel)),
+        observe=observe,
+        cancel=cancel,
+    )
 
 
 def finish_erasures(host: Host, workers: Workers, cancel: threading.Event) -> list[Erasure]:

@@ -24,14 +24,25 @@ from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError, suggest
 from puppi.project.deployment import Deployment
 from puppi.project.manifest import Manifest
+from puppi.protocol.redaction import Redactor
 from puppi.sdk.bindings import Bindings
 from puppi.spi.connector import Environment
 from puppi.spi.executor import Executor
 from puppi.state.database import Database
+from puppi.state.preview_store import PreviewStore
 from puppi.state.statements import Record
 from puppi.state.store import DeferredWrites, Store
 
 STATE_FILE = "state.db"
+
+
+def check_name(name: str) -> None:
+    """Raise unless this can be the name of an environment."""
+    if not re.fullmatch(r"(?!pg(_|$))[a-z][a-z0-9_]{0,21}", name):
+        raise PuppiError(
+            f"{name!r} cannot name an environment, since it starts the names of schemas and folders. "
+            "Use up to 22 lower-case letters, digits and '_', starting with a letter."
+        )
 
 
 @attrs.define(kw_only=True)
@@ -68,6 +79,7 @@ class Host:
     # Whether attempts run on other machines.
     remote: bool = attrs.field(init=False)
     deferred: DeferredWrites = attrs.field(init=False)
+    _redactor: Redactor = attrs.field(init=False, factory=lambda: Redactor(()))
 
     def __attrs_post_init__(self) -> None:
         with contextlib.closing(
@@ -102,17 +114,25 @@ class Host:
 
     def workspace(self, name: str) -> Workspace:
         """Open an environment. The project's own is created on first use."""
-        local = self.local[1] if self.local and self.local[0] == name else None
         with self.store.reading() as state:
-            known = state.overview.environments()
+            known = state.overview.records()
         if name not in known:
-            if not local:
+            if not (self.local and self.local[0] == name):
                 raise NotFound(
                     f"There is no environment {name!r}. Create it with `puppi env create`, or choose one with "
                     f"--env.{suggest(name, known)}"
                 )
-            known[name] = self.create_environment(name)
-        environment, store = Environment(name, known[name], str(self.scratch)), Store(self.database, known[name])
+            return self._open(name, self.create_environment(name), name)
+        if (found := known[name])["base"] is None:
+            return self._open(name, found["id"], name)
+        base = self._open(next(key for key, row in known.items() if row["id"] == found["base"]), found["base"], name)
+        environment = Environment(name, found["id"], str(self.scratch), base.environment)
+        return base.as_base_of(environment, PreviewStore(self.database, found["id"], found["base"]))
+
+    def _open(self, name: str, number: str, asked_for: str) -> Workspace:
+        """Open an ordinary environment. It has the project's bindings if it has, or the preview `asked_for` has."""
+        local = self.local[1] if self.local and self.local[0] in (name, asked_for) else None
+        environment, store = Environment(name, number, str(self.scratch)), Store(self.database, number)
         return Workspace(
             environment=environment,
             store=store,
@@ -120,6 +140,7 @@ class Host:
             owner=self.owner,
             is_local=local is not None,
             deferred=self.deferred,
+            redactor=self._redactor if local else Redactor(()),
             locks=self.locks,
             read_bindings=lambda: local or self._stored_bindings(environment, store),
             open_rotation=lambda bound, refs: StoredRotation(
@@ -127,13 +148,13 @@ class Host:
             ),
         )
 
+    def redact(self, text: str) -> str:
+        """Mask the secrets that the workspaces of the project's own environments have resolved."""
+        return self._redactor.text(text)
+
     def create_environment(self, name: str) -> str:
         """Create an environment unless it exists, and return its id."""
-        if not re.fullmatch(r"(?!pg(_|$))[a-z][a-z0-9_]{0,21}", name):
-            raise PuppiError(
-                f"{name!r} cannot name an environment, since it starts the names of schemas and folders. "
-                "Use up to 22 lower-case letters, digits and '_', starting with a letter."
-            )
+        check_name(name)
         with self.store.writing() as state:
             return state.overview.create_environment(name)
 

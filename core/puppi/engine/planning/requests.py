@@ -26,6 +26,7 @@ class RunKind(TextEnum):
     ROLLBACK = "rollback"
     RELEASE = "release"
     ERASE = "erase"
+    PROMOTE = "promote"
 
 
 class Trigger(TextEnum):

@@ -15,12 +15,14 @@ from puppi.errors import PuppiError
 from puppi.project.manifest import Manifest
 from puppi.protocol.assignments import Input
 from puppi.spi.queries import all_rows, first_row
+from puppi.spi.sessions import Storages
 from puppi.spi.storage import Storage, dialect_of
 from puppi.sql.relations import select_list
 from puppi.state.records import Materialization
 
 # Numbers the rows that share a key, which a quarantined version may repeat.
 _TWIN = "_puppi_twin"
+_COLUMNS_AT_ONCE = 200
 
 
 def diff(
@@ -29,28 +31,48 @@ def diff(
     with workspace.pin([known_key(workspace, manifest, key)]), workspace.storages(manifest) as storages:
         old, new = _pair(workspace, key, ids, label)
         inputs = [Input(role=found.content.role, version=found.version) for found in (old, new)]
-        if storage := shared_session(storages, inputs):
-            tables = [old.table, new.table]
-        else:
-            storage, tables = copy_to_scratch(workspace, storages, inputs)
-        before, after = ({column.name: column for column in table.columns} for table in tables)
-        columns = {
-            "added": [name for name in after if name not in before],
-            "removed": [name for name in before if name not in after],
-            "changed": [
-                {"name": name, "from": before[name].type, "to": column.type}
-                for name, column in after.items()
-                if name in before and before[name].type != column.type
-            ],
-        }
-        shared = [widen_or_text(before[name], column) for name, column in after.items() if name in before]
-        names = [column.name for column in shared]
-        primary_key = new.content.key if set(new.content.key) <= set(names) else ()
-        rows: dict[str, Any] = {"added": new.version.row_count, "removed": old.version.row_count, "changed": 0}
-        rows["samples"] = {"added": [], "removed": [], "changed": []}
-        if shared:
-            rows = _compare(storage, tables, shared, primary_key, samples)
-    return {"asset": key, "from": str(old.id), "to": str(new.id), "key": list(primary_key), "columns": columns, **rows}
+        found = compare(workspace, storages, inputs, new.content.key, samples)
+    return {"asset": key, "from": str(old.id), "to": str(new.id), **found}
+
+
+def compare(
+    workspace: Workspace, storages: Storages, inputs: Sequence[Input], key: Sequence[str], samples: int
+) -> dict[str, Any]:
+    """Compare the columns and the rows of two versions. Rows are compared on the columns that both have.
+
+    Give it `storages` of its own, since it leaves temporary tables in them.
+    """
+    if storage := shared_session(storages, inputs):
+        tables = [found.version.table for found in inputs if found.version.table]
+    else:
+        storage, tables = copy_to_scratch(workspace, storages, inputs)
+    before, after = ({column.name: column for column in table.columns} for table in tables)
+    shared = [widen_or_text(before[name], column) for name, column in after.items() if name in before]
+    key = key if set(key) <= {column.name for column in shared} else ()
+    if shared:
+        rows = _compare(storage, tables, shared, key, samples)
+    else:
+        rows = unrelated_rows(inputs[0].version.row_count, inputs[1].version.row_count)
+    return {"key": list(key), "columns": column_changes(tables[0].columns, tables[1].columns), **rows}
+
+
+def column_changes(old: Sequence[Column], new: Sequence[Column]) -> dict[str, Any]:
+    before, after = ({column.name: column for column in columns} for columns in (old, new))
+    return {
+        "added": [name for name in after if name not in before],
+        "removed": [name for name in before if name not in after],
+        "changed": [
+            {"name": name, "from": before[name].type, "to": column.type}
+            for name, column in after.items()
+            if name in before and before[name].type != column.type
+        ],
+    }
+
+
+def unrelated_rows(removed: int, added: int) -> dict[str, Any]:
+    """Report the rows of two versions that have no column in common."""
+    samples: dict[str, list[Any]] = {"added": [], "removed": [], "changed": []}
+    return {"added": added, "removed": removed, "changed": 0, "by_column": {}, "samples": samples}
 
 
 def _pair(
@@ -80,7 +102,7 @@ def _compare(
 ) -> dict[str, Any]:
     """Compare two tables on some columns, counting duplicates. A removed and an added row with one key are a change."""
     dialect = dialect_of(storage)
-    old, new = _unmatched_rows(storage, tables, columns, key)
+    (old, new), counts = _unmatched_rows(storage, tables, columns, key)
     paired = dialect.same_key([*key, _TWIN], "a", "b") if key else "false"
     order = f"order by {dialect.quote_all(key, 'a')}" if key else ""
     sources = {
@@ -88,11 +110,17 @@ def _compare(
         "removed": f"{old} a where not exists (select 1 from {new} b where {paired})",
         "changed": f"{new} a join {old} b on {paired}",
     }
-    report: dict[str, Any] = {
-        kind: first_row(storage, f"select count(*) as n from {rows}")[0] for kind, rows in sources.items()
-    }
+    pairs = first_row(storage, f"select count(*) as n from {sources['changed']}")[0] if key and all(counts) else 0
+    report: dict[str, Any] = {"added": counts[1] - pairs, "removed": counts[0] - pairs, "changed": pairs}
+    if pairs:
+        report["by_column"] = _changes_by_column(storage, (old, new), columns, key)
+    else:
+        is_like_for_like = not key and counts[0] == counts[1] > 0
+        report["by_column"] = _unequal_columns(storage, (old, new), columns) if is_like_for_like else {}
 
     def sample(kind: str, side: str) -> list[dict[str, Any]]:
+        if not (limit and report[kind]):
+            return []
         values = dialect.quote_all((column.name for column in columns), side)
         return all_rows(storage, dialect.limit(f"select {values} from {sources[kind]} {order}", limit))
 
@@ -102,9 +130,39 @@ def _compare(
     return report | {"samples": {"added": sample("added", "a"), "removed": sample("removed", "a"), "changed": changed}}
 
 
-def _unmatched_rows(storage: Storage, tables: Sequence[Table], columns: list[Column], key: Sequence[str]) -> list[str]:
-    """Return SQL names for the rows that only the old table has, and for those that only the new one has."""
-    dialect = dialect_of(storage)
+def _changes_by_column(
+    storage: Storage, sides: Sequence[str], columns: Sequence[Column], key: Sequence[str]
+) -> dict[str, int | None]:
+    """Count, for each column, the rows that have another value in it under the same key."""
+    dialect, found = dialect_of(storage), dict[str, int | None]()
+    for chunk in _chunks([column for column in columns if column.name not in key]):
+        prints = ", ".join(f"{dialect.fingerprint([each])} as _puppi_{n}" for n, each in enumerate(chunk))
+        old, new = (f"(select {dialect.quote_all([*key, _TWIN])}, {prints} from {side} t)" for side in sides)
+        sums = (f"sum(case when a._puppi_{n} = b._puppi_{n} then 0 else 1 end) as n{n}" for n in range(len(chunk)))
+        sql = f"select {', '.join(sums)} from {new} a join {old} b on {dialect.same_key([*key, _TWIN], 'a', 'b')}"
+        found |= {each.name: int(count) for each, count in zip(chunk, first_row(storage, sql), strict=True) if count}
+    return found
+
+
+def _unequal_columns(storage: Storage, sides: Sequence[str], columns: Sequence[Column]) -> dict[str, int | None]:
+    """Name the columns whose values differ. With no key to pair the rows by, there is no count."""
+    found: dict[str, int | None] = {}
+    for chunk in _chunks(columns):
+        sums = ", ".join(f"{dialect_of(storage).checksum([each])} as n{n}" for n, each in enumerate(chunk))
+        old, new = (first_row(storage, f"select {sums} from {side} t") for side in sides)
+        found |= {each.name: None for each, was, now in zip(chunk, old, new, strict=True) if was != now}
+    return found
+
+
+def _chunks(columns: Sequence[Column]) -> list[Sequence[Column]]:
+    return [columns[start : start + _COLUMNS_AT_ONCE] for start in range(0, len(columns), _COLUMNS_AT_ONCE)]
+
+
+def _unmatched_rows(
+    storage: Storage, tables: Sequence[Table], columns: list[Column], key: Sequence[str]
+) -> tuple[list[str], list[int]]:
+    """Return SQL names for the rows that only the old table has and that only the new one has, and their counts."""
+    dialect, sizes = dialect_of(storage), []
     fingerprint, listed = dialect.fingerprint(columns), dialect.quote_all(column.name for column in columns)
     for name, table in zip(("@old", "@new"), tables, strict=True):
         rows = f"select {select_list(dialect, table.columns, columns)} from ({storage.select(table)}) t"
@@ -120,8 +178,9 @@ def _unmatched_rows(storage: Storage, tables: Sequence[Table], columns: list[Col
             f"join ({counts}) c on t._puppi_print = c._puppi_print and {sign}c.n > 0"
         )
         dataset = Dataset(f"diff_{side}", temporary=True)
-        storage.copy(dataset, f"select {listed} from ({ranked}) r where _puppi_rank <= _puppi_extra", columns)
+        extra = f"select {listed} from ({ranked}) r where _puppi_rank <= _puppi_extra"
+        sizes.append(storage.copy(dataset, extra, columns))
         only, keys = storage.select(table_of(dataset, columns)), dialect.quote_all(key)
         twin = f"row_number() over (partition by {keys} order by {keys})" if key else "0"
         storage.expose(f"@only {side}", f"select t.*, {twin} as {dialect.quote(_TWIN)} from ({only}) t")
-    return [dialect.quote("@only old"), dialect.quote("@only new")]
+    return [dialect.quote("@only old"), dialect.quote("@only new")], sizes

@@ -112,8 +112,8 @@ class Publisher:
         def apply(state: Transaction, latests: Latests) -> None:
             for each in unchanged:
                 found = self.state.latests[each.label].materialization
-                latests.add_input_set(found, each.consumed, attrs.evolve(found.content, version=each.version))
-                latests.point(self.key, found.partition, found.id, each.consumed, each.checked_at)
+                number = latests.add_input_set(found, each.consumed, attrs.evolve(found.content, version=each.version))
+                latests.point(self.key, found.partition, number, each.consumed, each.checked_at)
             ids = {each.label: self._add(state, latests, scheme, each) for each in candidates}
             if partition_set:
                 state.versions.update_metadata(self.key, partition_set=complete)

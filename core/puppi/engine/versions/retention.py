@@ -216,7 +216,7 @@ class GarbageCollector:
         scheme = next((scheme_in(stored) for stored in latests), scheme_of(asset) if asset else None)
         expired_ids = expired(history, set(latests.values()), asset.retention if asset else None, scheme, time.time())
         if expired_ids:
-            held = held_ids(state, self.manifest, key, history)
+            held = held_ids(state, self.manifest, key, history) | state.versions.held_elsewhere(key)
             expired_ids = [number for number in expired_ids if number not in held]
         self._expired_ids.update(expired_ids)
         # What a destination once delivered is its upstream's to keep or remove.

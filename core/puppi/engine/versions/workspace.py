@@ -54,12 +54,14 @@ class Workspace:
     # Whether it is the environment of a project's bindings file, and not one whose bindings are in the state.
     is_local: bool
     deferred: DeferredWrites
+    # If it is a preview: its base, whose bindings and rotated secrets it uses.
+    base: Workspace | None = None
     _locks: NamedLocks
     _read_bindings: Callable[[], Bindings]
     # Takes a connection as it is bound, and the name of each field's secret.
     _open_rotation: Callable[[Connection, Mapping[str, str]], Rotation]
     # Masks the secrets of the connections that have been resolved so far.
-    redactor: Redactor = attrs.field(init=False, factory=lambda: Redactor(()))
+    redactor: Redactor = attrs.field(factory=lambda: Redactor(()))
     _connections: dict[str, Connection] = attrs.field(init=False, factory=dict, repr=False)
     _rotations: dict[str, Rotation] = attrs.field(init=False, factory=dict, repr=False)
     _guard: threading.Lock = attrs.field(init=False, factory=threading.Lock)
@@ -67,6 +69,10 @@ class Workspace:
     @property
     def is_preview(self) -> bool:
         return self.environment.base is not None
+
+    def as_base_of(self, environment: Environment, store: Store) -> Workspace:
+        """Open a preview of this environment."""
+        return attrs.evolve(self, environment=environment, store=store, base=self, read_bindings=lambda: self.bindings)
 
     @functools.cached_property
     def bindings(self) -> Bindings:

@@ -37,7 +37,8 @@ class Stream:
         base, span, history = self.base, (self.commit, self.commit), self.next_history()
         last = base.parts[-1] if base.parts else None
         is_same_stream = base.history and base.history.stream == history.stream
-        if last and last.columns == stored and is_same_stream and self.session.task.purpose is Purpose.BUILD:
+        is_own = last and last.dataset.startswith(self.session.task.allocation.data_prefix)
+        if last and last.columns == stored and is_same_stream and is_own and self.session.task.purpose is Purpose.BUILD:
             written, count = store(Dataset(last.dataset, span, self.lookups))
             parts = (*base.parts[:-1], attrs.evolve(last, commits=add_commits(last.commits or (), (span,))))
         else:
@@ -50,7 +51,9 @@ class Stream:
         assert base.history
         last = base.parts[-1].dataset if base.parts else None
         # If the storage has moved on without this state, readers may have seen other rows under these numbers.
-        moved_on = last and (not last.startswith(allocation.data_prefix) or session.has_commit(last, self.commit))
+        # A preview takes its numbers from its base, and so goes on in the base's stream.
+        is_known = session.environment.base or (last and last.startswith(allocation.data_prefix))
+        moved_on = last and (not is_known or session.has_commit(last, self.commit))
         commits = add_commits(base.history.commits, ((self.commit, self.commit),))
         return History(allocation.data_name if moved_on else base.history.stream, commits)
 
