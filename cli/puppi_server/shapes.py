@@ -17,6 +17,9 @@ class RunRequest:
     jobs: int | None = None
     partitions: list[str] = attrs.field(factory=list)
     span: tuple[str, str] | None = None
+    exclude: list[str] = attrs.field(factory=list)
+    failed: bool = False
+    since: str | None = None
 
 
 @attrs.define

@@ -10,8 +10,7 @@ import click
 
 from puppi import PuppiError
 from puppi.state.statuses import RunStatus
-from puppi_cli.commands.runs import _request as request_of
-from puppi_cli.commands.runs import _request_options as request_options
+from puppi_cli.commands.runs import request_of, request_options
 from puppi_cli.commands.settings import env
 from puppi_cli.commands.versions import dry_run_option
 from puppi_cli.engines import EngineChoice, cancelling_on_signals, choose_engine, open_previews

@@ -14,9 +14,13 @@ if TYPE_CHECKING:
     from puppi.engine.planning.requests import Request
 
 
-def _request_options(function: F) -> F:
+def request_options(function: F) -> F:
+    """Add the arguments that choose what a run builds. `request_of` takes their values."""
     options: list[Callable[[F], F]] = [
         click.argument("select", nargs=-1, shell_complete=complete_key),
+        click.option(
+            "--exclude", metavar="SELECT", multiple=True, shell_complete=complete_key, help="Leave out. Repeatable."
+        ),
         click.option("--force", is_flag=True, help="Build and write even what is current."),
         click.option("--full-refresh", is_flag=True, help="Start the selected assets from nothing."),
         click.option("--partition", "partitions", metavar="P", multiple=True, help="Only this partition. Repeatable."),
@@ -28,7 +32,7 @@ def _request_options(function: F) -> F:
     return function
 
 
-def _request(first: str | None, last: str | None, **fields: Any) -> Request:
+def request_of(first: str | None, last: str | None, **fields: Any) -> Request:
     from puppi.engine.planning.requests import Request
 
     if fields["full_refresh"] and not fields["select"]:
@@ -39,7 +43,7 @@ def _request(first: str | None, last: str | None, **fields: Any) -> Request:
 
 
 @command("run")
-@_request_options
+@request_options
 @click.option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="How many attempts may run at once.")
 @executor_options
 @click.option("--no-wait", is_flag=True, help="Return once a server has queued the run.")
@@ -47,13 +51,13 @@ def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
     """Build what is stale.
 
     With no selection, that is the whole graph. Select with KEY, +KEY (and its upstream), KEY+ (and its downstream),
-    or a pattern such as 'core/*'.
+    a pattern such as 'core/*', or tag:NAME.
     """
     from puppi_cli.engines import cancelling_on_signals, choose_engine, open_engine
     from puppi_cli.output import say, warn, write_json
     from puppi_cli.progress import ProgressDisplay, summarize
 
-    request = _request(**fields)
+    request = request_of(**fields)
     with (
         ProgressDisplay() as display,
         open_engine(invocation, "current", display, report_build=True, needs_worker=True) as engine,
@@ -71,7 +75,7 @@ def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
 
 
 @command("plan")
-@_request_options
+@request_options
 def plan(invocation: Invocation, **fields: Any) -> None:
     """Say what a run would do, and why."""
     from puppi_cli.engines import open_engine
@@ -82,7 +86,7 @@ def plan(invocation: Invocation, **fields: Any) -> None:
         partitions = [count(len(step["partitions"]), "partition")] if step["partitions"] else []
         return "; ".join([*partitions, *in_words(step["reasons"]), *filter(None, [step["note"]])]) or "up to date"
 
-    request = _request(**fields)
+    request = request_of(**fields)
     with open_engine(invocation, "current", report_build=True) as engine:
         steps = engine.plan(request)
     if invocation.as_json:

@@ -23,8 +23,17 @@ RUN = f"{ENVIRONMENT}/runs/{{run:str}}"
 
 
 def _request(data: RunRequest) -> Request:
-    chosen = {"select": tuple(data.select), "partitions": tuple(data.partitions)}
-    return Request(force=data.force, full_refresh=data.full_refresh, jobs=data.jobs, span=data.span, **chosen)  # type: ignore[arg-type]
+    return Request(
+        select=tuple(data.select),
+        exclude=tuple(data.exclude),
+        force=data.force,
+        full_refresh=data.full_refresh,
+        jobs=data.jobs,
+        partitions=tuple(data.partitions),
+        span=data.span,
+        failed=data.failed,
+        since=data.since,
+    )
 
 
 def _run_id(run: str) -> str | None:

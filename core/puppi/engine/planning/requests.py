@@ -49,6 +49,14 @@ class Request:
     partitions: tuple[str, ...] = ()
     # An inclusive range of periods.
     span: tuple[str, str] | None = None
+    # Patterns like those of `select`, whose assets are left out.
+    exclude: tuple[str, ...] = ()
+    # Whether to take up what did not succeed in the last run.
+    failed: bool = False
+    # The cursor value from which append sources are read again, as it was typed.
+    since: str | None = None
+    # Whether what runs every time, as a source does, runs only if it has changed or `select` matches it directly.
+    spares_unchanged: bool = False
 
     @property
     def forced(self) -> bool:
@@ -60,9 +68,15 @@ class Request:
 
     def refreshes(self, asset: AssetSpec) -> bool:
         """Say whether an asset starts from nothing. A history model does so only as its `restart` allows."""
-        named = asset.key in (pattern.removeprefix("+").removesuffix("+") for pattern in self.select)
+        named = asset.key in map(_body, self.select)
         allowed = asset.restart is Restart.SELECTED or (named and asset.restart is Restart.NAMED)
         return self.full_refresh and (allowed or not asset.is_history_model)
+
+    def spares(self, asset: AssetSpec) -> bool:
+        """Say whether an asset that would run every time is to run only if it is stale."""
+        if not self.spares_unchanged:
+            return False
+        return not any(_matches(asset, _body(pattern)) for pattern in self.select)
 
     def labels(self, asset: AssetSpec, now: dt.datetime) -> list[str]:
         """List the partitions that the request names, as an asset's own labels. Raise if they do not suit it."""
@@ -92,7 +106,8 @@ class Request:
             raise PuppiError("--full-refresh starts assets from nothing, so it needs a selection. Name the assets.")
         if self.jobs is not None and not 0 < self.jobs <= MAX_JOBS:
             raise PuppiError(f"`jobs` must be from 1 to {MAX_JOBS}.")
-        keys = select(manifest, self.select)
+        left_out = excluded(manifest, self)
+        keys = [key for key in select(manifest, self.select) if key not in left_out]
         if self.names_partitions:
             faults = [PuppiError("No selected asset is partitioned, so there are no partitions to choose.")]
             for asset in (manifest.by_key[key] for key in keys if manifest.by_key[key].partitioned):
@@ -114,11 +129,11 @@ def select(manifest: Manifest, patterns: Sequence[str]) -> list[str]:
     """List the assets that match any of the patterns, in dependency order. With no pattern, that is all."""
     chosen: set[str] = set()
     for pattern in patterns:
-        body = pattern.removeprefix("+").removesuffix("+")
-        names = _tagged(manifest) if body.startswith(_TAG) else {key: [key] for key in manifest.by_key}
-        found = [key for name, keys in names.items() if fnmatch.fnmatchcase(name, body) for key in keys]
+        body = _body(pattern)
+        found = [body] if body in manifest.by_key else [a.key for a in manifest.assets if _matches(a, body)]
         if not found:
-            raise PuppiError(f"No asset matches {pattern!r}.{suggest(body, names)}")
+            names = {name for asset in manifest.assets for name in _names(asset, body)}
+            raise PuppiError(f"No asset matches {pattern!r}.{suggest(body, sorted(names))}")
         chosen.update(found)
         if pattern.startswith("+"):
             chosen.update(manifest.reach(found, downstream=False))
@@ -127,10 +142,19 @@ def select(manifest: Manifest, patterns: Sequence[str]) -> list[str]:
     return [key for key in manifest.by_key if key in chosen or not patterns]
 
 
-def _tagged(manifest: Manifest) -> dict[str, list[str]]:
-    """List the keys that each `tag:name` selects."""
-    found: dict[str, list[str]] = {}
-    for asset in manifest.assets:
-        for tag in asset.tags:
-            found.setdefault(_TAG + tag, []).append(asset.key)
-    return found
+def excluded(manifest: Manifest, request: Request) -> set[str]:
+    """Return the assets that a request leaves out, or raise if one of its patterns matches none."""
+    return set(select(manifest, request.exclude)) if request.exclude else set()
+
+
+def _body(pattern: str) -> str:
+    return pattern.removeprefix("+").removesuffix("+")
+
+
+def _names(asset: AssetSpec, body: str) -> list[str]:
+    """List the names of an asset that a pattern is compared with: its tags, or its key."""
+    return [_TAG + tag for tag in asset.tags] if body.startswith(_TAG) else [asset.key]
+
+
+def _matches(asset: AssetSpec, body: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, body) for name in _names(asset, body))

@@ -87,8 +87,10 @@ def checkpoint_token(planner: Planner, unit: WorkUnit, plan: WritePlan) -> str:
 
 def standing_cause(planner: Planner, request: Request) -> str | None:
     """Say why an asset runs even if its code and its inputs are as they were, if it does."""
-    if request.forced or planner.asset.is_source:
-        return "forced" if request.forced else "a source always runs"
+    if request.forced:
+        return "forced"
+    if planner.asset.is_source:
+        return "it is new or has changed" if request.spares(planner.asset) else "a source always runs"
     if changed := planner.changed_variables:
         return f"the variable {changed[0]} changed"
     return planner.unrepeatable and f"it always runs, since {planner.unrepeatable}"

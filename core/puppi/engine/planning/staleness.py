@@ -18,6 +18,7 @@ from puppi.project.partitions import MAX_PARTITIONS, partition_of, period_label,
 from puppi.state.records import AssetState, Latest, Materialization, label_of, scheme_of
 
 States = Mapping[str, AssetState]
+_OWN_CHANGES = {Reason.NEVER_MATERIALIZED, Reason.DEFINITION_CHANGED}
 
 
 @attrs.frozen(kw_only=True)
@@ -147,6 +148,8 @@ class Planner:
             labels = self.upstream_labels()
         else:
             labels = self._open_periods(request, now)
+            if self.asset.is_source and request.spares(self.asset) and not request.forced:
+                labels = self._without_new_periods(labels, request)
         folded = self.state.folded if self.state.scheme == scheme_of(self.asset) else 0
         if (count := len({*labels, *self.latests}) + folded) > MAX_PARTITIONS:
             raise too_many(f"It would have {count:,} partitions")
@@ -228,9 +231,14 @@ class Planner:
             reasons = reasons or {Reason.NEVER_MATERIALIZED}
         # A source has no verdict. Only a range's closed periods are passed over, so that a backfill resumes.
         resumed = request.span and closed and latest and Reason.DEFINITION_CHANGED not in reasons
+        if request.spares(asset):
+            # What only its checks read gives a source no new rows.
+            due = bool(reasons if not asset.is_source else reasons & _OWN_CHANGES or moved - set(asset.check_deps))
+        else:
+            due = not resumed if asset.is_source else bool(reasons or self.unrepeatable)
         return WorkUnit(
             label=label,
-            due=request.forced or (not resumed if asset.is_source else bool(reasons or self.unrepeatable)),
+            due=request.forced or due,
             reasons=() if asset.is_source else tuple(reason for reason in Reason if reason in reasons),
             inputs=inputs,
             lacking=tuple(key for key in refs if key not in inputs),
@@ -287,6 +295,13 @@ class Planner:
             ):
                 labels.add(label)
         return sorted(labels)
+
+    def _without_new_periods(self, labels: Sequence[str], request: Request) -> list[str]:
+        """Leave out the periods that have begun since a source was last read, unless it has changed since."""
+        last = max(filter(None, self.latests), default=None)
+        if last is None or self.unit(last, request).due:
+            return list(labels)
+        return [label for label in labels if label <= last]
 
 
 def _input_reasons(now: Ref, consumed: Ref | None, upstream: AssetState) -> set[Reason]:
