@@ -221,11 +221,13 @@ def open_administration(invocation: Invocation, named: str | None = None) -> Ite
             yield RemoteAdministration(client), choice.environment
         return
 
+    from puppi.build.project import declared_vars, load_config
     from puppi.discovery import Plugins
     from puppi.engine.api.administration import LocalAdministration
 
     with contextlib.closing(local_host(invocation, choice, Plugins())) as host:
-        yield LocalAdministration(host), host.workspace(choice.environment).environment.name
+        administration = LocalAdministration(host, lambda: declared_vars(load_config(invocation.root)))
+        yield administration, host.workspace(choice.environment).environment.name
 
 
 def local_host(

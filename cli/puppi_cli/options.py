@@ -55,13 +55,13 @@ class Invocation:
     @property
     def root(self) -> Path:
         """The project's folder: -C, or else the nearest one at or above the shell's that has a config."""
-        if self.directory:
-            return Path(self.directory).resolve()
-        here = Path.cwd()
-        markers = ("puppi.config.py", "puppi.config.json")
-        return next(
-            (folder for folder in (here, *here.parents) if any((folder / name).exists() for name in markers)), here
-        )
+        return Path(self.directory).resolve() if self.directory else project_root(Path.cwd())
+
+
+def project_root(here: Path) -> Path:
+    """Return the nearest folder, at or above one, that has a config. If none has, that is the folder itself."""
+    markers = ("puppi.config.py", "puppi.config.json")
+    return next((folder for folder in (here, *here.parents) if any((folder / name).exists() for name in markers)), here)
 
 
 def _remember(context: click.Context, parameter: click.Parameter, value: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime as dt
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -28,8 +29,11 @@ _WHY = {
 _MAX_LISTED = 8
 
 
-def in_words(reasons: Iterable[str]) -> list[str]:
-    return [_WHY.get(reason, reason) for reason in reasons]
+def in_words(reasons: Iterable[str], note: str | None = None) -> list[str]:
+    """Put reasons into words, with their `note`. One about a variable says all that `definition_changed` would."""
+    is_variable = re.search(r"\b(a variable|the variable \S+) changed", note or "")
+    said = [_WHY.get(reason, reason) for reason in reasons if not (is_variable and reason == "definition_changed")]
+    return [*said, *filter(None, [note])]
 
 
 class ProgressDisplay(contextlib.ExitStack):
@@ -104,8 +108,8 @@ def _bars() -> Progress:
     return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
 
 
-def summarize(run: dict[str, Any]) -> None:
-    """Print why each asset of a run was built or not, and then each failure in full."""
+def summarize(run: dict[str, Any], environment: str | None = None) -> None:
+    """Print why each asset of a run was built or not, and then each failure in full. Its advice names `environment`."""
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for attempt in run["attempts"]:
         groups.setdefault((attempt["asset"], attempt["status"]), []).append(attempt)
@@ -120,7 +124,7 @@ def summarize(run: dict[str, Any]) -> None:
         table(["asset", "status", "rows", "why"], lines)
     for attempts in groups.values():
         for attempt in attempts[:_MAX_LISTED]:
-            _explain(attempt)
+            _explain(attempt, f" --env {environment}" if environment else "")
     tally = ", ".join(
         f"{number:,} {status}" for status, number in Counter(a["status"] for a in run["attempts"]).items()
     )
@@ -135,7 +139,7 @@ def _why(attempt: dict[str, Any]) -> str:
     status = attempt["status"]
     if status in (AttemptStatus.BLOCKED, AttemptStatus.CANCELLED):
         return attempt["error"] or ""
-    words = [*in_words(attempt["reasons"]), *filter(None, [attempt["note"]]), *_deleted(attempt)]
+    words = [*in_words(attempt["reasons"], attempt["note"]), *_deleted(attempt)]
     if status == AttemptStatus.UNCHANGED:
         words.append("the same rows as its latest")
     return "; ".join(words) or ("up to date" if status == AttemptStatus.SKIPPED else "")
@@ -146,7 +150,7 @@ def _deleted(attempt: dict[str, Any]) -> list[str]:
     return [f"{number:,} deleted"] if (number := attempt.get("rows_deleted")) else []
 
 
-def _explain(attempt: dict[str, Any]) -> None:
+def _explain(attempt: dict[str, Any], flags: str) -> None:
     name = named(attempt["asset"], attempt["partition"])
     if attempt["status"] in (AttemptStatus.FAILED, AttemptStatus.QUARANTINED):
         say(f"\n{name} {attempt['status']}:\n{indented(attempt['error'] or '')}")
@@ -154,8 +158,8 @@ def _explain(attempt: dict[str, Any]) -> None:
         key, number = attempt["asset"], attempt["materialization"]
         say(
             indented(
-                f"See the rows with `puppi show {key} --at {number}`, or publish them with `puppi release {key} "
-                f"{number}`."
+                f"See the rows with `puppi show {key} --at {number}{flags}`, or publish them with `puppi release {key} "
+                f"{number}{flags}`."
             )
         )
     for check in attempt["checks"]:

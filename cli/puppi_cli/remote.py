@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import json
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,8 +16,9 @@ import httpx
 
 from puppi import PuppiError, TransientError
 from puppi.data.json_text import Json
+from puppi.data.parameters import spell_parameter
 from puppi.data.records import dump, load
-from puppi.engine.api.protocol import Administration, Engine, RowStream
+from puppi.engine.api.protocol import TYPES_HEADER, Administration, ArrowStream, Engine, RowStream
 from puppi.plugin import Event
 from puppi.project.deployment import Deployment
 from puppi_cli.credentials import LOOPBACK, find_token
@@ -31,12 +33,12 @@ _OUTAGE_SECONDS = 60
 class ApiClient:
     """An HTTP client for a server. `hint` says why this one was chosen, for when it cannot be reached."""
 
-    def __init__(self, url: str, hint: str = "") -> None:
+    def __init__(self, url: str, hint: str = "", token: str | None = None) -> None:
         try:
             base = httpx.URL(url)
             if base.scheme not in ("http", "https") or not base.host:
                 raise httpx.InvalidURL("")
-            token = find_token(url)
+            token = token or find_token(url)
             self._http = httpx.Client(
                 base_url=base.copy_with(path=f"{base.path.rstrip('/')}/api/v1"),
                 headers={b"Authorization": f"Bearer {token}".encode("ascii")} if token else {},
@@ -102,7 +104,7 @@ class ApiClient:
         return (TransientError if response.status_code in (502, 503, 504) else PuppiError)(message)
 
 
-def _segment(name: str) -> str:
+def segment(name: str) -> str:
     """Escape a name as one segment of a URL's path. Dots are escaped too, or `..` would climb the path."""
     return quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"
 
@@ -121,16 +123,16 @@ class RemoteAdministration(Administration):
         return self._call("POST", "/environments", {"name": name})
 
     def environment(self, name: str) -> Json:
-        return self._call("GET", f"/environments/{_segment(name)}")
+        return self._call("GET", f"/environments/{segment(name)}")
 
     def pause(self, name: str, paused: bool) -> Json:
-        return self._call("POST", f"/environments/{_segment(name)}/{'pause' if paused else 'resume'}")
+        return self._call("POST", f"/environments/{segment(name)}/{'pause' if paused else 'resume'}")
 
     def configure(self, name: str, bindings: Mapping[str, Json | None], values: Mapping[str, str | None]) -> Json:
-        return self._call("PATCH", f"/environments/{_segment(name)}", {"bindings": bindings, "secrets": values})
+        return self._call("PATCH", f"/environments/{segment(name)}", {"bindings": bindings, "secrets": values})
 
-    def set_variables(self, name: str, values: Mapping[str, str | None]) -> Json:
-        return self._call("PATCH", f"/environments/{_segment(name)}/variables", {"variables": values})
+    def set_variables(self, name: str, values: Mapping[str, Any]) -> Json:
+        return self._call("PATCH", f"/environments/{segment(name)}/variables", {"variables": values})
 
     def tokens(self) -> list[Json]:
         return self._client.fetch_pages("/tokens")
@@ -139,13 +141,13 @@ class RemoteAdministration(Administration):
         return self._call("POST", "/tokens", {"name": name, "scope": scope})
 
     def revoke_token(self, name: str) -> Json:
-        return self._call("DELETE", f"/tokens/{_segment(name)}")
+        return self._call("DELETE", f"/tokens/{segment(name)}")
 
 
 class RemoteEngine(Engine):
     def __init__(self, client: ApiClient, environment: str, observe: Callable[[Event], None]) -> None:
         self._client, self._environment, self._observe = client, environment, observe
-        self._base = f"/environments/{_segment(environment)}"
+        self._base = f"/environments/{segment(environment)}"
         self.cancel = threading.Event()
 
     def _post(self, path: str, body: Any = None) -> Json:
@@ -155,7 +157,15 @@ class RemoteEngine(Engine):
         return dict(self._client.call("GET", self._base + path, **params))
 
     def submit(self, request: Request) -> Json:
-        return self._post("/runs", dump(request))
+        return self._post("/runs", self._body(request))
+
+    def _body(self, request: Request) -> Json:
+        # A server of release 0.1.0 would pass over these in silence.
+        if (request.exclude or request.failed or request.since is not None) and "base" not in self._get(""):
+            raise PuppiError(
+                f"The server at {self._client.name} is too old for --exclude, --failed and --since. Upgrade it."
+            )
+        return dict(dump(request))
 
     def run(self, request: Request) -> Json:
         run, cursor, cancelled = self.submit(request)["id"], "0", False
@@ -180,7 +190,7 @@ class RemoteEngine(Engine):
             time.sleep(_POLL_SECONDS)
 
     def plan(self, request: Request) -> list[Json]:
-        return list(self._client.call("POST", f"{self._base}/plan", dump(request)))
+        return list(self._client.call("POST", f"{self._base}/plan", self._body(request)))
 
     def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
         report = self._post("/preview", {"key": key, "partition": partition, "limit": limit})
@@ -199,44 +209,51 @@ class RemoteEngine(Engine):
         return self._client.fetch_pages(f"{self._base}/deployments")
 
     def activate(self, deployment: str) -> Json:
-        return self._post(f"/deployments/{_segment(deployment)}/activate")
+        return self._post(f"/deployments/{segment(deployment)}/activate")
 
     def assets(self, key: str | None = None) -> list[Json]:
-        return [self._get(f"/assets/{_segment(key)}")] if key else self._client.fetch_pages(f"{self._base}/assets")
+        return [self._get(f"/assets/{segment(key)}")] if key else self._client.fetch_pages(f"{self._base}/assets")
 
     def lineage(self, key: str | None = None) -> list[Json]:
         return self._client.fetch_pages(f"{self._base}/lineage", key=key)
 
     def column_lineage(self, key: str, column: str) -> Json:
-        return self._get(f"/lineage/{_segment(key)}", column=column)
+        return self._get(f"/lineage/{segment(key)}", column=column)
 
     def history(self, key: str, partition: str | None = None) -> list[Json]:
-        return self._client.fetch_pages(f"{self._base}/history/{_segment(key)}", partition=partition)
+        return self._client.fetch_pages(f"{self._base}/history/{segment(key)}", partition=partition)
 
     def show(
         self, key: str, at: str | None, partition: str | None, limit: int | None
     ) -> contextlib.AbstractContextManager[RowStream]:
-        return self._rows("GET", f"/rows/{_segment(key)}", at=at, partition=partition, limit=limit)
+        return self._rows("GET", f"/rows/{segment(key)}", at=at, partition=partition, limit=limit)
 
     def query(self, sql: str) -> contextlib.AbstractContextManager[RowStream]:
         return self._rows("POST", "/query", {"sql": sql})
 
-    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
-        return self._get(
-            f"/diff/{_segment(key)}", **dict(zip("ab", ids, strict=False)), partition=partition, samples=samples
-        )
+    def show_arrow(
+        self, key: str, at: str | None, partition: str | None, limit: int | None
+    ) -> contextlib.AbstractContextManager[ArrowStream]:
+        return self._arrow("GET", f"/rows/{segment(key)}", at=at, partition=partition, limit=limit)
+
+    def query_arrow(self, sql: str, params: Sequence[Any]) -> contextlib.AbstractContextManager[ArrowStream]:
+        return self._arrow("POST", "/query", {"sql": sql, "params": spell_parameter(list(params))})
+
+    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int, *, why: bool = False) -> Json:
+        pair = dict(zip("ab", ids, strict=False))
+        return self._get(f"/diff/{segment(key)}", **pair, partition=partition, samples=samples, why=why or None)
 
     def runs(self, limit: int) -> list[Json]:
         return self._client.fetch_pages(f"{self._base}/runs", limit, 200)
 
     def status(self, run: str | None = None) -> Json:
-        return self._get(f"/runs/{_segment(run or 'latest')}")
+        return self._get(f"/runs/{segment(run or 'latest')}")
 
     def logs(self, run: str | None = None, asset: str | None = None) -> list[Json]:
-        return self._client.fetch_pages(f"{self._base}/runs/{_segment(run or self.status()['id'])}/logs", asset=asset)
+        return self._client.fetch_pages(f"{self._base}/runs/{segment(run or self.status()['id'])}/logs", asset=asset)
 
     def request_cancel(self, run: str) -> Json:
-        return self._post(f"/runs/{_segment(run)}/cancel")
+        return self._post(f"/runs/{segment(run)}/cancel")
 
     def release(self, key: str, materialization: str, *, if_latest: str | None = None) -> Json:
         return self._post("/release", {"key": key, "materialization": materialization, "if_latest": if_latest})
@@ -265,6 +282,19 @@ class RemoteEngine(Engine):
 
     def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
         return self._post("/gc", {"dry_run": dry_run} | ({"reclaim": True} if reclaim else {}))
+
+    @contextlib.contextmanager
+    def _arrow(self, method: str, path: str, body: Any = None, **params: Any) -> Iterator[ArrowStream]:
+        import pyarrow as pa
+
+        with tempfile.TemporaryFile() as file:
+            # Whole before any is read, since Arrow takes a stream that is cut between two batches for a shorter one.
+            with self._client.stream(method, self._base + path, body, format="arrow", **params) as response:
+                if TYPES_HEADER not in response.headers:
+                    raise PuppiError(f"The server at {self._client.name} is too old to send Arrow. Upgrade it.")
+                file.writelines(response.iter_bytes())
+            file.seek(0)
+            yield ArrowStream(pa.ipc.open_stream(file), response.headers[TYPES_HEADER] == "native")
 
     @contextlib.contextmanager
     def _rows(self, method: str, path: str, body: Any = None, **params: Any) -> Iterator[RowStream]:

@@ -10,7 +10,7 @@ from puppi.data.json_text import Json
 from puppi.engine.api.protocol import Engine, Previews
 from puppi.plugin import Event
 from puppi.project.deployment import Deployment
-from puppi_cli.remote import ApiClient, RemoteEngine, _segment
+from puppi_cli.remote import ApiClient, RemoteEngine, segment
 
 
 class RemotePreviews(Previews):
@@ -42,4 +42,4 @@ class RemotePreviews(Previews):
 
 
 def _path(environment: str) -> str:
-    return f"/environments/{_segment(environment)}"
+    return f"/environments/{segment(environment)}"

@@ -66,7 +66,23 @@ class GcRequest:
 
 @attrs.define
 class QueryRequest:
+    """`params` has $1, $2 and so on. A value that JSON lacks is like {"type": "date", "value": "2026-01-31"}."""
+
     sql: str
+    params: list[Any] = attrs.field(factory=list)
+
+
+@attrs.define
+class DropRequest:
+    key: str
+    dry_run: bool = False
+
+
+@attrs.define
+class VariablesRequest:
+    """Overrides of the project's `vars`. What is not named stays as it is, and null removes."""
+
+    variables: dict[str, Any]
 
 
 @attrs.define
@@ -97,6 +113,7 @@ class TokenRequest:
     name: str | None = None
 
 
+RowFormat = Annotated[Literal["json", "arrow"], Parameter(description="`arrow` gives an Arrow IPC stream.")]
 RowLimit = Annotated[int | None, Parameter(ge=0, le=2**53)]
 
 
@@ -175,6 +192,9 @@ class Environment(TypedDict):
     deployment: str | None
     bindings: Json
     secrets: list[str]
+    variables: Json
+    base: str | None
+    expires_at: str | None
 
 
 class Deployment(TypedDict):

@@ -12,12 +12,14 @@ from puppi.sdk.config import define_config
 from puppi.sdk.connectors import adapter
 from puppi.sdk.declarations import Asset
 from puppi.spi.check import CheckResult
+from puppi.spi.client import Client, connect
 from puppi.spi.context import CheckCtx, Ctx, QueryResult
 
 __all__ = [
     "Asset",
     "CheckCtx",
     "CheckResult",
+    "Client",
     "Ctx",
     "Partition",
     "PuppiError",
@@ -25,6 +27,7 @@ __all__ = [
     "TransientError",
     "adapter",
     "check",
+    "connect",
     "define_config",
     "destination",
     "group",

@@ -1,6 +1,7 @@
 """A project whose sources read what a test feeds them, so that data changes and code does not."""
 
 import pickle
+import re
 import textwrap
 
 from puppi.testing import Project
@@ -85,3 +86,14 @@ class Pipeline(Project):
 
 def mentions(text, *parts):
     return all(part in text for part in parts)
+
+
+def set_vars(project, **defaults):
+    """Declare the project's variables, in place of those before. `connect` undoes it."""
+    file = project.root / "puppi.config.py"
+    text = re.sub(
+        r"define_config\(.*default_storage",
+        lambda _: f"define_config(vars={defaults!r}, default_storage",
+        file.read_text(),
+    )
+    file.write_text(text)

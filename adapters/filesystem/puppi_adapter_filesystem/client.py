@@ -25,7 +25,7 @@ class FileClient:
         """Open a file, as the built-in `open` does. Text is UTF-8 unless `encoding` says otherwise."""
         writes = bool(set(mode) & set("wax+"))
         if writes and self.read_only:
-            raise PuppiError(f"Cannot write {path!r}: the connection is bound with read_only. Remove that to write.")
+            raise PuppiError(f"Cannot write {path!r}: the connection is bound with read_only, or this is a preview.")
         fs, full = self._folder.fs, self._folder.path(path)
         if "b" not in mode:
             options.setdefault("encoding", "utf-8")

@@ -199,7 +199,9 @@ class ParquetStorage(Storage):
             self._folder.remove_folder(f"{name}/.marks")
             self._folder.remove_folder(name)
 
-    def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader:
+    def query_names(
+        self, sql: str, tables: Mapping[StableName, Table], params: Sequence[Any] = ()
+    ) -> pa.RecordBatchReader:
         self._duck.prevent_reuse()
         self._duck.execute("attach or replace ':memory:' as _puppi; use _puppi")
         for name, table in tables.items():
@@ -215,7 +217,7 @@ class ParquetStorage(Storage):
             t.name in schemas and [n.text for n in tokens[i + 1 : i + 2]] == ["."] for i, t in enumerate(tokens)
         ]
         return self.query(
-            "".join("_puppi." * clash + token.text for token, clash in zip(tokens, ambiguous, strict=True))
+            "".join("_puppi." * clash + token.text for token, clash in zip(tokens, ambiguous, strict=True)), params
         )
 
     def expose(self, name: str, sql: str) -> None:

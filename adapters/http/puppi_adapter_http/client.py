@@ -115,7 +115,7 @@ class Client:
 
         reads = (method := method.upper()) in ("GET", "HEAD") or reads
         if self.read_only and not reads:
-            raise PuppiError(f"Cannot {method}: the connection is bound with read_only. Remove that to write.")
+            raise PuppiError(f"Cannot {method}: the connection is bound with read_only, or this is a preview.")
         url = urls.with_params(self._url(path), params or {})
         body = {"json": json, "data": urls.form_of(data) if isinstance(data, Mapping) else data}
         retrying = tenacity.Retrying(

@@ -54,7 +54,7 @@ class Client:
     def execute(self, sql: str, params: Sequence[Any] | None = None) -> int:
         """Run and commit statements, and return the count of rows that the last one changed."""
         if self.read_only:
-            raise PuppiError("Cannot execute: the connection is bound with read_only. Remove that to write.")
+            raise PuppiError("Cannot execute: the connection is bound with read_only, or this is a preview.")
         if not self._unread:
             self._snapshot.leave()
         return max(self._writer.send(self._writer.bind(sql, _values(params))).rowcount, 0)

@@ -204,7 +204,9 @@ class PostgresStorage(Storage):
         self._prepare(writes=True)
         comments.write(self.server, "view", self._view(name), changes)
 
-    def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader | None:
+    def query_names(
+        self, sql: str, tables: Mapping[StableName, Table], params: Sequence[Any] = ()
+    ) -> pa.RecordBatchReader | None:
         self._prepare()
         if not types.is_query(sql):
             raise PuppiError("Only a single select can be run here, since stored versions never change.")
@@ -229,7 +231,9 @@ class PostgresStorage(Storage):
                 pieces.append(quote(view) if view else token.text)
             position += not token.blank
         path = "set transaction read only; select set_config('search_path', $1 || current_setting('search_path'), true)"
-        return self._stream("".join(pieces), self.server.bind(path, [quote(self._schema("main")) + ","]))
+        return self._stream(
+            self.server.bind("".join(pieces), params), self.server.bind(path, [quote(self._schema("main")) + ","])
+        )
 
     def expose(self, name: str, sql: str) -> None:
         self._prepare()

@@ -42,7 +42,7 @@ class Client:
         from puppi_adapter_sql.database import explaining, statement_of
 
         if self.read_only:
-            raise PuppiError("Cannot execute: the connection is bound with read_only. Remove that to write.")
+            raise PuppiError("Cannot execute: the connection is bound with read_only, or this is a preview.")
         with explaining(), self._engine.begin() as connection:
             return max(connection.execute(statement_of(sql, params)).rowcount, 0)
 

@@ -79,6 +79,8 @@ def _describe(report: dict[str, Any]) -> None:
         table(["downstream", "action"], lines)
     for step in (step for step in report["steps"] if step["error"]):
         say(f"\n{step['asset']} {step['status']}:\n{indented(step['error'])}")
+    if previews := report.get("previews"):
+        say(f"\nIts previews lose what they have made of it, and start again from its latests: {', '.join(previews)}.")
     if report["not_reached"]:
         say("\nNot reached:")
     for gap in report["not_reached"]:

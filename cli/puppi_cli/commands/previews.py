@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from typing import Any
 
 import click
 
-from puppi import PuppiError
 from puppi.state.statuses import RunStatus
 from puppi_cli.commands.runs import request_of, request_options
 from puppi_cli.commands.settings import env
-from puppi_cli.commands.versions import dry_run_option
+from puppi_cli.commands.versions import dry_run_option, expect_consent, yes_option
 from puppi_cli.engines import EngineChoice, cancelling_on_signals, choose_engine, open_previews
 from puppi_cli.options import Invocation, command, executor_options
 from puppi_cli.output import count, say, table, write_json
@@ -76,7 +73,7 @@ def preview(
     elif style == "markdown":
         invocation.out.write(markdown(report))
     else:
-        summarize(run)
+        summarize(run, name)
         print_changes(report)
     return int(run["status"] != RunStatus.SUCCEEDED)
 
@@ -117,19 +114,15 @@ def promote(invocation: Invocation, name: str, dry_run: bool) -> None:
 @command("drop")
 @click.argument("name")
 @dry_run_option
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@yes_option
 def drop(invocation: Invocation, name: str, dry_run: bool, yes: bool) -> None:
     """Remove a preview or an ordinary environment, with its data."""
     with open_previews(invocation, choose_engine(invocation, name), "none") as (previews, _):
         report = previews.drop(name, dry_run=True)
         # Under --json, this goes to standard error.
         _describe(report)
-        if not (dry_run or yes):
-            with contextlib.suppress(click.Abort):
-                yes = sys.stdin.isatty() and click.confirm("\nThis cannot be undone. Drop it?", err=True)
-            if not yes:
-                raise PuppiError("Nothing was dropped. This cannot be undone, so it needs --yes.")
         if not dry_run:
+            expect_consent(yes)
             report = previews.drop(name)
     if invocation.as_json:
         return write_json(invocation, report)

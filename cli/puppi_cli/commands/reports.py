@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import click
 
+from puppi import PuppiError
 from puppi.project.enums import Role
 from puppi_cli.engines import open_engine
 from puppi_cli.lineage import column_flowchart, column_trees, mermaid_label
@@ -21,20 +23,43 @@ _SHOWN_ROWS = 20
 
 @command("assets")
 @key_argument(required=False)
-def assets(invocation: Invocation, key: str | None) -> None:
+@click.option("--retired", is_flag=True, help="List those that are stored, and no longer declared.")
+def assets(invocation: Invocation, key: str | None, retired: bool) -> None:
     """List the assets, with their verdicts and latests."""
+    if retired and key:
+        raise click.UsageError("--retired lists them all. For one, use `puppi history KEY`.")
     with open_engine(invocation, "current") as engine:
-        found = engine.assets(key)
+        found, others = engine.retired() if retired else engine.assets(key), []
+        # A server of release 0.1.0 does not list them.
+        with contextlib.suppress(PuppiError):
+            others = [] if retired or key or invocation.as_json else engine.retired()
     if invocation.as_json:
         return write_json(invocation, found)
+    if retired:
+        return table(["asset", "role", "versions", "rows", "verified"], map(_retired_line, found))
     table(["asset", "role", "verdict", "rows", "verified", "notes"], map(_asset_line, found))
     if key:
         _describe(found[0])
+    if others:
+        say(f"\nNo longer declared: {', '.join(each['key'] for each in others)}. `puppi drop KEY` removes one.")
     return None
 
 
+def _retired_line(asset: dict[str, Any]) -> list[Any]:
+    latest = asset["latest"] or {}
+    return [
+        asset["key"],
+        asset["role"],
+        asset["versions"],
+        latest.get("row_count"),
+        local_time(latest.get("verified_at")),
+    ]
+
+
 def _asset_line(asset: dict[str, Any]) -> list[Any]:
-    latest, parts, notes = asset["latest"] or {}, asset["partitions"], in_words(asset["reasons"])
+    changed = asset.get("changed_variables") if asset["reasons"] else None
+    notes = in_words(asset["reasons"], f"the variable {changed[0]} changed" if changed else None)
+    latest, parts = asset["latest"] or {}, asset["partitions"]
     if parts and parts["count"]:
         span = f", {parts['first']} to {parts['last']}" if parts["by"] == "time" else ""
         notes.append(
@@ -49,7 +74,7 @@ def _asset_line(asset: dict[str, Any]) -> list[Any]:
     return [
         asset["key"],
         asset["role"],
-        "always runs" if asset["role"] in (Role.SOURCE, Role.RAW) else verdict,
+        "always runs" if asset["role"] in (Role.SOURCE, Role.RAW) or asset.get("always") else verdict,
         latest.get("row_count"),
         local_time(latest.get("verified_at")),
         "; ".join(notes),
@@ -64,6 +89,7 @@ def _describe(asset: dict[str, Any]) -> None:
         "Mode": asset["mode"],
         "Storage": asset["storage"],
         "Reads": ", ".join(asset["deps"]),
+        "Tags": ", ".join(asset.get("tags", ())),
         "Checks": ", ".join(asset["checks"]),
         "Columns": ", ".join(columns),
         "Watermark": (asset["latest"] or {}).get("watermark"),
@@ -181,7 +207,7 @@ def status(invocation: Invocation, run: str | None) -> None:
     """Show how a run went. Default: the newest."""
     with open_engine(invocation, "none") as engine:
         report = engine.status(run)
-    write_json(invocation, report) if invocation.as_json else summarize(report)
+    write_json(invocation, report) if invocation.as_json else summarize(report, invocation.env)
 
 
 @command("logs")

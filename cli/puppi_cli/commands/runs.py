@@ -32,6 +32,13 @@ def request_options(function: F) -> F:
     return function
 
 
+def repeat_options(function: F) -> F:
+    """Add the arguments that have work done again."""
+    since = click.option("--since", metavar="VALUE", help="Read an append source again from this value of its cursor.")
+    failed = click.option("--failed", is_flag=True, help="Only what did not succeed in the last run, with its options.")
+    return failed(since(function))
+
+
 def request_of(first: str | None, last: str | None, **fields: Any) -> Request:
     from puppi.engine.planning.requests import Request
 
@@ -44,6 +51,7 @@ def request_of(first: str | None, last: str | None, **fields: Any) -> Request:
 
 @command("run")
 @request_options
+@repeat_options
 @click.option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="How many attempts may run at once.")
 @executor_options
 @click.option("--no-wait", is_flag=True, help="Return once a server has queued the run.")
@@ -70,12 +78,15 @@ def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
             warn("--no-wait needs a server. The local engine lives in this command, which waits for the run.")
         with cancelling_on_signals(engine):
             report = engine.run(request)
-    write_json(invocation, report) if invocation.as_json else summarize(report)
+    write_json(invocation, report) if invocation.as_json else summarize(report, invocation.env)
+    if request.failed and not report["attempts"] and not invocation.as_json:
+        say("The last run left nothing to take up.")
     return int(report["status"] != RunStatus.SUCCEEDED)
 
 
 @command("plan")
 @request_options
+@repeat_options
 def plan(invocation: Invocation, **fields: Any) -> None:
     """Say what a run would do, and why."""
     from puppi_cli.engines import open_engine
@@ -84,7 +95,7 @@ def plan(invocation: Invocation, **fields: Any) -> None:
 
     def why(step: dict[str, Any]) -> str:
         partitions = [count(len(step["partitions"]), "partition")] if step["partitions"] else []
-        return "; ".join([*partitions, *in_words(step["reasons"]), *filter(None, [step["note"]])]) or "up to date"
+        return "; ".join([*partitions, *in_words(step["reasons"], step["note"])]) or "up to date"
 
     request = request_of(**fields)
     with open_engine(invocation, "current", report_build=True) as engine:

@@ -13,7 +13,7 @@ from puppi import PuppiError
 from puppi.sdk.bindings import Bindings
 from puppi_cli.engines import open_administration
 from puppi_cli.options import Invocation, command, shared_options
-from puppi_cli.output import local_time, say, table, warn, write_json
+from puppi_cli.output import cell, local_time, say, table, warn, write_json
 
 
 @click.group("env")
@@ -26,6 +26,12 @@ def env() -> None:
 @shared_options
 def token() -> None:
     """Manage the tokens that a server accepts."""
+
+
+def _schedules(found: dict[str, Any]) -> str:
+    if found.get("base"):
+        return f"none, as a preview of {found['base']} that expires {local_time(found['expires_at'])} if idle"
+    return "paused" if found["paused"] else "on"
 
 
 def _done(invocation: Invocation, report: dict[str, Any], words: str) -> None:
@@ -51,10 +57,7 @@ def list_environments(invocation: Invocation) -> None:
     """List the environments."""
     with open_administration(invocation) as (administration, _):
         found = administration.environments()
-    lines = [
-        [each["name"], each["deployment"], "paused" if each["paused"] else "on", ", ".join(each["bindings"])]
-        for each in found
-    ]
+    lines = [[each["name"], each["deployment"], _schedules(each), ", ".join(each["bindings"])] for each in found]
     write_json(invocation, found) if invocation.as_json else table(["name", "deployment", "schedules", "bound"], lines)
 
 
@@ -67,7 +70,9 @@ def show(invocation: Invocation, name: str | None) -> None:
         found = administration.environment(name)
     if invocation.as_json:
         return write_json(invocation, found)
-    say(f"{name}: deployment {found['deployment'] or 'none'}, schedules {'paused' if found['paused'] else 'on'}.")
+    say(f"{name}: deployment {found['deployment'] or 'none'}, schedules {_schedules(found)}.")
+    if variables := found.get("variables"):
+        say(f"Variables: {', '.join(f'{each}={cell(value)}' for each, value in variables.items())}")
     say(f"Secrets: {', '.join(found['secrets']) or 'none'}\n")
     lines = [
         [
@@ -135,6 +140,21 @@ def set_secret(invocation: Invocation, secret: str, variable: str | None, remove
     _done(invocation, report, f"The secret {secret} is {'removed from' if remove else 'set in'} {name}.")
 
 
+@env.add_command
+@command("var", context_settings={"ignore_unknown_options": True})
+@click.argument("variable", metavar="NAME")
+@click.argument("value", required=False)
+@click.option("--remove", is_flag=True, help="Go back to the value in the bindings, or else to the default.")
+def set_variable(invocation: Invocation, variable: str, value: str | None, remove: bool) -> None:
+    """Override one of the project's `vars`. Unless its default is text, VALUE is JSON."""
+    # Unknown options are let in for the sake of negative numbers.
+    if remove == (value is not None) or (value or "").startswith("--"):
+        raise click.UsageError("Give NAME and VALUE, or NAME and --remove.")
+    with open_administration(invocation) as (administration, name):
+        report = administration.set_variables(name, {variable: value})
+    _done(invocation, report, f"The variable {variable} is {'no longer set' if remove else 'set'} in {name}.")
+
+
 def _read_secret(variable: str | None) -> str:
     if variable:
         if variable not in os.environ:
@@ -152,7 +172,7 @@ def _read_secret(variable: str | None) -> str:
 @command("apply")
 @click.argument("file")
 def apply(invocation: Invocation, file: str) -> None:
-    """Set the bindings and secrets of a bindings file, with variables as they are here."""
+    """Set the bindings, secrets and vars of a bindings file, with the process's variables as they are here."""
     given = Bindings.read(invocation.root / file, invocation.root, os.environ)
     bindings, secrets = given.export()
     with open_administration(invocation, invocation.env or os.environ.get("PUPPI_ENV") or given.environment) as (
@@ -161,10 +181,13 @@ def apply(invocation: Invocation, file: str) -> None:
     ):
         administration.create_environment(name)
         report = administration.configure(name, bindings, secrets)
+        if variables := {each: value for each, value in given.overrides().items() if value is not None}:
+            report = administration.set_variables(name, variables)
+    named = [*bindings, *(f"the secret {each}" for each in secrets), *(f"the variable {each}" for each in variables)]
     _done(
         invocation,
         report,
-        f"Set in {name}: {', '.join([*bindings, *(f'the secret {each}' for each in secrets)]) or 'nothing'}.",
+        f"Set in {name}: {', '.join(named) or 'nothing'}.",
     )
 
 

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from typing import Any
 
 import click
 
+from puppi import PuppiError
 from puppi.state.statuses import RunStatus
+from puppi_cli.causes import cause_lines
 from puppi_cli.engines import cancelling_on_signals, open_engine
 from puppi_cli.options import Invocation, command, executor_options, key_argument, partition_option
 from puppi_cli.output import cell, count, indented, local_time, named, say, table, write_json
 from puppi_cli.progress import ProgressDisplay
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 if_latest_option = click.option(
     "--if-latest", metavar="ID", help="Refuse unless the latest that this replaces is still ID. It may be `none`."
 )
@@ -52,7 +57,10 @@ def history(invocation: Invocation, key: str, partition: str | None) -> None:
 @click.option(
     "--samples", type=click.IntRange(0, 1000), default=5, show_default=True, help="Rows to show of each kind."
 )
-def diff(invocation: Invocation, key: str, ids: tuple[str, ...], partition: str | None, samples: int) -> None:
+@click.option("--why", is_flag=True, help="Also say which code and inputs differ, back to the sources.")
+def diff(
+    invocation: Invocation, key: str, ids: tuple[str, ...], partition: str | None, samples: int, why: bool
+) -> None:
     """Compare two materializations.
 
     With no ids: latest with a newer quarantined one, or else with the one that it replaced.
@@ -60,7 +68,7 @@ def diff(invocation: Invocation, key: str, ids: tuple[str, ...], partition: str 
     if len(ids) > 2:
         raise click.UsageError("Give at most two materialization ids.")
     with open_engine(invocation, "any") as engine:
-        found = engine.diff(key, ids, partition, samples)
+        found = engine.diff(key, ids, partition, samples, why=why)
     if invocation.as_json:
         return write_json(invocation, found)
     changed = f", {found['changed']:,} changed" if found["key"] else ""
@@ -80,6 +88,8 @@ def diff(invocation: Invocation, key: str, ids: tuple[str, ...], partition: str 
     if marked:
         say()
         table(["", *marked[0][1]], [[tag, *map(cell, row.values())] for tag, row in marked], styled=False)
+    for line in cause_lines(found.get("why", ())):
+        say(line)
     return None
 
 
@@ -162,10 +172,41 @@ def gc(invocation: Invocation, dry_run: bool, reclaim: bool) -> int:
         for asset in report["assets"]:
             if asset["busy"] or asset["error"]:
                 say(f"{asset['asset']} was passed over: {asset['error'] or 'it is in use.'}")
+        for name in report.get("expired_previews", ()):
+            say(f"{verbs[0]} the preview {name}, which has been idle for too long.")
         for key in report.get("unfinished_erasures", ()):
             say(f"An erasure of {key} is unfinished, so the old data of it and its downstream stays.")
     unfinished = report.get("unfinished_erasures") and not dry_run
     return int(bool(unfinished) or any(asset["error"] for asset in report["assets"]))
 
 
-COMMANDS = (history, diff, release, rollback, gc)
+@command("drop")
+@click.argument("key")
+@dry_run_option
+@yes_option
+def drop(invocation: Invocation, key: str, dry_run: bool, yes: bool) -> None:
+    """Remove an asset that is no longer declared, with its versions and its data."""
+    with open_engine(invocation, "current") as engine:
+        report = engine.drop(key, dry_run=True)
+        # Under --json, this goes to standard error.
+        rows = count((report["latest"] or {}).get("row_count", 0), "row")
+        say(f"Dropping {key} removes {count(report['versions'], 'version')}, of which its latest has {rows}.")
+        for note in report["notes"]:
+            say(note)
+        if not dry_run:
+            expect_consent(yes)
+            report = engine.drop(key)
+    if invocation.as_json:
+        return write_json(invocation, report)
+    return say("\nNothing was changed." if dry_run else f"\n{key} is dropped.")
+
+
+def expect_consent(yes: bool) -> None:
+    """Ask before a drop, or with no terminal insist on --yes."""
+    with contextlib.suppress(click.Abort):
+        yes = yes or (sys.stdin.isatty() and click.confirm("\nThis cannot be undone. Drop it?", err=True))
+    if not yes:
+        raise PuppiError("Nothing was dropped. This cannot be undone, so it needs --yes.")
+
+
+COMMANDS = (history, diff, release, rollback, gc, drop)

@@ -1,24 +1,29 @@
 """Assets, their versions and their rows."""
 
 import contextlib
-import json
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager
 from typing import Annotated, Any
 
-import anyio
 from litestar import Request
 from litestar.exceptions import PermissionDeniedException
 from litestar.params import Parameter
-from litestar.response import Stream
 
 from puppi import PuppiError
 from puppi.data.json_text import shown
-from puppi.engine.api.protocol import RowStream
+from puppi.data.parameters import read_parameter
 from puppi_server.endpoints import ENVIRONMENT, Cursor, InjectedBackend, Limit, endpoint, key_of, page
-from puppi_server.shapes import Asset, ColumnLineage, Json, Page, QueryRequest, RowLimit, Rows, Version
-
-_CHUNK_BYTES = 256_000
+from puppi_server.rows import arrow_rows, json_rows
+from puppi_server.shapes import (
+    Asset,
+    ColumnLineage,
+    DropRequest,
+    Json,
+    Page,
+    QueryRequest,
+    RowFormat,
+    RowLimit,
+    Rows,
+    Version,
+)
 
 
 @endpoint("GET", f"{ENVIRONMENT}/assets", "read", returns=Page[Asset])
@@ -69,9 +74,11 @@ def get_diff(
     b: str | None = None,
     partition: str | None = None,
     samples: Annotated[int, Parameter(ge=0, le=1000)] = 5,
+    why: bool = False,
 ) -> Any:
-    """The difference between two materializations."""
-    return shown(backend.engine(environment).diff(key_of(key), [each for each in (a, b) if each], partition, samples))
+    """The difference between two materializations. `why` adds the code and the inputs that differ."""
+    ids = [each for each in (a, b) if each]
+    return shown(backend.engine(environment).diff(key_of(key), ids, partition, samples, why=why))
 
 
 @endpoint("GET", f"{ENVIRONMENT}/rows/{{key:path}}", "public", returns=Rows)
@@ -83,6 +90,7 @@ def get_rows(
     at: str | None = None,
     partition: str | None = None,
     limit: RowLimit = None,
+    format: RowFormat = "json",
 ) -> Any:
     """An asset's rows. A public token reads only the latest of a public asset."""
     allowed = request.auth != "public"
@@ -91,46 +99,42 @@ def get_rows(
         allowed = allowed or (at is None and backend.engine(environment).is_public(key_of(key)))
     if not allowed:
         raise PermissionDeniedException("A token with the scope public reads only the latest rows of public assets.")
-    return _streamed(backend.engine(environment).show(key_of(key), at, partition, limit))
+    engine = backend.engine(environment)
+    if format == "arrow":
+        return arrow_rows(engine.show_arrow(key_of(key), at, partition, limit), backend.host.scratch)
+    return json_rows(engine.show(key_of(key), at, partition, limit))
 
 
 @endpoint("POST", f"{ENVIRONMENT}/query", "admin", returns=Rows)
-def run_query(backend: InjectedBackend, environment: str, data: QueryRequest) -> Any:
+def run_query(backend: InjectedBackend, environment: str, data: QueryRequest, format: RowFormat = "json") -> Any:
     """Run a select over the stable names."""
-    return _streamed(backend.engine(environment).query(data.sql))
+    engine, params = backend.engine(environment), read_parameter(data.params)
+    if format == "arrow":
+        return arrow_rows(engine.query_arrow(data.sql, params), backend.host.scratch)
+    return json_rows(engine.query(data.sql, params))
 
 
-def _streamed(opening: AbstractContextManager[RowStream]) -> Any:
-    """Stream one JSON value with a row on each line, so that neither end holds them all. A late error adds `error`."""
-
-    def chunks() -> Iterator[str]:
-        with opening as found:
-            yield f'{{"columns": {json.dumps(found.columns)}, "rows": ['
-            pending, lead = "", "\n"
-            try:
-                for row in found.rows:
-                    pending, lead = pending + lead + json.dumps(shown(row)), "\n,"
-                    if len(pending) > _CHUNK_BYTES:
-                        yield pending
-                        pending = ""
-                yield pending + "\n]}\n"
-            except PuppiError as error:
-                yield f'{pending}\n], "error": {json.dumps(str(error))}}}\n'
-
-    rest: Any = chunks()
-    first = next(rest)
-
-    async def body() -> AsyncIterator[str]:
-        try:
-            yield first
-            while chunk := await anyio.to_thread.run_sync(next, rest, ""):
-                yield chunk
-        finally:
-            # Also when the client goes away, or the asset would stay pinned.
-            with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(rest.close)
-
-    return Stream(body(), media_type="application/json")
+@endpoint("GET", f"{ENVIRONMENT}/retired", "read", returns=Page[Json])
+def list_retired(backend: InjectedBackend, environment: str, cursor: Cursor = 0, limit: Limit = 1000) -> Any:
+    """The assets that are stored, and that the active deployment does not declare."""
+    return page(backend.engine(environment).retired(), cursor, limit)
 
 
-ROUTES = (list_assets, get_asset, get_lineage, get_column_lineage, get_history, get_diff, get_rows, run_query)
+@endpoint("POST", f"{ENVIRONMENT}/drop", "admin", returns=Json)
+def drop_asset(backend: InjectedBackend, environment: str, data: DropRequest) -> Any:
+    """Remove such an asset, with its versions and its data."""
+    return backend.engine(environment).drop(data.key, dry_run=data.dry_run)
+
+
+ROUTES = (
+    list_assets,
+    get_asset,
+    get_lineage,
+    get_column_lineage,
+    get_history,
+    get_diff,
+    get_rows,
+    run_query,
+    list_retired,
+    drop_asset,
+)

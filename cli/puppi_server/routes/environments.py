@@ -4,7 +4,15 @@ from typing import Any
 
 from puppi.engine.hosting.deployments import read_deployment
 from puppi_server.endpoints import ENVIRONMENT, Cursor, InjectedBackend, Limit, endpoint, page
-from puppi_server.shapes import Deployment, DeployRequest, Environment, EnvironmentRequest, Page, SettingsRequest
+from puppi_server.shapes import (
+    Deployment,
+    DeployRequest,
+    Environment,
+    EnvironmentRequest,
+    Page,
+    SettingsRequest,
+    VariablesRequest,
+)
 
 MAX_DEPLOY_BYTES = 100_000_000
 
@@ -31,6 +39,12 @@ def get_environment(backend: InjectedBackend, environment: str) -> Any:
 def configure_environment(backend: InjectedBackend, environment: str, data: SettingsRequest) -> Any:
     """Set or remove bindings and secrets, all or none."""
     return backend.administration.configure(environment, data.bindings, data.secrets)
+
+
+@endpoint("PATCH", f"{ENVIRONMENT}/variables", "admin", returns=Environment)
+def set_variables(backend: InjectedBackend, environment: str, data: VariablesRequest) -> Any:
+    """Set or remove overrides of the project's `vars`, all or none."""
+    return backend.administration.set_variables(environment, data.variables)
 
 
 @endpoint("POST", f"{ENVIRONMENT}/pause", "admin", returns=Environment)
@@ -68,6 +82,7 @@ ROUTES = (
     create_environment,
     get_environment,
     configure_environment,
+    set_variables,
     pause_environment,
     resume_environment,
     list_deployments,

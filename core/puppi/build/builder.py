@@ -23,6 +23,7 @@ from puppi.build.graph import check_graph, read_groups
 from puppi.build.problems import Problems
 from puppi.build.project import (
     connection_specs,
+    declared_vars,
     default_storages,
     expect_project,
     load_config,
@@ -114,9 +115,12 @@ def _describe(
     types: Types | None = None
     with problems.at(where):
         types = None if config.types is None else read_types(config.types)
+    variables = None
+    with problems.at(where):
+        variables = declared_vars(config)
     generated = Generator(declared, sources, problems, connections, storages).run()
     groups = read_groups(declared.groups, sources, problems)
-    project = ProjectContext(sources, plugins, problems, config.connections, storages, groups, types)
+    project = ProjectContext(sources, plugins, problems, config.connections, storages, groups, types, variables)
     declarations = [Declaration(asset, project, generated.get(asset)) for asset in list(declared.assets)]
     check_graph(declarations, problems)
     if not declarations:
@@ -128,7 +132,9 @@ def _describe(
     for declaration in declarations:
         declaration.set_code_version(pipeline, own)
     assets = tuple(sorted((declaration.spec for declaration in declarations), key=lambda spec: spec.key))
-    return Manifest(entry=entry, assets=assets, connections=connections, groups=groups, notify=notify)
+    return Manifest(
+        entry=entry, assets=assets, connections=connections, groups=groups, notify=notify, vars=variables or {}
+    )
 
 
 def _warn_of_shadows(sources: Sources, entry: str, problems: Problems) -> None:

@@ -100,7 +100,11 @@ class CheckReader:
                 def mention(form: str, key: str, line: int) -> str:
                     if form == "input":
                         mentions.setdefault(key, f"{file}:{line}" if file else self._location)
+                    elif form == "var":
+                        self._project.expect_var(key)
                     return ""
+
+                self._project.warn_of_quoted_vars(self._key, given["sql"], file, self._location)
 
                 expand_check(given["sql"], mention)
             options = plugin_options(kind.validate, given)
@@ -123,6 +127,8 @@ class CheckReader:
         for use in scan(function, self._project.trees):
             if use.method == "input":
                 found[key_of(use.name)] = self._project.sources.location([(use.file, use.line), *self._origin])
+            elif use.method == "var":
+                self._project.expect_var(use.name)
         return found
 
     def _sql(self, given: object) -> tuple[str | None, str]:

@@ -52,4 +52,8 @@ def checks_of(given: Mapping[str, Any]) -> list[Check]:
 
 def query_of(code: Code) -> str | None:
     """Return declared SQL in the form of `AssetSpec.query`."""
-    return code.sql and without_values(expand(code.sql, lambda form, key, _: quote(f"@{key}")))
+
+    def stand_in(form: str, key: str, line: int) -> str:
+        return " ('') " if form == "var" else quote(f"@{key}")
+
+    return code.sql and without_values(expand(code.sql, stand_in, with_vars=True))

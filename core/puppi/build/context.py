@@ -11,10 +11,13 @@ import attrs
 
 from puppi.build.problems import Problems
 from puppi.build.sources import Sources
+from puppi.build.sql_lines import place_of_line
 from puppi.build.syntax import Trees
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
 from puppi.project.enums import Types
+from puppi.project.templates import quoted_vars
+from puppi.project.variables import expect_declared
 
 
 @attrs.frozen
@@ -28,9 +31,23 @@ class ProjectContext:
     storages: Mapping[str, str] = attrs.field(factory=dict)
     groups: Mapping[str, str] = attrs.field(factory=dict)
     types: Types | None = None
+    # None if any name will do.
+    vars: Mapping[str, Any] | None = None
     trees: Trees = attrs.field(factory=Trees)
     # The files of libraries that are too large to walk.
     given_up: set[str] = attrs.field(factory=set)
+
+    def expect_var(self, name: object) -> None:
+        if self.vars is not None:
+            expect_declared(name, self.vars)
+
+    def warn_of_quoted_vars(self, key: str, sql: str, file: str | None, location: str) -> None:
+        for line in quoted_vars(sql):
+            self.problems.warn(
+                place_of_line(sql, line, file, self.sources, location),
+                f"{key!r}: {{{{ var(...) }}}} stands inside quotes, so it stays as that text. It is a whole literal: "
+                "remove the quotes, and use || to join it to other text.",
+            )
 
 
 def plugin_options(validate: Callable[[Mapping[str, Any]], dict[str, Any]], options: object) -> dict[str, Any]:

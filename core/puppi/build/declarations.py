@@ -184,6 +184,7 @@ class Declaration:
 
     def _model(self) -> None:
         self._set("cursor", self._depend)
+        self._set("always", lambda value: read.flag(value, "always"))
         self._set("updated_at", lambda column: read.text(column, "updated_at"))
         self._set("restart", lambda restart: Restart(read.one_of(restart, "restart", list(Restart))))
         for name, mode in _FIELD_MODES.items():
@@ -247,8 +248,13 @@ class Declaration:
 
     def _template(self, sql: str, file: str | None) -> None:
         expect_some_sql(sql, file, "a select")
+        self._project.warn_of_quoted_vars(self._asset.key, sql, file, self._location)
+
+        def use(form: str, key: str, line: int) -> str:
+            return self._use(form, key, f"{file}:{line}" if file else self._location)
+
         try:
-            expand(sql, lambda form, key, line: self._use(form, key, f"{file}:{line}" if file else self._location))
+            expand(sql, use, with_vars=True)
         except TemplateError as error:
             place = place_of_line(sql, error.line, file, self._project.sources, self._location)
             self._project.problems.error(place, f"{self._asset.key!r}: {error}")
@@ -257,6 +263,8 @@ class Declaration:
         with self._collecting_errors(location):
             if method == "connection":
                 self._connections.add(self._connection(name, "ctx.connection"))
+            elif method == "var":
+                self._project.expect_var(name)
             elif (key := self._depend(name, location)) != self._values.get("cursor") and method == "delta":
                 raise PuppiError(
                     f'delta({key!r}) needs mode="incremental" and cursor={key!r}. Set those, or use input.'
@@ -307,7 +315,7 @@ class Declaration:
             shaping["checks"] = [check.shape() for check in checks]
         if self.spec.types is Types.PORTABLE:
             del shaping["types"]
-        sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')"))
+        sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')", with_vars=True))
         try:
             parts = [json.dumps(shaping, sort_keys=True), sql, code.function, tuple(check.function for check in checks)]
             return Fingerprint(parts, self._project.sources, self._project.trees, self._project.given_up)

@@ -47,6 +47,7 @@ def check_graph(declarations: Sequence[Declaration], problems: Problems) -> None
                 place = spec.path or spec.table or f"{{environment}}_{spec.stable_name}"
                 if (first := names.setdefault((spec.connection, place.lower(), spec.format), spec)) is not spec:
                     raise PuppiError(f"It delivers to {place}, and so does {first.key!r}. Give each its own target.")
+    _check_renames(assets, problems)
     for declaration in declarations:
         spec = declaration.spec
         for key, location in declaration.references.items():
@@ -65,6 +66,19 @@ def check_graph(declarations: Sequence[Declaration], problems: Problems) -> None
         if warning := repeats_warning(declaration.spec, assets):
             problems.warn(declaration.spec.location, f"{declaration.spec.key!r}: {warning}")
     _check_cycles(assets, edges, problems)
+
+
+def _check_renames(assets: Mapping[str, AssetSpec], problems: Problems) -> None:
+    heirs: dict[str, str] = {}
+    for spec in assets.values():
+        with problems.at(spec.location, repr(spec.key)):
+            if (old := spec.renamed_from) in assets:
+                raise PuppiError(
+                    f"It is renamed from {old!r}, which is still declared. Remove that, or `renamed_from`. To use the "
+                    "old key again, first run the rename in every environment."
+                )
+            if old and (first := heirs.setdefault(old, spec.key)) != spec.key:
+                raise PuppiError(f"It is renamed from {old!r}, and so is {first!r}. Only one can have its history.")
 
 
 def _visible(spec: AssetSpec, key: str, assets: Mapping[str, AssetSpec], reader: str) -> AssetSpec:

@@ -16,6 +16,7 @@ from puppi.discovery import Plugins
 from puppi.errors import PuppiError, suggest
 from puppi.project.enums import Role
 from puppi.project.manifest import ConnectionSpec, Notification
+from puppi.project.variables import storable
 from puppi.sdk import registry
 from puppi.sdk.config import CONFIG_FILE, Config
 from puppi.sdk.connectors import read_config_schema, read_secret_fields
@@ -74,6 +75,13 @@ def default_storages(config: Config) -> dict[str, str]:
         if name is not None:
             known_connection(name, config.connections, "`default_storage`")
     return {role: name for role, name in given.items() if name is not None}
+
+
+def declared_vars(config: Config) -> dict[str, Any]:
+    """Validate the project's `vars`, and return them as JSON."""
+    if not isinstance(given := {} if config.vars is None else config.vars, Mapping):
+        raise PuppiError('`vars` must map names to their defaults, like {"start": "2026-01-01"}.')
+    return storable(given)
 
 
 def known_connection(name: object, connections: Mapping[str, Any], field: str) -> str:

@@ -1,4 +1,4 @@
-"""The literal scan: which assets and connections a producer asks `ctx` for."""
+"""The literal scan: which assets, connections and variables a producer asks `ctx` for."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from puppi.build.names import closure_values, local_imports
 from puppi.build.syntax import FunctionNode, Trees
 from puppi.sdk.declarations import declared_by
 
-METHODS = ("input", "delta", "connection")
+METHODS = ("input", "delta", "connection", "var")
 _MAX_DEPTH = 30
 
 
 class Use(NamedTuple):
-    """One call of `ctx.input`, `ctx.delta` or `ctx.connection`, with its argument and location."""
+    """One call of `ctx.input`, `ctx.delta`, `ctx.connection` or `ctx.var`, with its argument and location."""
 
     method: str
     name: Any

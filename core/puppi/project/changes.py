@@ -39,7 +39,7 @@ _SHAPES_HISTORY = Effects(Effect.REBUILD, Effect.REFUSAL, Effect.REFUSAL)
 CHANGES: dict[str, Effects] = {
     **dict.fromkeys(("key", "renamed_from", "schedule", "description", "retries", "timeout", "retention"), _NOTHING),
     **dict.fromkeys(("group", "visibility", "location", "code", "former_code_version", "code_note"), _NOTHING),
-    **dict.fromkeys(("restart", "tags", "column_descriptions", "query", "generated", "check_deps"), _NOTHING),
+    **dict.fromkeys(("restart", "tags", "column_descriptions", "query", "generated", "check_deps", "always"), _NOTHING),
     **dict.fromkeys(("code_version", "producer", "options", "deps", "connection", "connections"), _REBUILD),
     **dict.fromkeys(("schema", "checks", "cursor_start", "lookback", "finds_key"), _REBUILD),
     **dict.fromkeys(("replace_by", "track", "updated_at"), _REBUILD),

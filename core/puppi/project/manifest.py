@@ -140,6 +140,8 @@ class AssetSpec:
     check_deps: tuple[str, ...] = ()
     # The key that it had before.
     renamed_from: str | None = None
+    # Whether it is a model that runs every time.
+    always: bool = False
 
     @property
     def data_deps(self) -> tuple[str, ...]:
@@ -203,6 +205,8 @@ class Manifest:
     connections: dict[str, ConnectionSpec]
     groups: dict[str, str] = attrs.field(factory=dict)
     notify: tuple[Notification, ...] = ()
+    # The default of each variable.
+    vars: dict[str, Any] = attrs.field(factory=dict)
     # An engine of 0.1.0 would ignore what version 2 can say in silence, and can run anything else.
     manifest_version: int = attrs.field()
 
@@ -217,9 +221,9 @@ class Manifest:
                 return True
             has_no_cursor = asset.mode is Mode.APPEND and not asset.cursor
             features = asset.types is Types.NATIVE, asset.finds_key, asset.replace_by, asset.is_history_model
-            return has_no_cursor or asset.generated or any(features)
+            return has_no_cursor or asset.generated or asset.always or bool(asset.renamed_from) or any(features)
 
-        return 2 if any(map(is_new, self.assets)) else 1
+        return 2 if self.vars or any(map(is_new, self.assets)) else 1
 
     def to_json(self) -> str:
         return self._text

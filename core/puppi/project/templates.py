@@ -1,4 +1,4 @@
-"""The template forms of SQL: `{{ input("key") }}`, a model's `{{ delta("key") }}` and a check's `{{ output }}`."""
+"""The template forms of SQL: `input("key")` and `var("name")`, a model's `delta("key")` and a check's `output`."""
 
 from __future__ import annotations
 
@@ -8,30 +8,45 @@ from collections.abc import Callable, Sequence
 from puppi.errors import PuppiError
 from puppi.sql.tokens import tokenize
 
-_FORM = re.compile(r"""\{\{\s*(?:(input|delta)\s*\(\s*(?:"([^"]*)"|'([^']*)')\s*\)|output)\s*\}\}""")
+_FORM = re.compile(r"""\{\{\s*(?:(input|delta|var)\s*\(\s*(?:"([^"]*)"|'([^']*)')\s*\)|output)\s*\}\}""")
 # Jinja's three. In DuckDB, `{#1` may begin a map whose key is the first column.
 _OPENING = re.compile(r"\{\{|\{%|\{#(?!\d+\s*:)")
+_VAR = re.compile(r"\{\{\s*var\s*\(")
+_ARGUMENTS = {"output": "", "var": '("name")'}
 
 
 class TemplateError(PuppiError):
     def __init__(self, text: str, line: int, forms: Sequence[str]) -> None:
         remedy = f"for anything more, make {'the check' if 'output' in forms else '`sql`'} a function of ctx"
-        spelled = " and ".join("{{ output }}" if form == "output" else f'{{{{ {form}("key") }}}}' for form in forms)
+        *others, last = ("{{ " + form + _ARGUMENTS.get(form, '("key")') + " }}" for form in forms)
         super().__init__(
-            f"{text!r} is not a template form. Only {spelled} are; "
+            f"{text!r} is not a template form. Only {', '.join(others)} and {last} are; "
             f"{'write a comment with -- or /* */' if text.startswith('{#') else remedy}."
         )
         self.line = line
 
 
-def expand(sql: str, replace: Callable[[str, str, int], str]) -> str:
-    """Replace each template form with `replace(form, key, line)`. Comments and quoted text are left alone."""
-    return _expand(sql, replace, ("input", "delta"))
+def expand(sql: str, replace: Callable[[str, str, int], str], *, with_vars: bool = False) -> str:
+    """Replace each template form with `replace(form, key, line)`. Comments and quoted text are left alone.
+
+    The form `var`, whose key is a variable's name, is taken only `with_vars`.
+    """
+    return _expand(sql, replace, ("input", "delta", *["var"] * with_vars))
 
 
 def expand_check(sql: str, replace: Callable[[str, str, int], str]) -> str:
     """Do as `expand`, with the forms of a check. That of `output` has an empty key."""
-    return _expand(sql, replace, ("input", "output"))
+    return _expand(sql, replace, ("input", "output", "var"))
+
+
+def quoted_vars(sql: str) -> list[int]:
+    """List the lines on which `{{ var(...) }}` stands inside quotes, where it is only text."""
+    lines, at = [], 0
+    for token in tokenize(sql):
+        if token.kind in ("string", "quoted") and (found := _VAR.search(token.text)):
+            lines.append(sql.count("\n", 0, at + found.start()) + 1)
+        at += len(token.text)
+    return lines
 
 
 def _expand(sql: str, replace: Callable[[str, str, int], str], forms: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from puppi.data.versions import Version
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec
 from puppi.project.modes.base import WritePlan
+from puppi.project.variables import Variables
 from puppi.spi.connector import Connection, Environment
 from puppi.spi.producer import Sibling
 
@@ -54,6 +55,9 @@ class Checkpoint:
     # The calls of `ctx.discard`: each a column, and its values as scalars.
     discarded: list[Any] = attrs.field(factory=list)
     truncated: bool = False
+    # The names of the variables that it had read, and whether it had read `ctx.environment`.
+    vars: tuple[str, ...] = ()
+    read_environment: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -93,6 +97,7 @@ class AttemptTask(Task):
     partition: str | None = None
     checkpoint: Checkpoint | None = None
     preview_rows: int = 0
+    variables: Variables = attrs.field(factory=Variables)
 
 
 @attrs.frozen(kw_only=True)
@@ -105,12 +110,14 @@ class ProbeTask(Task):
 
 @attrs.frozen(kw_only=True)
 class SiblingsTask(Task):
-    """Call a producer's `after_run` or `diagnose`, for its assets on one connection."""
+    """Call a producer's `after_run`, `diagnose` or `retire`, for its assets on one connection."""
 
     producer: str
     method: str
     connection: str
     assets: tuple[Sibling, ...]
+    leaving: tuple[Sibling, ...] = ()
+    dry_run: bool = False
 
 
 @attrs.frozen(kw_only=True)

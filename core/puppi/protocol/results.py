@@ -53,6 +53,9 @@ class Outcome:
     outputs: tuple[Output, ...] = ()
     # How many commit numbers it used. None when that is unknown.
     commits: int | None = None
+    # As a `Version` has them, for an attempt that may have no output.
+    vars: dict[str, str] = attrs.field(factory=dict)
+    read_environment: bool = False
     error: str | None = None
     transient: bool = False
     # The emitted rows were at fault, so resuming from a checkpoint of them would only fail again.

@@ -13,6 +13,8 @@ from puppi.data.json_text import shown
 from puppi.data.versions import Version, variable_hash
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
+from puppi.project.enums import Role
+from puppi.project.modes import strategy_of
 from puppi.project.modes.append import AppendPlan
 from puppi.project.modes.base import WritePlan
 from puppi.project.modes.delivery import DeliveryPlan
@@ -101,12 +103,18 @@ class Attempt:
         outputs: Sequence[Output] = ()
         try:
             written = self._verify() if task.purpose is Purpose.VERIFY else self._writer.write(self)
-            outputs = written.outputs
+            outputs = [self._with_reads(output) for output in written.outputs]
             if self._emitter:
                 self._emitter.note_losses()
             report_types(self._asset, session.policy, written.shown.columns, self._reporter)
             used = sum(map(self._used_a_commit, outputs))
-            return Outcome(outputs=tuple(outputs), commits=used, preview=self._preview(written))
+            return Outcome(
+                outputs=tuple(outputs),
+                commits=used,
+                vars=session.reads.hashes(),
+                read_environment=session.reads.read_environment,
+                preview=self._preview(written),
+            )
         finally:
             if self._emitter:
                 self._emitter.close()
@@ -183,6 +191,17 @@ class Attempt:
             query=without_values(self._session.with_keys(said.sql or "")) if keeps_query else None,
         )
 
+    def _with_reads(self, output: Output) -> Output:
+        plan, asset = self._task.plan, self._asset
+        # Neither a delta nor a delivery need read again all that the rows before it did.
+        goes_on = plan.may_be_unchanged if asset.role is Role.DESTINATION else plan.extends
+        kept = plan.previous if goes_on and not strategy_of(asset).keeps_history else None
+        version = self._session.reads.noted_in(output.version, output.version if output.unchanged else kept)
+        if asset.role is Role.DESTINATION:
+            # These are its upstream's.
+            version = attrs.evolve(version, variables={}, unrepeatable=None)
+        return attrs.evolve(output, version=version)
+
     def _used_a_commit(self, output: Output) -> bool:
         task, history = self._task, output.version.table and output.version.table.history
         added = output.written > 0 or bool(history and history.last == task.allocation.commit)
@@ -198,7 +217,7 @@ class Attempt:
         session = self._session
         self._checkpoints = Checkpoints(session, self.emitter, self._writer.removals, self._reporter.send)
         parts = self._queries, self.emitter, self._writer, self._checkpoints, self._clients, self._reporter
-        return Context(session, *parts, self._assignment.environment)
+        return Context(session, *parts)
 
     def _run_producer(self, ctx: Context, **fields: Any) -> None:
         asset, code = self._asset, self._code
@@ -215,6 +234,7 @@ class Attempt:
             provenance=self._provenance,
             files=self._session.files,
             input_states={key: found.version.state for key, found in inputs.items()},
+            var_literal=lambda name: self._session.reads.literal(name, self._session.dialect),
             **fields,
         )
         try:

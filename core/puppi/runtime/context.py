@@ -19,7 +19,6 @@ from puppi.runtime.reporter import Reporter
 from puppi.runtime.session import Session
 from puppi.runtime.write.base import Writer
 from puppi.sdk.declarations import key_of
-from puppi.spi.connector import Environment
 from puppi.spi.context import Telemetry
 from puppi.spi.ledger import Ledger
 
@@ -36,9 +35,7 @@ class Context:
         checkpoints: Checkpoints,
         clients: Clients,
         reporter: Reporter,
-        environment: Environment,
     ) -> None:
-        self._environment = environment
         self._session, self._queries, self._emitter, self._writer = session, queries, emitter, writer
         self._checkpoints, self._clients, self._reporter, self._asset = checkpoints, clients, reporter, session.asset
         resumed, plan = session.task.checkpoint, session.task.plan
@@ -89,6 +86,9 @@ class Context:
         with self._session.lock:
             set_policy(client := self._clients.get(name), self._session.policy)
             return client
+
+    def var(self, name: str) -> Any:
+        return self._session.reads.var(name)
 
     def checkpoint(self, state: Any) -> None:
         self._checkpoints.save(
@@ -147,8 +147,8 @@ class Context:
         return self._writer.this()
 
     @property
-    def environment(self) -> Environment:
-        return self._environment
+    def environment(self) -> str:
+        return self._session.reads.environment()
 
     @property
     def cursor_from(self) -> Any:

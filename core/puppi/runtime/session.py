@@ -21,6 +21,7 @@ from puppi.errors import PuppiError, suggest
 from puppi.project.enums import Role, Types
 from puppi.project.manifest import Schema
 from puppi.protocol.assignments import AttemptTask, Input, Purpose
+from puppi.runtime.variables import VariableReads
 from puppi.spi.connector import Environment
 from puppi.spi.generation import ProjectFiles
 from puppi.spi.queries import copy_table, first_row
@@ -37,6 +38,7 @@ class Session:
     def __init__(self, task: AttemptTask, storages: Storages, environment: Environment, files: ProjectFiles) -> None:
         self.task, self.asset, self.scratch = task, task.asset, environment.scratch
         self.environment, self.files = environment, files
+        self.reads = VariableReads(task, environment.name)
         # Held while the storage is in use, since a producer may have threads.
         self.lock = threading.RLock()
         # The table behind each name that SQL may use.

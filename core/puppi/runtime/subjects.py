@@ -171,6 +171,13 @@ class Subject:
     def environment(self) -> Environment:
         return self._host.environment
 
+    @property
+    def environment_name(self) -> str:
+        return self._host.reads.environment()
+
+    def var(self, name: str) -> Any:
+        return self._host.reads.var(name)
+
     def state_of(self, key: str) -> Mapping[str, Any]:
         self._expect_readable(key, also=[self._host.asset.key, *self._host.task.inputs])
         return (self._draft.version if key == self._host.asset.key else self._published(key)[1].version).state
@@ -183,6 +190,8 @@ class Subject:
         def name(form: str, key: str, line: int) -> str:
             if form == "output":
                 return self.output
+            if form == "var":
+                return self._host.reads.literal(key, self.dialect)
             self._expect_readable(key, also=[self._host.asset.key])
             return self._name(self._shown(key))
 

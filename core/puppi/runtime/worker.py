@@ -166,6 +166,8 @@ class Worker:
                 environment=assignment.environment,
                 connection=task.connection,
                 client=clients.get(task.connection),
+                leaving=task.leaving,
+                dry_run=task.dry_run,
             )
             return str((method and method(siblings)) or "")
 

@@ -61,6 +61,7 @@ class ModelFields(_ProducerFields, total=False):
     cursor: Key | None
     replace_by: str | Sequence[str] | None
     restart: Literal["named", "selected", "never"]
+    always: bool
 
 
 class DestinationFields(SharedFields, total=False):

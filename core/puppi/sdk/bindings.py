@@ -13,6 +13,7 @@ import attrs
 
 from puppi.errors import PuppiError, suggest
 from puppi.project.manifest import ConnectionSpec
+from puppi.project.variables import storable
 from puppi.spi.connector import Connection
 
 BINDINGS_FILE = "bindings.local.json"
@@ -40,13 +41,14 @@ class Bindings:
     def read(cls, file: Path, project: Path, variables: Mapping[str, str]) -> Bindings:
         """Read a bindings file, whose `env` references are looked up in `variables`."""
         data = _read_json(file)
-        _expect_keys(data, ("environment", "bindings", "secrets"), file.name)
+        _expect_keys(data, ("environment", "bindings", "secrets", "vars"), file.name)
         environment = data.get("environment")
         if environment is not None and not isinstance(environment, str):
             raise PuppiError(f'{file.name}: "environment" must be a name such as "dev".')
-        for section in ("bindings", "secrets"):
-            _expect_keys(data.get(section, {}), None, f'{file.name}: "{section}"')
-        return cls(file.name, project, variables, environment, data.get("bindings", {}), data.get("secrets", {}))
+        sections = {name: data.get(name, {}) for name in ("bindings", "secrets", "vars")}
+        for name, section in sections.items():
+            _expect_keys(section, None, f'{file.name}: "{name}"')
+        return cls(file.name, project, variables, environment, **sections)
 
     @classmethod
     def stored(cls, name: str, folder: Path, bindings: Mapping[str, Any], secrets: Mapping[str, str]) -> Bindings:
@@ -77,6 +79,11 @@ class Bindings:
                 },
             }
         return bindings, secrets
+
+    def overrides(self) -> dict[str, Any]:
+        """Return the values that it gives to the project's `vars`, with this process's variables filled in."""
+        found = {name: self._value(value, None, f"{self.origin}: var {name!r}") for name, value in self.vars.items()}
+        return storable(found)
 
     def outline(self) -> dict[str, Any]:
         """Describe each binding for display, with no secret's value."""

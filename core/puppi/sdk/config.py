@@ -26,6 +26,7 @@ class Config:
     notify: Sequence[Mapping[str, Any]]
     origin: Origin = attrs.field(repr=False)
     types: str | None = None
+    vars: Mapping[str, Any] | None = None
 
 
 def define_config(
@@ -36,6 +37,8 @@ def define_config(
     connections: Mapping[str, Mapping[str, Any] | ModuleType] | None = None,
     notify: Sequence[Mapping[str, Any]] = (),
     types: Literal["portable", "native"] | None = None,
+    vars: Mapping[str, Any] | None = None,
 ) -> Config:
     """Define a project's configuration. Assign the result to `config` in `puppi.config.py`."""
-    return Config(fspath(entry), fspath(out), default_storage, connections or {}, notify, registry.origin(), types)
+    origin = registry.origin()
+    return Config(fspath(entry), fspath(out), default_storage, connections or {}, notify, origin, types, vars)

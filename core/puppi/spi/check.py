@@ -97,7 +97,15 @@ class CheckSubject(Protocol):
         """The project's bundle."""
 
     @property
-    def environment(self) -> Environment: ...
+    def environment(self) -> Environment:
+        """The place that the check runs in. A verdict that depends on its name must use `environment_name`."""
+
+    @property
+    def environment_name(self) -> str:
+        """What `ctx.environment` gives."""
+
+    def var(self, name: str) -> Any:
+        """Return what `ctx.var` does."""
 
     def state_of(self, key: str) -> Mapping[str, Any]:
         """Return the `ctx.state` of the version that `input` names."""
@@ -106,7 +114,7 @@ class CheckSubject(Protocol):
         """Return the SQL name of an asset that the kind's `dependencies` listed. An aligned one shows one partition."""
 
     def expand(self, sql: str) -> str:
-        """Put names in the place of `{{ output }}` and `{{ input("key") }}` in SQL. It keeps its lines."""
+        """Fill in `{{ output }}`, `{{ input("key") }}` and `{{ var("name") }}` in SQL. It keeps its lines."""
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
 

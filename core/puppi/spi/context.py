@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, overload
 
 from puppi.project.partitions import Partition
-from puppi.spi.connector import Environment
 from puppi.spi.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -93,6 +92,9 @@ class Ctx(Protocol):
     def connection(self, name: Any) -> Any:
         """Return the client of a connection, which is opened once for the attempt."""
 
+    def var(self, name: str) -> Any:
+        """Return the value of one of the project's `vars`. The asset is stale once that changes."""
+
     def checkpoint(self, state: Any) -> None:
         """Make the rows emitted so far durable, with JSON `state` for a retry to resume from."""
 
@@ -127,8 +129,8 @@ class Ctx(Protocol):
         """The name for SQL of the asset's own rows as the attempt found them, or None on a full build."""
 
     @property
-    def environment(self) -> Environment:
-        """The environment that the attempt runs in."""
+    def environment(self) -> str:
+        """The name of the environment or the preview. A version that has read it is not adopted by a promotion."""
 
     @property
     def cursor_from(self) -> Any:
@@ -168,6 +170,13 @@ class CheckCtx(Protocol):
 
     def input(self, key: Any) -> str:
         """Return the SQL name of another asset. A key that is computed must be in the check's `deps`."""
+
+    def var(self, name: str) -> Any:
+        """Return the value of one of the project's `vars`. The asset is stale once that changes."""
+
+    @property
+    def environment(self) -> str:
+        """The name of the environment or the preview. A version that has read it is not adopted by a promotion."""
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from puppi.project.variables import Variables
 from puppi.spi.connector import Environment
 from puppi.spi.context import Ctx
 from puppi.spi.generation import ProjectFiles
@@ -52,6 +53,8 @@ class Production:
     files: ProjectFiles = attrs.field(factory=ProjectFiles)
     # The `ctx.state` of the version of each upstream that the attempt reads.
     input_states: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
+    # Reads a variable as `ctx.var` does, and spells it in the SQL of the asset's storage.
+    var_literal: Callable[[str], str] = Variables().value
 
 
 @attrs.frozen(kw_only=True)
@@ -77,6 +80,10 @@ class Siblings:
     # The connection's name, and its client.
     connection: str
     client: Any
+    # For `retire`: the assets that are being dropped, which have no `options` any more.
+    leaving: Sequence[Sibling] = ()
+    # For `retire`: whether to change nothing.
+    dry_run: bool = False
 
 
 class Producer(ABC):
@@ -103,6 +110,13 @@ class Producer(ABC):
         leaves it to the next. An error is a warning in the run's log.
         """
         return
+
+    def retire(self, siblings: Siblings) -> str | None:
+        """Remove what was made elsewhere for assets that are dropped, unless those that stay need it. Say what that is.
+
+        A worker calls it for `puppi drop` and `puppi env drop`, perhaps more than once. An error stops the command.
+        """
+        return None
 
     def diagnose(self, siblings: Siblings) -> str | None:
         """Return what `puppi doctor` should add about the connection, or raise `PuppiError` to fail it."""

@@ -159,7 +159,9 @@ class Storage(ABC):
     def write_comments(self, name: StableName, changes: Comments) -> None:  # noqa: B027 - optional
         """Set some of the comments that `read_comments` listed. None removes one."""
 
-    def query_names(self, sql: str, tables: Mapping[StableName, Table]) -> pa.RecordBatchReader | None:
+    def query_names(
+        self, sql: str, tables: Mapping[StableName, Table], params: Sequence[Any] = ()
+    ) -> pa.RecordBatchReader | None:
         """Run a read-only query in which `schema.name` is each of `tables`, or return None to have them copied away."""
         return None
 

@@ -28,12 +28,15 @@ class Address:
     table: str | None = None
     path: str | None = None
     format: str | None = None
+    # The key that the destination had before.
+    renamed_from: str | None = None
 
 
 def address_of(asset: AssetSpec, environment: str) -> Address:
     """Return where a destination delivers in an environment."""
     table, path = (text and text.replace("{environment}", environment) for text in (asset.table, asset.path))
-    return Address(asset=asset.key, stable_name=asset.stable_name, table=table, path=path, format=asset.format)
+    place = {"table": table, "path": path, "format": asset.format}
+    return Address(asset=asset.key, stable_name=asset.stable_name, renamed_from=asset.renamed_from, **place)
 
 
 @attrs.frozen
@@ -269,5 +272,5 @@ def check_owner(
         return
     if owner is None:
         raise PuppiError(f"{target} exists, and Puppi did not create it. To write to it, name it in `{field}`.")
-    if owner.asset != address.asset:
+    if owner.asset not in (address.asset, address.renamed_from):
         raise PuppiError(f"{target} was delivered by {owner.asset!r}. To take it over, name it in `{field}`.")

@@ -67,6 +67,10 @@ class Journal(Statements):
             query = query.where(runs.c.id.in_(sa.select(attempts.c.run).where(attempts.c.asset == asset)))
         return self._all(query.where(runs.c.status == status) if status else query)
 
+    def last_ended(self, kind: str) -> Record | None:
+        ended = self._runs.where(runs.c.status.not_in(ACTIVE), runs.c.request["kind"].as_string() == kind)
+        return self._first(ended.order_by(runs.c.id.desc()))
+
     def active_runs(self) -> Sequence[Record]:
         return self._all(self._runs.where(runs.c.status.in_(ACTIVE)))
 

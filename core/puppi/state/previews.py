@@ -13,6 +13,7 @@ from puppi.data.records import dump
 from puppi.state.latests import Latests
 from puppi.state.preview_store import PreviewRecord, origin_id, read_record
 from puppi.state.records import AssetMetadata, Content, Latest
+from puppi.state.renames import with_keys
 from puppi.state.schema import assets, checkpoints, environments, latests, materializations
 from puppi.state.statements import Statements, Where, chunks
 from puppi.state.versions import Versions
@@ -21,7 +22,8 @@ from puppi.state.versions import Versions
 _PLACE = {
     name: value
     for name, value in dump(AssetMetadata()).items()
-    if name in ("name_pending", "storages", "mark", "generation", "tidied", "comments", "stem", "erased")
+    if name
+    in ("name_pending", "storages", "mark", "generation", "tidied", "comments", "stem", "erased", "former_names")
 }
 _POINTERS = sa.select(latests.c.asset, latests.c.partition, latests.c.materialization)
 
@@ -112,7 +114,7 @@ class Previews(Statements):
             pointers = [
                 row._asdict()
                 | {"environment": self._environment, "asset": new_keys.get(row.asset, row.asset)}
-                | {"consumed": _renamed(row.consumed, new_keys)}
+                | {"consumed": with_keys(row.consumed, new_keys)}
                 for row in self._find(latests, origin)
             ]
             for table, rows in ((assets, records), (latests, pointers)):
@@ -144,7 +146,7 @@ class Previews(Statements):
         facts: dict[str, Any] = dict(origin.facts) if origin else {"gone": True, "unstamped": False}
         facts |= {name: own.facts.get(name, blank) if own else blank for name, blank in _PLACE.items()}
         if built := facts.get("whole"):
-            facts["whole"] = built | {"consumed": _renamed(built["consumed"], new_keys)}
+            facts["whole"] = built | {"consumed": with_keys(built["consumed"], new_keys)}
         numbers = [row.next_commit for row in (origin, own) if row]
         return {"environment": self._environment, "asset": key, "next_commit": max(numbers), "facts": facts}
 
@@ -157,7 +159,3 @@ class Previews(Statements):
             for row in self._find(assets, {"environment": environment})
             if row.asset in ids or row.facts.get("whole")
         }
-
-
-def _renamed(consumed: Mapping[str, Any], new_keys: Mapping[str, str]) -> dict[str, Any]:
-    return {new_keys.get(key, key): ref for key, ref in consumed.items()}

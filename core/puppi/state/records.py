@@ -138,6 +138,9 @@ class PartitionSet:
     consumed: Consumed
     # Those of its last partitions, once all have been removed, so that its readers go on working.
     columns: tuple[Column, ...] = ()
+    # As a `Version` has them.
+    vars: dict[str, str] = attrs.field(factory=dict)
+    read_environment: bool = False
 
 
 def partition_set_of(asset: AssetSpec, consumed: Consumed) -> PartitionSet:
@@ -213,6 +216,12 @@ class AssetMetadata:
     former_keys: tuple[str, ...] = ()
     # Whether it was dropped or renamed. The record stays, so that an asset which takes the key reuses no number.
     gone: bool = False
+    # If it was renamed, and no asset has taken its key since: the key that has its history now.
+    renamed_to: str = ""
+    # Those of its `former_keys` whose stable names are yet to be removed.
+    former_names: tuple[str, ...] = ()
+    # The producer and the `connection` of its attempts, in pairs, for `Producer.retire`.
+    producers: tuple[tuple[str, str], ...] = ()
 
 
 @attrs.frozen(kw_only=True, slots=False)

@@ -20,6 +20,7 @@ _LATESTS = sa.select(
     *(each for each in materializations.c if each.name != "asset"),
     *(latests.c[name] for name in ("asset", "consumed", "checked_at")),
 ).select_from(materializations.join(latests))
+_ANY = sa.select(materializations.c.id).limit(1)
 _HELD = sa.select(materializations.c.id).join(latests).where(latests.c.environment != materializations.c.environment)
 _TAKE_COMMITS = (
     assets.update().values(next_commit=assets.c.next_commit + sa.bindparam("count")).returning(assets.c.next_commit)
@@ -141,6 +142,9 @@ class Versions(Statements):
     def history(self, key: str) -> list[Materialization]:
         """List an asset's materializations, newest first."""
         return self._newest_first(self._here(asset=key))
+
+    def has_versions(self, key: str) -> bool:
+        return self._where(_ANY, materializations, self._here(asset=key)).first() is not None
 
     def partition_history(self, key: str, partition: str) -> list[Materialization]:
         """List the materializations of one slot, newest first."""

@@ -15,7 +15,7 @@ from puppi.build.code import Code, code_of
 from puppi.build.context import ProjectContext
 from puppi.build.declarations import Declaration, read_types
 from puppi.build.problems import Problems
-from puppi.build.project import load_config
+from puppi.build.project import declared_vars, load_config
 from puppi.build.sources import Sources
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
@@ -23,6 +23,7 @@ from puppi.project.enums import Mode, Role, Types
 from puppi.project.manifest import AssetSpec, Partitioning
 from puppi.project.modes import strategy_of
 from puppi.project.modes.base import Situation
+from puppi.project.variables import Variables, expect_declared
 from puppi.protocol.assignments import Allocation, Assignment, AttemptTask, Input
 from puppi.protocol.redaction import Redactor
 from puppi.protocol.results import CheckOutcome, Output
@@ -59,17 +60,22 @@ def run_asset(
     connections: Mapping[str, Any] | None = None,
     *,
     partition: str | None = None,
+    vars: Mapping[str, Any] | None = None,
 ) -> AssetResult:
     """Run one asset's producer and checks in this process, and raise what the producer raises.
 
     `inputs` maps each asset that they read to anything that `ctx.emit` takes, and `connections` each name to a client.
-    An input that is given as its declaration, and not its key, has its schema applied.
+    An input that is given as its declaration, and not its key, has its schema applied. `vars` overrides some of
+    the project's variables.
     """
     if isinstance(asset, str):
         raise PuppiError(f"run_asset needs the decorated function or the declaration of {asset!r}, and not its key.")
     key_of(asset)
     plugins = Plugins()
-    spec, code = _describe(declared_by(asset)[0], plugins)
+    spec, code, defaults = _describe(declared_by(asset)[0], plugins)
+    for name in vars or ():
+        expect_declared(name, defaults or vars or {})
+    variables = Variables(dict(defaults or vars or {}), dict(vars or {}))
     if spec.role is Role.DESTINATION:
         raise PuppiError(f"{spec.key!r} is a destination, and has no producer of yours. Test it with a Project.")
     if spec.partitioned and spec.partitioning.by == "time" and partition is None:
@@ -82,28 +88,30 @@ def run_asset(
         sandbox = _Sandbox(plugins, storage, connections or {}, spec.types)
         pinned = {name: sandbox.load(*pair) for name, pair in given.items()}
         whole = spec if partition is not None else attrs.evolve(spec, partitioning=Partitioning())
-        output = sandbox.attempt(whole, code, inputs=pinned, partition=partition)
+        output = sandbox.attempt(whole, code, inputs=pinned, partition=partition, variables=variables)
         assert output.version.table
         return AssetResult(all_rows(storage, storage.select(output.version.table)), list(output.checks), sandbox.logs)
 
 
-def _describe(asset: Asset, plugins: Plugins) -> tuple[AssetSpec, Code]:
+def _describe(asset: Asset, plugins: Plugins) -> tuple[AssetSpec, Code, dict[str, Any]]:
     folders = [folder for file, _ in asset._origin[:1] for folder in Path(file).resolve().parents]
     sources = Sources(next((folder for folder in folders if (folder / CONFIG_FILE).exists()), Path.cwd()))
-    problems, types = Problems(), _types_of(sources.root)
+    problems, (types, defaults) = Problems(), _settings_of(sources.root)
     spec = Declaration(asset, ProjectContext(sources, plugins, problems, types=types)).spec
     problems.stop_if_any()
-    return spec, code_of(asset, sources)
+    return spec, code_of(asset, sources), defaults
 
 
-def _types_of(root: Path) -> Types | None:
-    """Read the project's setting `types`. A config that needs more than a test has must not fail the test."""
+def _settings_of(root: Path) -> tuple[Types | None, dict[str, Any]]:
+    """Read the project's `types` and `vars`. A config that needs more than a test has must not fail the test."""
     try:
-        chosen = load_config(root).types if (root / CONFIG_FILE).exists() else None
+        config = load_config(root) if (root / CONFIG_FILE).exists() else None
     except PuppiError as error:
-        warnings.warn(f"run_asset goes without the project's `types`. {error}", stacklevel=4)
-        return None
-    return None if chosen is None else read_types(chosen)
+        warnings.warn(f"run_asset goes without the project's `types` and `vars`. {error}", stacklevel=4)
+        config = None
+    if config is None:
+        return None, {}
+    return None if config.types is None else read_types(config.types), declared_vars(config)
 
 
 @attrs.frozen

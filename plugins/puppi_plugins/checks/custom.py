@@ -68,6 +68,13 @@ class _Context:
     def partition(self) -> Partition | None:
         return self._subject.partition
 
+    @property
+    def environment(self) -> str:
+        return self._subject.environment_name
+
+    def var(self, name: str) -> Any:
+        return self._subject.var(name)
+
     def input(self, key: Any) -> str:
         return self._subject.input(key_of(key))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 
 from puppi import Ctx, PuppiError
 from puppi.plugin import Producer, Production, expand, tokenize
@@ -19,7 +20,8 @@ class SqlProducer(Producer):
             sql = asyncio.run(sql)
         if not isinstance(sql, str):
             raise PuppiError(f"The `sql` function returned a {type(sql).__name__}. Return the text of a select.")
-        sql = expand(sql, lambda form, key, _: ctx.input(key) if form == "input" else ctx.delta(key))
+        forms: dict[str, Callable[[str], str]] = {"input": ctx.input, "delta": ctx.delta, "var": production.var_literal}
+        sql = expand(sql, lambda form, key, _: forms[form](key), with_vars=True)
         production.provenance.sql = sql
         try:
             _expect_one_select(sql)

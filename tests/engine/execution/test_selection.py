@@ -1,7 +1,5 @@
 """Tags, `--exclude`, and the sources that a preview spares."""
 
-
-
 from puppi.data.records import load
 from puppi.engine.planning.requests import Request
 from support.projects import mentions

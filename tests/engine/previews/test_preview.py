@@ -21,7 +21,11 @@ def test_it_builds_only_the_change_and_leaves_the_base_alone(shop, request):
     )
     order, total = report["diffs"]
     assert counts({"o": order, "t": total}) == {"o": (0, 0, 2), "t": (1, 1, 0)}
-    assert (order["columns"]["added"], order["by_column"], total["by_column"]) == (["one"], {"amount": 2}, {"total": None})
+    assert (order["columns"]["added"], order["by_column"], total["by_column"]) == (
+        ["one"],
+        {"amount": 2},
+        {"total": None},
+    )
     assert order["samples"]["changed"][0] == {
         "from": {"id": 2, "who": "person-2", "amount": 40},
         "to": {"id": 2, "who": "person-2", "amount": 60},
@@ -67,11 +71,19 @@ def test_a_source_is_read_only_if_it_is_new_changed_or_selected(shop):
     shop.feed(orders(1, 2, 3, 4), more=[{"n": 1}])
     assert preview(shop) == ({}, {})
     statuses, diffs = preview(shop, "shop/orders")
-    assert (statuses["shop/orders"], diffs["shop/orders"]["added"], diffs["core/order"]["added"]) == ("materialized", 1, 1)
+    assert (statuses["shop/orders"], diffs["shop/orders"]["added"], diffs["core/order"]["added"]) == (
+        "materialized",
+        1,
+        1,
+    )
     shop.declare(SHOP, 'source("shop/more", run=lambda ctx: fed("more"))')
     shop.feed(orders(1, 2, 3, 4, 5))
     statuses, diffs = preview(shop)
-    assert (statuses["shop/orders"], statuses["shop/more"], diffs["shop/more"]["new"]) == ("skipped", "materialized", True)
+    assert (statuses["shop/orders"], statuses["shop/more"], diffs["shop/more"]["new"]) == (
+        "skipped",
+        "materialized",
+        True,
+    )
     assert (shop.root / "reads").read_text() == ".."
     assert len(shop.rows("shop/orders")) == 3
 

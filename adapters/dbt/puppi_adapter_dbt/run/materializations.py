@@ -34,13 +34,13 @@ class Materialization:
 
     def run(self) -> str:
         """Return the select for the rows to emit. For an update, `ctx` has been told which stored rows they replace."""
-        ctx, session, model = self._ctx, self._session, self._model
+        ctx, session, model, production = self._ctx, self._session, self._model, self._production
         adopted = None
         if model.restart and ctx.this:
             session.own_rows = typed(ctx.this, ctx.state, session.dialect)
         elif model.restart:
             session.own_rows = adopted = self._adopted()
-        with rendering(session, self._warehouse, ctx.environment, full_refresh=self._production.full_refresh) as trace:
+        with rendering(session, self._warehouse, production.environment, full_refresh=production.full_refresh) as trace:
             if model.kind == "seed":
                 self._load_seed()
                 return self._finish(None, trace)
@@ -130,7 +130,7 @@ class Materialization:
 
     def _load_seed(self) -> None:
         node = self._node = copy.copy(self._node)
-        with tempfile.TemporaryDirectory(dir=self._ctx.environment.scratch) as folder, self._materializing():
+        with tempfile.TemporaryDirectory(dir=self._production.environment.scratch) as folder, self._materializing():
             node.root_path, node.original_file_path = folder, "seed.csv"
             if not (content := self._session.project.read(self._model.file)).strip():
                 raise PuppiError("The seed is empty. Give it a line with the names of its columns.")

@@ -96,7 +96,8 @@ def rendering(
     session: Session, warehouse: LiveWarehouse, environment: Environment, *, full_refresh: bool = False
 ) -> Iterator[Trace]:
     """Point dbt at a session for the length of a block, and then log what its macros have said."""
-    project = session.project
+    # A preview is rendered as its base would be, so that the base can adopt it.
+    project, environment = session.project, environment.base or environment
     trace = project.toolkit.begin(warehouse, project.settings.target or environment.name, full_refresh=full_refresh)
     try:
         yield trace

@@ -69,6 +69,11 @@ class Replication(Producer):
 
         release_wal(siblings)
 
+    def retire(self, siblings: Siblings) -> str:
+        from puppi_adapter_postgres.replication.upkeep import retire
+
+        return retire(siblings)
+
     def diagnose(self, siblings: Siblings) -> str:
         from puppi_adapter_postgres.replication.upkeep import diagnose
 

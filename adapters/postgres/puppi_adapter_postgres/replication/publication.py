@@ -56,6 +56,10 @@ _PATIENCE_SECONDS, _LOCK_TRIES = 30, 10
 _LOCK_TIMEOUT = "55P03"
 
 
+def publications_named(server: Server, start: str) -> list[str]:
+    return [name for (name,) in server.rows("select pubname from pg_publication where starts_with(pubname, $1)", start)]
+
+
 class Publication:
     """A publication by its name. Puppi changes only its `own`, and never one that the user has named."""
 
@@ -119,6 +123,12 @@ class Publication:
             f"{table.name} is never free of writes, and this release of Postgres may lose changes if it is published "
             f"during one. Run again when it is quieter, or upgrade to {major}.{_SAFE_FROM[major]}."
         )
+
+    def drop(self) -> None:
+        assert self.own
+        with self._server.transaction():
+            self._lock()
+            self._server.run(f"drop publication if exists {quote(self.name)}")
 
     def touch(self) -> None:
         """Change the `membership` of every table, so that each is copied again."""

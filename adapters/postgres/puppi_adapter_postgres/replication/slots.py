@@ -110,6 +110,11 @@ class Slot:
             f"The publication or a partition was altered each time that the slot {self.name} was created. Run again."
         )
 
+    def drop(self) -> None:
+        with self.held():
+            if self.status():
+                self._server.run(f"select pg_drop_replication_slot({literal(self.name)})")
+
     def advance(self, position: int) -> None:
         """Let go of the commits before a position, for good. Call it while the slot is `held`."""
         statement = f"select pg_replication_slot_advance({literal(self.name)}, {lsn(position)})"

@@ -1,4 +1,4 @@
-"""Looks after what the tables of a slot share: moves the slot on after a run, and reports on it for `doctor`."""
+"""Looks after what the tables of a slot share: moves the slot on after a run, reports on it, and drops it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from puppi_adapter_postgres.client import server_of
 from puppi_adapter_postgres.replication.catalog import read_table
 from puppi_adapter_postgres.replication.options import Options, own_prefix, size_text
 from puppi_adapter_postgres.replication.places import Place
-from puppi_adapter_postgres.replication.publication import Publication
+from puppi_adapter_postgres.replication.publication import Publication, publications_named
 from puppi_adapter_postgres.replication.slots import Slot, slots_named
 from puppi_adapter_postgres.replication.wal import expect_decodable, flushed, origin_of
 
@@ -24,7 +24,7 @@ class _Group:
 
     def __init__(self, siblings: Siblings) -> None:
         self.server = server = server_of(siblings.client, siblings.connection)
-        self._own = own_prefix(siblings.environment, siblings.connection)
+        self.own = own_prefix(siblings.environment, siblings.connection)
         self.options = {asset.key: Options(**asset.options) for asset in siblings.assets}
         self.slots: dict[str, list[Sibling]] = collections.defaultdict(list)
         self.publications: dict[tuple[str, bool], list[Sibling]] = collections.defaultdict(list)
@@ -36,7 +36,7 @@ class _Group:
 
     def unused_slots(self, used: Sequence[str]) -> Iterator[str]:
         """Tell of the slots that were made for this environment and connection, but for those in use."""
-        for slot in slots_named(self.server, self._own):
+        for slot in slots_named(self.server, self.own):
             if slot.name not in used:
                 yield (
                     f"Nothing reads the slot {slot.name} any more, and it holds {size_text(slot.held or 0)} of WAL. "
@@ -60,6 +60,32 @@ def release_wal(siblings: Siblings) -> None:
         declared = [group.options[asset.key].relation for asset in assets]
         for table in Publication(group.server, name, own=own).keep_only(declared):
             _log.info("%s is no longer replicated, so it has left the publication %s.", table, name)
+
+
+def retire(siblings: Siblings) -> str:
+    """Drop the slots and publications that Puppi has named for this environment, and that no table uses any more."""
+    group = _Group(siblings)
+    server, changes = group.server, not (siblings.dry_run or siblings.client.read_only)
+    unused = [slot.name for slot in slots_named(server, group.own) if slot.name not in group.slots]
+    if changes:
+        for name in unused:
+            Slot(server, name).drop()
+        for name in publications_named(server, group.own):
+            if assets := group.publications.get((name, True)):
+                Publication(server, name, own=True).keep_only([group.options[each.key].relation for each in assets])
+            else:
+                Publication(server, name, own=True).drop()
+    named = {place.slot for each in siblings.leaving if (place := Place.of(each.state))} - {*group.slots, *unused}
+    staying = [name for name in sorted(named) if Slot(server, name).status()]
+    if siblings.client.read_only:
+        unused, staying = [], [*unused, *staying]
+    remarks = [f"The replication slot {name} goes too, since nothing else reads it." for name in unused]
+    remarks += [
+        f"Nothing here reads the replication slot {name} any more, and Puppi may not remove it. Do so before it fills "
+        f"the disk: `select pg_drop_replication_slot('{name}')`."
+        for name in staying
+    ]
+    return " ".join(remarks)
 
 
 def _advance(group: _Group, slot: Slot, assets: Sequence[Sibling]) -> None:

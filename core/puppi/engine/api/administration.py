@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from puppi.data.json_text import Json
 from puppi.engine.api.protocol import Administration
 from puppi.engine.execution.reports import deployment_id, iso_time
 from puppi.engine.hosting.host import Host
+from puppi.engine.hosting.previews import expires_at
 from puppi.engine.hosting.rotations import forget_rotations
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError, suggest
-from puppi.project.manifest import ConnectionSpec
+from puppi.project.manifest import ConnectionSpec, Manifest
+from puppi.project.variables import Variables, expect_declared, storable
 from puppi.sdk.bindings import BINDINGS_FILE, Bindings
 from puppi.spi.secrets import MAX_SECRET_BYTES
 from puppi.state.statements import Record
@@ -28,8 +32,10 @@ _DEPLOYMENTS_ASKED = 5
 
 
 class LocalAdministration(Administration):
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    """`read_vars` gives the variables of a project's config. Without it, they are those of the deployments."""
+
+    def __init__(self, host: Host, read_vars: Callable[[], Mapping[str, Any]] | None = None) -> None:
+        self._host, self._read_vars = host, read_vars
 
     def names(self) -> list[str]:
         with self._host.store.reading() as state:
@@ -40,7 +46,7 @@ class LocalAdministration(Administration):
 
     def create_environment(self, name: str) -> Json:
         self._host.create_environment(name)
-        return self.environment(name)
+        return self.environment(self._ordinary(name).environment.name)
 
     def environment(self, name: str) -> Json:
         workspace = self._host.workspace(name)
@@ -56,15 +62,18 @@ class LocalAdministration(Administration):
             "created_at": iso_time(found["created_at"]),
             "bindings": workspace.bindings.outline(),
             "secrets": sorted(workspace.bindings.secrets),
+            "variables": _overrides(workspace),
+            "base": workspace.base.environment.name if workspace.base else None,
+            "expires_at": iso_time(expires_at(found)) if workspace.base else None,
         }
 
     def pause(self, name: str, paused: bool) -> Json:
-        with self._host.workspace(name).store.writing() as state:
+        with self._ordinary(name).store.writing() as state:
             state.settings.update(paused_at=time.time() if paused else None)
         return self.environment(name)
 
     def configure(self, name: str, bindings: Mapping[str, Json | None], values: Mapping[str, str | None]) -> Json:
-        workspace = self._host.workspace(name)
+        workspace = self._ordinary(name)
         if workspace.is_local:
             raise PuppiError(
                 f"The environment {name!r} is bound by the project's {BINDINGS_FILE}. Edit that file, or choose a "
@@ -90,7 +99,17 @@ class LocalAdministration(Administration):
             forget_rotations(state, secrets=removed, connections=[each for each in bindings if each not in given])
         return self.environment(name)
 
-    def set_variables(self, name: str, values: Mapping[str, str | None]) -> Json:
+    def set_variables(self, name: str, values: Mapping[str, Any]) -> Json:
+        workspace, given = self._host.workspace(name), {k: v for k, v in values.items() if v is not None}
+        if given and (declared := self._declared_vars(workspace)) is not None:
+            for variable in given:
+                expect_declared(variable, declared)
+            Variables(dict(declared), given).check()
+        with workspace.store.writing() as state:
+            held = state.settings.environment()["variables"] or {}
+            for missing in values.keys() - given.keys() - held.keys():
+                raise NotFound(f"`puppi env var` has not set {missing!r} in {name!r}.{suggest(missing, held)}")
+            state.settings.update(variables=storable({k: v for k, v in {**held, **values}.items() if v is not None}))
         return self.environment(name)
 
     def metrics(self) -> dict[str, list[Any]]:
@@ -162,22 +181,47 @@ class LocalAdministration(Administration):
         self.check_key()
         return self._host.cipher.encrypt(workspace.environment.id, _checked_name(name, "A secret"), value)
 
-    def _spec(self, workspace: Workspace, connection: str) -> ConnectionSpec:
-        """Find a connection in the newest deployment that has it, so that it can be bound before activation."""
+    def _ordinary(self, name: str) -> Workspace:
+        if base := (workspace := self._host.workspace(name)).base:
+            raise PuppiError(
+                f"{name!r} is a preview, which has the bindings of {base.environment.name!r} and no schedules. Give "
+                "that environment, or another name."
+            )
+        return workspace
+
+    def _manifests(self, workspace: Workspace) -> Iterator[Manifest]:
+        """Yield the newest deployments' code and the active one's, so that a setting can come before activation."""
         with workspace.store.reading() as state:
             numbers = [row["id"] for row in state.settings.deployments()[:_DEPLOYMENTS_ASKED]]
             numbers += filter(None, [state.settings.environment()["deployment"]])
-        names: set[str] = set()
-        for number in numbers:
-            if connection in (found := self._host.deployment(number).manifest.connections):
-                return found[connection]
-            names |= found.keys()
-        if numbers:
+        return (self._host.deployment(number).manifest for number in numbers)
+
+    def _declared_vars(self, workspace: Workspace) -> Mapping[str, Any] | None:
+        if self._read_vars:
+            return self._read_vars()
+        manifests = list(self._manifests(workspace))
+        return ChainMap(*(manifest.vars for manifest in manifests)) if manifests else None
+
+    def _spec(self, workspace: Workspace, connection: str) -> ConnectionSpec:
+        """Find a connection in the newest deployment that has it."""
+        names: set[str] | None = None
+        for manifest in self._manifests(workspace):
+            if connection in manifest.connections:
+                return manifest.connections[connection]
+            names = {*(names or ()), *manifest.connections}
+        if names is not None:
             raise PuppiError(
                 f"No deployment has the connection {connection!r}. If it is new, first use `puppi deploy "
                 "--no-activate`." + suggest(connection, names)
             )
         return ConnectionSpec(type="")
+
+
+def _overrides(workspace: Workspace) -> Json:
+    # A bindings file may name a variable of the process that is not set.
+    with contextlib.suppress(PuppiError):
+        return dict(workspace.overrides)
+    return {}
 
 
 def _checked_name(name: str, what: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import threading
 from collections.abc import Sequence
 
 from puppi.data.json_text import Json
@@ -12,12 +14,17 @@ from puppi.engine.erasure.gaps import foreseen_gaps
 from puppi.engine.erasure.survey import expect_own_rows
 from puppi.engine.erasure.traces import affected_by, is_cleaned_in_place
 from puppi.engine.execution.recorder import AttemptResult
+from puppi.engine.hosting.host import Host
+from puppi.engine.hosting.previews import previews_of, rebuild_models
+from puppi.engine.versions.workspace import Workspace
+from puppi.errors import PuppiError
 from puppi.project.enums import Role, WriteMode
 from puppi.project.manifest import AssetSpec
 from puppi.state.statuses import UNSUCCESSFUL
 
 # The gaps in which rows may be, even if none was found.
 _UNSEARCHED = ("columns", "storage", "append", "former")
+_log = logging.getLogger("puppi")
 
 
 def erase(eraser: Eraser, key: str, where: str, *, dry_run: bool) -> Json:
@@ -48,6 +55,17 @@ def erase(eraser: Eraser, key: str, where: str, *, dry_run: bool) -> Json:
         "steps": steps if erasure.matches else [],
         "not_reached": [dump(gap) for gap in gaps],
     }
+
+
+def reach_previews(host: Host, workspace: Workspace, cancel: threading.Event, status: str) -> list[str]:
+    """Name the previews that an erasure of this status reaches. Once it has finished, build their models again."""
+    previews = [] if status == "unmatched" else previews_of(host, workspace, cancel)
+    for preview in previews if status == "finished" else ():
+        try:
+            rebuild_models(host, preview)
+        except PuppiError as error:
+            _log.warning("%s has lost the rows, and was not built again. %s", preview.name, error)
+    return [preview.name for preview in previews]
 
 
 def _step(asset: AssetSpec, is_built: bool, results: Sequence[AttemptResult]) -> Json:

@@ -8,14 +8,14 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from puppi.data.json_text import Json
 from puppi.data.records import dump
 from puppi.engine.api.plan import asset_report, plan_report
-from puppi.engine.api.protocol import Engine, RowStream
+from puppi.engine.api.protocol import ArrowStream, Engine, RowStream
 from puppi.engine.api.reports import log_report, materialization_report
 from puppi.engine.api.reruns import completed
-from puppi.engine.api.retired import drop_asset, retired_report, states_once_renamed
 from puppi.engine.execution.probes import preview_asset, probe_connections
 from puppi.engine.execution.reports import iso_time, run_report
 from puppi.engine.execution.run import Run
@@ -25,6 +25,7 @@ from puppi.engine.hosting.erasures import eraser_of, finish_erasures
 from puppi.engine.hosting.host import Host
 from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.versions.lookup import find_run, known_key
+from puppi.engine.versions.renames import expect_no_misspelling, expect_renamed, states_once_renamed
 from puppi.engine.versions.retention import GarbageCollector
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError
@@ -72,7 +73,9 @@ class LocalEngine(Engine):
     def run(self, request: Request) -> Json:
         request, keys = self._select(request)
         finish_erasures(self._host, self._workers, self.cancel)
-        return self._start_run(request, keys).execute()
+        report = self._start_run(request, keys).execute()
+        self._expire_previews()
+        return report
 
     def submit(self, request: Request) -> Json:
         request, keys = self._select(request)
@@ -95,6 +98,7 @@ class LocalEngine(Engine):
         return plan_report(self._workspace, self._manifest, *self._select(request))
 
     def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
+        self._workspace.check_variables(self._manifest)
         return preview_asset(self._workers, key, partition, limit, log)
 
     def doctor(self) -> list[Json]:
@@ -171,15 +175,33 @@ class LocalEngine(Engine):
 
         return show_rows(self._workspace, self._manifest, key, at, partition, limit)
 
-    def query(self, sql: str) -> AbstractContextManager[RowStream]:
+    def query(self, sql: str, params: Sequence[Any] = ()) -> AbstractContextManager[RowStream]:
         from puppi.engine.api.queries import query_rows
 
-        return query_rows(self._workspace, self._manifest, sql)
+        return query_rows(self._workspace, self._manifest, sql, params)
 
-    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
+    def show_arrow(
+        self, key: str, at: str | None, partition: str | None, limit: int | None
+    ) -> AbstractContextManager[ArrowStream]:
+        from puppi.engine.api.queries import show_arrow
+
+        return show_arrow(self._workspace, self._manifest, key, at, partition, limit)
+
+    def query_arrow(self, sql: str, params: Sequence[Any]) -> AbstractContextManager[ArrowStream]:
+        from puppi.engine.api.queries import query_arrow
+
+        return query_arrow(self._workspace, self._manifest, sql, params)
+
+    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int, *, why: bool = False) -> Json:
+        from puppi.engine.api.causes import causes_report
         from puppi.engine.versions.diff import diff
 
-        return diff(self._workspace, self._manifest, key, ids, partition, samples)
+        found = diff(self._workspace, self._manifest, key, ids, partition, samples)
+        return (
+            found | {"why": causes_report(self._host, self._workspace, key, found["from"], found["to"])}
+            if why
+            else found
+        )
 
     def runs(self, limit: int, before: int | None = None, status: str | None = None) -> list[Json]:
         with self._workspace.store.reading() as state:
@@ -221,6 +243,7 @@ class LocalEngine(Engine):
         from puppi.engine.versions.release import release
 
         asset = self._manifest.asset(key)
+        expect_renamed(self._workspace, self._manifest)
         # Read before the wait for the lock, since whoever holds that may be about to publish.
         seen = self.release_tag(key, materialization) if if_latest is None else if_latest
         found = release(self._workspace, self._manifest, asset, materialization, seen, self.cancel)
@@ -253,6 +276,7 @@ class LocalEngine(Engine):
         from puppi.engine.api.rollback import execute_rollback, preview_rollback
         from puppi.engine.versions.rollback import Choice
 
+        expect_renamed(self._workspace, self._manifest)
         choice = Choice(to, partition, if_latest)
         if dry_run:
             return preview_rollback(self._workspace, self._manifest, key, choice)
@@ -266,14 +290,20 @@ class LocalEngine(Engine):
         return execute_rollback(self._workers, key, choice, self.cancel, self._start_run)
 
     def erase(self, key: str, where: str, *, dry_run: bool = False) -> Json:
-        from puppi.engine.api.erasure import erase
+        from puppi.engine.api.erasure import erase, reach_previews
 
-        return erase(eraser_of(self._host, self._workers, self._observe, self.cancel), key, where, dry_run=dry_run)
+        expect_renamed(self._workspace, self._manifest)
+        report = erase(eraser_of(self._host, self._workers, self._observe, self.cancel), key, where, dry_run=dry_run)
+        return report | {"previews": reach_previews(self._host, self._workspace, self.cancel, report["status"])}
 
     def retired(self) -> list[Json]:
+        from puppi.engine.api.retired import retired_report
+
         return retired_report(self._workspace, self._manifest)
 
     def drop(self, key: str, *, dry_run: bool = False) -> Json:
+        from puppi.engine.api.retired import drop_asset
+
         return drop_asset(self._host, self._workers, key, self.cancel, dry_run=dry_run)
 
     def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
@@ -288,10 +318,22 @@ class LocalEngine(Engine):
                 finish_erasures(self._host, self._workers, self.cancel)
         with self._workspace.store.reading() as state:
             unfinished = [erasure.asset for erasure in state.erasures.unfinished()]
-        return collect_everything(self._host, collector) | {"unfinished_erasures": unfinished}
+        # First, since an expired preview lets go of the versions that it read.
+        found = {"unfinished_erasures": unfinished, "expired_previews": self._expire_previews(dry_run=dry_run)}
+        return collect_everything(self._host, collector) | found
+
+    def _expire_previews(self, *, dry_run: bool = False) -> list[str]:
+        with self._workspace.store.reading() as state:
+            if not any(row["base"] == state.environment for row in state.overview.records().values()):
+                return []
+        from puppi.engine.hosting.previews import expire_previews
+
+        return expire_previews(self._host, self._workspace, dry_run=dry_run)
 
     def _select(self, request: Request) -> tuple[Request, list[str]]:
         """Validate a request, and return it as it is to be recorded, with the assets that are to have a turn."""
+        self._workspace.check_variables(self._manifest)
+        expect_no_misspelling(self._workspace, self._manifest)
         request = completed(self._workspace, self._manifest, request)
         return request, request.selected_keys(self._manifest, dt.datetime.now(dt.UTC))
 

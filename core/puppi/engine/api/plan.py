@@ -16,6 +16,7 @@ from puppi.engine.planning.staleness import Planner, WorkUnit, reasons_of
 from puppi.engine.planning.turns import missing_cause, units_of_turn
 from puppi.engine.versions.holds import last_read
 from puppi.engine.versions.presence import missing_latests
+from puppi.engine.versions.renames import renames_of, states_once_renamed
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Reason
@@ -38,6 +39,8 @@ def asset_report(planner: Planner, *, detailed: bool) -> dict[str, Any]:
         "catch_up": _catch_up(asset.key, behind),
         "deps": list(asset.deps),
         "tags": list(asset.tags),
+        "always": asset.always,
+        "changed_variables": planner.changed_variables(),
         "schedule": asset.schedule,
         "location": asset.location,
         "checks": [check.name for check in asset.checks],
@@ -89,11 +92,12 @@ def plan_report(
 ) -> list[dict[str, Any]]:
     """Report each selected asset's `action`: run, skip, or maybe if an upstream in this plan brings something new."""
     now = dt.datetime.now(dt.UTC)
-    states = workspace.store.states(manifest.by_key)
+    states = states_once_renamed(workspace, manifest, manifest.by_key)
     steps: dict[str, dict[str, Any]] = {}
     with workspace.store.reading() as state:
         erased = [erasure.asset for erasure in state.erasures.unfinished() if erasure.asset in manifest.by_key]
     erasing = set(manifest.reach(erased, downstream=True))
+    old_keys = {new: old for old, new in renames_of(workspace, manifest).items()}
     with workspace.storages(manifest) as storages:
         for key in keys:
             planner = workspace.planner_over(manifest, manifest.by_key[key], states)
@@ -108,6 +112,7 @@ def plan_report(
             action = "run" if due or missing else "maybe" if changing else "skip"
             notes += _notes(planner, units, request, changing, missing, read)
             notes += ["an unfinished erasure reaches it, and a run tries that first"] * (key in erasing)
+            notes += [f"it takes over the history of {old_keys[key]}"] if key in old_keys else []
             if action == "maybe":
                 notes.insert(0, f"if {' or '.join(changing)} changes")
             partitions = [unit.label for unit in due if unit.label is not None] if planner.asset.partitioned else None

@@ -27,12 +27,6 @@ class PreviewEngine(LocalEngine):
         self._preview.follow_code()
         return super().submit(request)
 
-    def rebuild_models(self) -> Json:
-        """Build the models of the change again, and read no source."""
-        self._preview.follow_code()
-        request, keys = self._select(Request())
-        return self._start_run(request, [key for key in keys if not self._manifest.by_key[key].is_source]).execute()
-
     def plan(self, request: Request) -> list[Json]:
         withheld = {"action": "skip", "reasons": [], "note": NOTE}
         steps = super().plan(request)
@@ -59,5 +53,4 @@ class PreviewEngine(LocalEngine):
     def _select(self, request: Request) -> tuple[Request, list[str]]:
         request, selected = super()._select(request)
         keys = keys_to_preview(self._manifest, request, selected, self._preview.roots())
-        # EXCLUDE
-        return attrs.evolve(request), keys
+        return attrs.evolve(request, spares_unchanged=True), keys

@@ -5,13 +5,19 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 
 from puppi.data.json_text import Json
 from puppi.engine.planning.requests import Request
 from puppi.project.deployment import Deployment
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# The header in which a server says whether an `ArrowStream` is `native` or `portable`.
+TYPES_HEADER = "Puppi-Types"
 
 
 @attrs.frozen
@@ -20,6 +26,14 @@ class RowStream:
 
     columns: list[str]
     rows: Iterator[Json]
+
+
+@attrs.frozen
+class ArrowStream:
+    """The same, as the storage gives them. `native` says whether the project keeps native types."""
+
+    reader: pa.RecordBatchReader
+    native: bool
 
 
 class Engine(Protocol):
@@ -72,8 +86,16 @@ class Engine(Protocol):
     def query(self, sql: str) -> AbstractContextManager[RowStream]:
         """Run a select over stable names."""
 
-    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int) -> Json:
-        """Compare two materializations. Latest stands in for an id that is not given."""
+    def show_arrow(
+        self, key: str, at: str | None, partition: str | None, limit: int | None
+    ) -> AbstractContextManager[ArrowStream]:
+        """Do as `show`, in Arrow."""
+
+    def query_arrow(self, sql: str, params: Sequence[Any]) -> AbstractContextManager[ArrowStream]:
+        """Do as `query`, in Arrow, with values for `$1`, `$2` and so on."""
+
+    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int, *, why: bool = False) -> Json:
+        """Compare two materializations. Latest stands in for an id that is not given. `why` adds their causes."""
 
     def runs(self, limit: int) -> list[Json]:
         """List runs, newest first."""
@@ -156,8 +178,8 @@ class Administration(Protocol):
     def configure(self, name: str, bindings: Mapping[str, Json | None], values: Mapping[str, str | None]) -> Json:
         """Set these bindings and secrets, all or none, and leave the others. None removes one."""
 
-    def set_variables(self, name: str, values: Mapping[str, str | None]) -> Json:
-        """Override some of the project's `vars`, each with text as it was typed. None removes an override."""
+    def set_variables(self, name: str, values: Mapping[str, Any]) -> Json:
+        """Override some of the project's `vars`, each with a value or with its text. None removes an override."""
 
     def tokens(self) -> list[Json]:
         """List the tokens, without their values."""

@@ -26,7 +26,8 @@ def preview_rollback(workspace: Workspace, manifest: Manifest, key: str, choice:
     with workspace.storages(manifest) as storages:
         planner = workspace.planner_over(manifest, asset, workspace.store.states(manifest.by_key))
         moves, tag = choose_moves(workspace, storages, planner, choice)
-        steps = predict(manifest, key, moves, planner.states, workspace.history, functools.partial(is_intact, storages))
+        intact = functools.partial(is_intact, storages)
+        steps = predict(manifest, key, moves, planner.states, workspace.history, intact, workspace.overrides)
     return _report(planner, moves, tag, [_step_report(step, ()) for step in steps], dry_run=True)
 
 

@@ -74,6 +74,8 @@ class Agenda:
         asset = self._assets[key]
         if self._make_turn is not Turn or self._run.request.forced or asset.role is not Role.MODEL or asset.partitioned:
             return False
+        if asset.always:
+            return False
         statuses = {result.status for dep in asset.deps for result in self._results.get(dep, ())}
         return statuses <= {AttemptStatus.SKIPPED, AttemptStatus.UNCHANGED}
 

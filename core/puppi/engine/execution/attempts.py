@@ -96,7 +96,7 @@ class Attempts:
         read = last_read(self._run.workspace, self._storages, self._planner)
         situation = situation_of(self._planner, unit, request, self._missing, read)
         task = attempt_task(self._run.workspace, self._planner, unit, situation)
-        note = strategy_of(asset).note(situation) or unit.note or standing_cause(self._planner, request)
+        note = strategy_of(asset).note(situation) or unit.note or standing_cause(self._planner, request, unit.label)
         if unit.due and task.purpose is Purpose.VERIFY:
             note = f"only its checks ran, since {' and '.join(unit.moved)} changed"
         token = checkpoint_token(self._planner, unit, task.plan)
@@ -112,7 +112,15 @@ class Attempts:
             metadata = state.versions.metadata(asset.key)
             storages = tuple(sorted({*metadata.storages, *filter(None, [asset.storage])}))
             unstamped = metadata.unstamped or asset.former_code_version is None
-            metadata = attrs.evolve(metadata, storages=storages, unstamped=unstamped, gone=False)
+            used = [(asset.producer, asset.connection)] if asset.connection else []
+            metadata = attrs.evolve(
+                metadata,
+                storages=storages,
+                unstamped=unstamped,
+                gone=False,
+                renamed_to="",
+                producers=tuple(sorted({*metadata.producers, *used})),
+            )
             state.versions.set_metadata(asset.key, metadata)
             commit = state.versions.take_commits(asset.key, task.plan.commits_needed(asset))
             checkpoint = state.versions.checkpoint(asset.key, self._slot, token)
@@ -202,6 +210,9 @@ class Attempts:
             self._return_commits(state, task, outcome)
             reports.extend(self._recorder.store_results(state, results))
 
+        built = attrs.evolve(
+            partition_set_of(asset, inputs), vars=outcome.vars, read_environment=outcome.read_environment
+        )
         self._publisher.publish(
             self._scheme,
             [self._candidate(task, output) for output in outputs if not output.unchanged],
@@ -212,7 +223,7 @@ class Attempts:
                 for each in outputs
                 if each.unchanged and not each.blocked
             ],
-            partition_set=partition_set_of(asset, inputs) if self._planner.splits else None,
+            partition_set=built if self._planner.splits else None,
             also=finish,
         )
         for check in (check for output in outputs for check in output.checks if not check.passed):

@@ -19,6 +19,7 @@ from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import MAX_JOBS, Request, RunKind
 from puppi.engine.versions.comments import update_comments
 from puppi.engine.versions.publisher import Publisher
+from puppi.engine.versions.renames import apply_renames, follow_renames
 from puppi.engine.versions.retention import collect_after_run
 from puppi.engine.versions.stamps import stamp_versions
 from puppi.engine.versions.workspace import Workspace
@@ -83,6 +84,8 @@ class Run:
 
     def _work(self, active: ActiveRun, make_turn: MakeTurn) -> RunStatus:
         manifest, recorder = self.workers.manifest, active.recorder
+        for note in apply_renames(self._workspace, manifest, self.cancel):
+            recorder.log(None, "", note, "warn")
         self._give_turns(active, self.keys, make_turn)
         if not self.cancel.is_set():
             if not self._workspace.is_preview:
@@ -102,6 +105,9 @@ class Run:
                 known = state.versions.all_metadata()
             if not self._workspace.is_preview:
                 stamp_versions(self._workspace, manifest, known)
+            renamed = [key for key, metadata in known.items() if metadata.former_names]
+            for warning in follow_renames(self._workspace, manifest, renamed):
+                active.recorder.log(None, "", warning, "warn")
             self._repair_names([key for key, metadata in known.items() if metadata.name_pending])
             Agenda(active, keys, self.results, make_turn).work_through(lambda: self._tick(active.recorder))
         if not self.cancel.is_set():

@@ -1,9 +1,11 @@
-"""Tells a producer how its assets on one connection stand: after a run, and for `puppi doctor`."""
+"""Tells a producer how its assets on one connection stand: after a run, for `puppi doctor`, and at a drop."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+
+import attrs
 
 from puppi.engine.execution.active import ActiveRun
 from puppi.engine.execution.agenda import Results
@@ -41,12 +43,50 @@ def call_after_run(run: ActiveRun, results: Results, tick: Callable[[], None]) -
             future.result()
 
 
+def call_retire(workers: Workers, leaving: Collection[str], *, dry_run: bool) -> list[str]:
+    """Have workers call `retire` for some assets that are being dropped, and return what there is to say of it."""
+    workspace, manifest = workers.workspace, workers.manifest
+    states = workspace.store.states(leaving, dict.fromkeys(leaving, ()))
+    pairs = {pair for state in states.values() for pair in state.metadata.producers}
+    notes = []
+    for task in _tasks_of(workers, "retire", pairs, ()):
+        if task.connection not in manifest.connections.keys() & workspace.bindings.bindings.keys():
+            notes.append(
+                f"Anything that {task.producer} has made on {task.connection!r} stays, since that is no longer "
+                "declared or bound."
+            )
+            continue
+        going = [
+            Sibling(key=key, options={}, state=state.newest.version.state if state.newest else {})
+            for key, state in states.items()
+            if (task.producer, task.connection) in state.metadata.producers
+        ]
+        staying = tuple(each for each in task.assets if each.key not in leaving)
+        own = attrs.evolve(task, assets=staying, leaving=tuple(going), dry_run=dry_run)
+        try:
+            with workers.open_executor() as executor:
+                job = workers.job(own, [task.connection], name=task.producer, timeout=_TIMEOUT_SECONDS)
+                notes += filter(None, [workers.run_unrecorded(executor, job).detail])
+        except PuppiError as error:
+            raise type(error)(
+                f"What {task.producer} has made on {task.connection!r} could not be removed. Put this right, or "
+                f"remove that binding to leave it there, and drop again. {error}"
+            ) from None
+    return notes
+
+
 def sibling_tasks(
     workers: Workers, method: str, keys: Iterable[str], fresh: Collection[str] = ()
 ) -> list[SiblingsTask]:
     """Build a task for each producer and connection of these assets, if the producer has its own `method`."""
+    assets = map(workers.manifest.by_key.__getitem__, keys)
+    return _tasks_of(workers, method, {(each.producer, each.connection) for each in assets if each.connection}, fresh)
+
+
+def _tasks_of(
+    workers: Workers, method: str, pairs: Collection[tuple[str, str]], fresh: Collection[str]
+) -> list[SiblingsTask]:
     assets, store = workers.manifest.by_key, workers.workspace.store
-    pairs = {(asset.producer, asset.connection) for asset in map(assets.__getitem__, keys) if asset.connection}
     groups = {
         pair: [asset for asset in assets.values() if (asset.producer, asset.connection) == pair]
         for pair in sorted(pairs)

@@ -38,6 +38,7 @@ def attempt_task(workspace: Workspace, planner: Planner, unit: WorkUnit, situati
         partition_inputs={key: _each_partition(planner.states[key], asset) for key in _paired_with_split(planner)},
         rechecks=rechecks(planner, unit),
         partition=unit.label,
+        variables=planner.vars,
     )
 
 

@@ -55,6 +55,7 @@ def _run_checks(run: ActiveRun, planner: Planner) -> tuple[CheckOutcome, ...]:
         plan=CopyPlan(previous=attrs.evolve(upstream, blamed=last.materialization.version.blamed if last else {})),
         inputs=inputs,
         rechecks={"": tuple(check.name for check in asset.checks)},
+        variables=planner.vars,
     )
     with run.slots, tempfile.TemporaryDirectory(dir=run.workers.scratch) as scratch:
         job = run.workers.attempt_job(task, Path(scratch))

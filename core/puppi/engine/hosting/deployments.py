@@ -9,8 +9,9 @@ from typing import Any
 from puppi.engine.execution.probes import expect_loadable
 from puppi.engine.execution.reports import deployment_id, iso_time
 from puppi.engine.hosting.host import Host
+from puppi.engine.versions.renames import expect_no_misspelling, states_once_renamed
 from puppi.engine.versions.workspace import Workspace
-from puppi.errors import NotFound, PuppiError
+from puppi.errors import NotFound, PuppiError, suggest
 from puppi.project.bundle import unpack
 from puppi.project.deployment import Deployment
 from puppi.project.manifest import Manifest
@@ -96,6 +97,9 @@ def deploy(host: Host, workspace: Workspace, deployment: Deployment, *, activate
                 f"Nothing describes the fields of connection {name!r}. Install puppi-adapter-{spec.type} and build "
                 "again, or set both `config_schema` and `secret_fields`."
             )
+    if activate:
+        workspace.check_variables(manifest)
+        expect_no_misspelling(workspace, manifest)
     expect_loadable(host.workers(workspace, deployment))
     warnings = _check_bindings(workspace, manifest, strictly=activate and not workspace.is_local)
     with workspace.store.writing() as state:
@@ -103,7 +107,7 @@ def deploy(host: Host, workspace: Workspace, deployment: Deployment, *, activate
         if activate:
             make_active(host, state, deployment)
         is_active = state.settings.environment()["deployment"] == number
-    states = workspace.store.states(manifest.by_key)
+    states = states_once_renamed(workspace, manifest, manifest.by_key)
     now = dt.datetime.now(dt.UTC)
     verdicts = {
         key: workspace.planner_over(manifest, asset, states).verdict(now)[1] for key, asset in manifest.by_key.items()
@@ -139,4 +143,6 @@ def _check_bindings(workspace: Workspace, manifest: Manifest, *, strictly: bool)
             if strictly and name in workspace.bindings.bindings:
                 workspace.bindings.check(name, manifest.connections[name])
             warnings.append(str(error))
+    for name in sorted(workspace.overrides.keys() - manifest.vars.keys()):
+        warnings.append(f"The variable {name!r} is set here, and is not declared.{suggest(name, manifest.vars)}")
     return warnings

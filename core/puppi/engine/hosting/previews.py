@@ -8,9 +8,13 @@ import time
 
 import attrs
 
+from puppi.data.records import dump
+from puppi.engine.execution.run import Run
 from puppi.engine.hosting.deployments import active_deployment
 from puppi.engine.hosting.host import Host, check_name
 from puppi.engine.hosting.removal import remove_environment
+from puppi.engine.planning.previews import keys_to_preview
+from puppi.engine.planning.requests import Request
 from puppi.engine.previews.preview import Preview
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
@@ -60,6 +64,22 @@ def as_preview(host: Host, workspace: Workspace, cancel: threading.Event) -> Pre
     return Preview(
         workspace, deployment.manifest if deployment else Manifest(entry="", assets=(), connections={}), cancel
     )
+
+
+def rebuild_models(host: Host, preview: Preview) -> None:
+    """Build the models of a preview's change again, and read no source."""
+    workspace, manifest, request = preview.workspace, preview.manifest, Request(spares_unchanged=True)
+    if (deployment := active_deployment(host, workspace)) is None:
+        return
+    preview.follow_code()
+    keys = [k for k in keys_to_preview(manifest, request, (), preview.roots()) if not manifest.by_key[k].is_source]
+    workers = host.workers(workspace, deployment)
+    workers.expect_bound(keys)
+    with workspace.store.writing() as state:
+        number = state.journal.add_run(deployment.number or 0, dump(request), keys, host.owner)
+    Run(
+        workers=workers, number=number, request=request, keys=keys, observe=lambda _: None, cancel=preview.cancel
+    ).execute()
 
 
 def expires_at(record: Record) -> float:

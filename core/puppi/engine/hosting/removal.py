@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 
 from puppi.data.json_text import Json
+from puppi.engine.execution.siblings import call_retire
 from puppi.engine.hosting.deployments import active_deployment
 from puppi.engine.hosting.host import Host
 from puppi.engine.previews.places import clear_place, sessions_of
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
+from puppi.project.deployment import Deployment
 from puppi.project.enums import Role
 from puppi.project.manifest import Manifest
 from puppi.spi.storage import Storage
@@ -27,7 +29,7 @@ def remove_environment(host: Host, workspace: Workspace, cancel: threading.Event
     deployment = active_deployment(host, workspace)
     report["notes"] = _unreachable(workspace, deployment.manifest) if deployment else []
     if dry_run:
-        # RETIRE_DRY
+        report["notes"] += _retire(host, workspace, deployment, dry_run=True)
         return report
     for each in (workspace, *map(host.workspace, previews)):
         with each.store.reading() as state:
@@ -38,14 +40,23 @@ def remove_environment(host: Host, workspace: Workspace, cancel: threading.Event
     for preview in previews:
         remove_environment(host, host.workspace(preview), cancel)
     if deployment:
-        # RETIRE
+        # The data first, since that is refused in a copy of the project, whose original needs what producers hold.
         _remove_data(workspace, deployment.manifest, cancel)
+        report["notes"] += _retire(host, workspace, deployment, dry_run=False)
     with workspace.store.writing() as state:
         _expect_idle(state, workspace)
         if any(row["base"] == number for row in state.overview.records().values()):
             raise PuppiError(f"A preview of {name} was made meanwhile. Drop {name} again.")
         state.overview.remove_environment(number, origin_id(number))
     return report
+
+
+def _retire(host: Host, workspace: Workspace, deployment: Deployment | None, *, dry_run: bool) -> list[str]:
+    if deployment is None or workspace.is_preview:
+        return []
+    with workspace.store.reading() as state:
+        keys = {*state.versions.keys(), *deployment.manifest.by_key}
+    return call_retire(host.workers(workspace, deployment), keys, dry_run=dry_run)
 
 
 def _holdings(state: Transaction) -> Json:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
-from puppi.engine.planning.requests import Request
+from puppi.engine.planning.requests import Request, excluded
 from puppi.engine.planning.staleness import Planner, States
-from puppi.engine.planning.variables import changed_vars
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec, Manifest
 from puppi.state.records import AssetState, Latest, scheme_of
@@ -20,9 +19,9 @@ def is_changed(planner: Planner) -> bool:
     if state.scheme != scheme_of(asset):
         return True
     built = state.newest.content if state.newest else state.metadata.partition_set
-    if built is None or planner.stamped(built.code_version) != asset.code_version or planner.changed_variables:
+    if built is None or planner.stamped(built.code_version) != asset.code_version or planner.changed_variables():
         return True
-    return bool(state.newest and changed_vars(state.newest.version, planner.manifest, planner.overrides))
+    return bool(state.newest and planner.changed_in(state.newest.version))
 
 
 def renames_in(manifest: Manifest, base_keys: Collection[str]) -> dict[str, str]:
@@ -36,11 +35,14 @@ def keys_to_preview(manifest: Manifest, request: Request, selected: Sequence[str
 
     A selection of nothing but sources adds them to the change.
     """
+    if request.only is not None:
+        return list(selected)
     sources = [key for key in selected if manifest.by_key[key].is_source] if request.select else []
     if request.select and (len(sources) < len(selected) or not selected):
         return list(selected)
     reached = manifest.reach([*(key for key in roots if key in manifest.by_key), *sources], downstream=True)
-    return [key for key in reached if key in sources or _has_work(manifest.by_key[key])]
+    left_out = excluded(manifest, request)
+    return [key for key in reached if key not in left_out and _has_work(manifest.by_key[key])]
 
 
 def _has_work(asset: AssetSpec) -> bool:

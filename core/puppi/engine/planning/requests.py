@@ -11,11 +11,12 @@ import attrs
 
 from puppi.data.enums import TextEnum
 from puppi.errors import PuppiError, suggest
-from puppi.project.enums import Restart
+from puppi.project.enums import Mode, Restart
 from puppi.project.manifest import AssetSpec, Manifest, Partitioning
 from puppi.project.partitions import partition_of, period_label, periods
 
 MAX_JOBS = 256
+_MAX_SINCE = 1000
 _TAG = "tag:"
 
 
@@ -53,6 +54,8 @@ class Request:
     exclude: tuple[str, ...] = ()
     # Whether to take up what did not succeed in the last run.
     failed: bool = False
+    # The only assets to run, once `failed` has been worked out. `select` is then that of the run which is taken up.
+    only: tuple[str, ...] | None = None
     # The cursor value from which append sources are read again, as it was typed.
     since: str | None = None
     # Whether what runs every time, as a source does, runs only if it has changed or `select` matches it directly.
@@ -71,6 +74,10 @@ class Request:
         named = asset.key in map(_body, self.select)
         allowed = asset.restart is Restart.SELECTED or (named and asset.restart is Restart.NAMED)
         return self.full_refresh and (allowed or not asset.is_history_model)
+
+    def rereads(self, asset: AssetSpec) -> bool:
+        """Say whether `since` applies to an asset."""
+        return self.since is not None and asset.mode is Mode.APPEND and bool(asset.cursor)
 
     def spares(self, asset: AssetSpec) -> bool:
         """Say whether an asset that would run every time is to run only if it is stale."""
@@ -106,8 +113,12 @@ class Request:
             raise PuppiError("--full-refresh starts assets from nothing, so it needs a selection. Name the assets.")
         if self.jobs is not None and not 0 < self.jobs <= MAX_JOBS:
             raise PuppiError(f"`jobs` must be from 1 to {MAX_JOBS}.")
+        if self.only is not None:
+            return [key for key in manifest.by_key if key in self.only]
         left_out = excluded(manifest, self)
         keys = [key for key in select(manifest, self.select) if key not in left_out]
+        if self.since is not None:
+            self._check_since([manifest.by_key[key] for key in keys])
         if self.names_partitions:
             faults = [PuppiError("No selected asset is partitioned, so there are no partitions to choose.")]
             for asset in (manifest.by_key[key] for key in keys if manifest.by_key[key].partitioned):
@@ -118,6 +129,19 @@ class Request:
                     faults.append(fault)
             raise faults[min(1, len(faults) - 1)]
         return keys
+
+    def _check_since(self, assets: Sequence[AssetSpec]) -> None:
+        if not self.select or self.full_refresh:
+            raise PuppiError(
+                "--since reads a source again and keeps its rows. Name the source, with no --full-refresh."
+            )
+        if not self.since or not self.since.isprintable() or len(self.since) > _MAX_SINCE:
+            raise PuppiError(f"--since takes a value of the cursor, of up to {_MAX_SINCE:,} characters.")
+        if not any(map(self.rereads, assets)):
+            raise PuppiError(
+                '--since is for a source with mode="append" and a `cursor`, and none is selected. For periods, use '
+                "--from and --to."
+            )
 
     def labels_if_suited(self, asset: AssetSpec, now: dt.datetime) -> list[str]:
         with contextlib.suppress(PuppiError):

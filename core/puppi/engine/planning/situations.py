@@ -10,6 +10,7 @@ from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.planning.staleness import Planner, WorkUnit
 from puppi.project.changes import Built, refusal
 from puppi.project.modes import strategy_of
+from puppi.project.modes.append import AppendPlan
 from puppi.project.modes.base import Baseline, DeltaPlan, Followed, Situation, WritePlan
 
 
@@ -30,6 +31,7 @@ def situation_of(
             consumed=latests[label].consumed,
             missing=label in missing,
             cleaned=content.cleaned,
+            outdated=bool(planner.changed_in(content.version)),
         )
 
     partitions = None
@@ -53,12 +55,19 @@ def situation_of(
         keep_superseded=any(strategy_of(reader).needs_every_delta for reader in readers),
         followed=Followed(version=upstream.version, made_at=upstream.created_at, read=read) if upstream else None,
         erasing=request.kind is RunKind.ERASE,
+        since=request.since if request.rereads(planner.asset) else None,
     )
 
 
 def declaration_refusal(planner: Planner, request: Request) -> str | None:
     """Say why a changed declaration keeps the asset from running, if it does."""
     state = planner.state
+    key, heir = planner.asset.key, state.metadata.renamed_to
+    if heir and heir not in planner.manifest.by_key and not request.refreshes(planner.asset):
+        return (
+            f"It was renamed to {heir}, which has its history. To take that back, give it renamed_from={heir!r}. To "
+            f"start from nothing, use `puppi run {key} --full-refresh`."
+        )
     if request.refreshes(planner.asset) or state.newest is None:
         return None
     content, scheme = state.newest.content, state.newest.scheme
@@ -82,15 +91,16 @@ def checkpoint_token(planner: Planner, unit: WorkUnit, plan: WritePlan) -> str:
     inputs = sorted((key, ref.id) for key, ref in unit.inputs.items())
     spelled = ascii((planner.asset.code_version, inputs, start, plan.full_refresh, plan.extends))
     spelled += " rebuilds" * (isinstance(plan, DeltaPlan) and plan.rebuilds)
+    spelled += planner.vars.spelled() + (f" {plan.since}" if isinstance(plan, AppendPlan) and plan.since else "")
     return hashlib.sha256(spelled.encode()).hexdigest()
 
 
-def standing_cause(planner: Planner, request: Request) -> str | None:
+def standing_cause(planner: Planner, request: Request, label: str | None = None) -> str | None:
     """Say why an asset runs even if its code and its inputs are as they were, if it does."""
     if request.forced:
         return "forced"
     if planner.asset.is_source:
         return "it is new or has changed" if request.spares(planner.asset) else "a source always runs"
-    if changed := planner.changed_variables:
+    if changed := planner.changed_variables(label):
         return f"the variable {changed[0]} changed"
     return planner.unrepeatable and f"it always runs, since {planner.unrepeatable}"

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import datetime as dt
+import functools
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from puppi.data.versions import Consumed, Ref, variable_hash
+from puppi.data.versions import Consumed, Ref, Version, variable_hash
 from puppi.engine.planning.requests import Request
 from puppi.errors import PuppiError
 from puppi.project.enums import Reason, Role
 from puppi.project.manifest import AssetSpec, Manifest
 from puppi.project.partitions import MAX_PARTITIONS, partition_of, period_label, periods, too_many
+from puppi.project.variables import Variables
 from puppi.state.records import AssetState, Latest, Materialization, label_of, scheme_of
 
 States = Mapping[str, AssetState]
@@ -64,7 +66,7 @@ def was_undone(ref: Ref, upstream: AssetState) -> bool:
     return any(low <= ref.sequence <= high for low, high in upstream.metadata.undone)
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Planner:
     """The work that one asset needs, as a pure function of the manifest and of its own and its upstreams' latests."""
 
@@ -122,15 +124,29 @@ class Planner:
         matches = self.state.metadata.unstamped and code_version == self.asset.former_code_version
         return self.asset.code_version if matches else code_version
 
-    @property
-    def changed_variables(self) -> list[str]:
-        """The variables of the environment that its latest depends on, and that now have other values."""
-        read = self.latests[None].materialization.version.variables if None in self.latests else {}
-        return [name for name, then in read.items() if variable_hash(name, self.variables.get(name)) != then]
+    @functools.cached_property
+    def vars(self) -> Variables:
+        return Variables(self.manifest.vars, dict(self.overrides))
+
+    def changed_in(self, version: Version) -> list[str]:
+        """List the variables, of the project or of the process, that a version read and that now have other values."""
+        read = version.variables.items()
+        changed = [name for name, then in read if variable_hash(name, self.variables.get(name)) != then]
+        return [*self.vars.changed(version.vars), *changed]
+
+    def changed_variables(self, label: str | None = None) -> list[str]:
+        """List the variables that have changed for one partition, or with None for any of the asset's latests."""
+        found = [self.latests[label]] if label in self.latests else [] if label is not None else self.latests.values()
+        names = [name for latest in found for name in self.changed_in(latest.materialization.version)]
+        if label is None and (built := self.state.metadata.partition_set):
+            names += self.vars.changed(built.vars)
+        return list(dict.fromkeys(names))
 
     @property
     def unrepeatable(self) -> str | None:
         """Why its latest cannot be taken to follow from its code and its inputs, if it cannot."""
+        if self.asset.always:
+            return "it is declared with always=True"
         return self.latests[None].materialization.version.unrepeatable if None in self.latests else None
 
     def in_window(self, labels: Iterable[str]) -> list[str]:
@@ -215,7 +231,7 @@ class Planner:
         latest = self.latests.get(label)
         closed = self.ran_since_closing(label)
         ignored = [key for key in asset.deps if key not in aligned] if closed and not request.names_partitions else []
-        reasons = {Reason.DEFINITION_CHANGED} if self.changed_variables else set()
+        reasons = {Reason.DEFINITION_CHANGED} if self.changed_variables(label) else set()
         moved: set[str] = set()
         for code_version, consumed in self._origins(label):
             reasons |= {Reason.DEFINITION_CHANGED} if self.stamped(code_version) != asset.code_version else set()
@@ -235,7 +251,7 @@ class Planner:
             # What only its checks read gives a source no new rows.
             due = bool(reasons if not asset.is_source else reasons & _OWN_CHANGES or moved - set(asset.check_deps))
         else:
-            due = not resumed if asset.is_source else bool(reasons or self.unrepeatable)
+            due = not resumed if asset.is_source else bool(reasons or (self.unrepeatable and not closed))
         return WorkUnit(
             label=label,
             due=request.forced or due,

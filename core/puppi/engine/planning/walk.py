@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -168,9 +169,12 @@ def step_for(
         note = "It keeps the rows that it had before the rolled-back versions, and goes on from those."
         return Step(asset, rebuild=[attrs.evolve(units[0], due=True)], note=note)
     candidates: dict[str | None, list[Materialization]] = {}
-    for found in sorted(
-        history(asset.key), key=lambda m: (m.content.code_version != asset.code_version, m.rolled_back, -m.id)
-    ):
+
+    def preference(found: Materialization) -> tuple[bool, bool, int]:
+        is_redefined = found.content.code_version != asset.code_version or planner.changed_in(found.version)
+        return bool(is_redefined), found.rolled_back, -found.id
+
+    for found in sorted(history(asset.key), key=preference):
         if found.published and found.content.role == asset.role and found.scheme == planner.state.scheme:
             candidates.setdefault(found.label, []).append(found)
 
@@ -198,6 +202,7 @@ def predict(
     states: States,
     history: HistoryOf,
     intact: Callable[[Materialization], bool],
+    overrides: Mapping[str, Any] | None = None,
 ) -> list[Step]:
     """Predict the whole walk, supposing that each rebuild gives new rows."""
     walked = manifest.reach([key], downstream=True)
@@ -205,7 +210,7 @@ def predict(
     future = itertools.count(2**62)
     steps = []
     for each in walked[1:]:
-        planner = Planner(manifest, manifest.by_key[each], after)
+        planner = Planner(manifest, manifest.by_key[each], after, overrides=overrides or {})
         steps.append(step := step_for(planner, walked, history, intact))
         changes: dict[str | None, Materialization | None] = dict.fromkeys(step.removed)
         changes |= {found.label: found for found, _ in (*step.repoint, *step.restore)}
@@ -240,6 +245,12 @@ def next_run_warning(planner: Planner, moves: Moves) -> str | None:
         inputs = planner.unit(label, Request()).inputs
         if found and planner.stamped(found.content.code_version) != asset.code_version:
             return f"The next run will undo this rollback, since the code of {asset.key} has changed. Revert that too."
+        if found and (names := planner.changed_in(found.version)):
+            return (
+                f"The next run will undo this rollback, since the variable {names[0]} has changed. Put that back too."
+            )
+        if asset.always and not planner.ran_since_closing(label):
+            return f"The next run may undo this rollback, since {asset.key} is declared with always=True."
         left_alone = planner.ran_since_closing(label) and planner.follows_clock
         if not found or (consumed_by(found, inputs) is not inputs and not left_alone):
             return (

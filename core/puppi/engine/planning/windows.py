@@ -28,6 +28,7 @@ def basis_of(planner: Planner) -> str:
     followed = followed or planner.paired
     inputs = [ref and ref.id for ref in (planner.states[key].ref() for key in followed)]
     spelled = ascii((asset.code_version, scheme_of(asset), planner.first_period(), rewinds, inputs))
+    spelled += planner.vars.spelled() + " always" * asset.always
     return hashlib.sha256(spelled.encode()).hexdigest()[:20]
 
 

@@ -40,6 +40,9 @@ def _count_own_matches(preview: Preview, base_key: str, condition: Condition) ->
     """Count the stored rows of an asset that meet a condition, and that only the preview has."""
     workspace, tag = preview.workspace, dataset_tag(preview.workspace.environment)
     key = next((new for new, old in preview.record().renames.items() if old == base_key), base_key)
+    with preview.base.store.reading() as state:
+        former_keys = state.versions.metadata(base_key).former_keys
+    key = next((each for each in (key, *former_keys) if each in preview.manifest.by_key), key)
     own = {part: found for found in workspace.history(key) for part in found.table.parts}
     count = 0
     with workspace.pin([key]), workspace.storages(preview.manifest) as storages:
@@ -67,6 +70,8 @@ def _release(preview: Preview, base_keys: Collection[str]) -> None:
         versions, renames = preview.in_base(state).versions, preview.statements(state).record().renames
         prefixes = [base.data_prefix(key, versions.metadata(key)) for key in base_keys]
         released = {*base_keys, *(found.asset for prefix in prefixes for found, _ in versions.borrowers(prefix))}
+        # The base may have renamed them since the preview began.
+        released |= {old for key in released for old in versions.metadata(key).former_keys}
         retired = preview.statements(state).touched() - preview.manifest.by_key.keys()
     keys = preview.with_downstream({*released, *retired, *(new for new, old in renames.items() if old in released)})
     with preview.lock():

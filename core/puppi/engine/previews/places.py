@@ -7,6 +7,7 @@ import itertools
 import threading
 from collections.abc import Iterable
 
+from puppi.data.tables import StableName
 from puppi.engine.versions.marks import StoredMark, generation_of
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
@@ -55,6 +56,12 @@ def sessions_of(
     return list(found.values())
 
 
+def _own_names(manifest: Manifest, key: str, metadata: AssetMetadata) -> list[StableName]:
+    """List an asset's stable name and those that it had, but for any that another asset is declared with."""
+    others = {each.stable_name for each in manifest.assets if each.key != key and each.role is not Role.DESTINATION}
+    return sorted({stable_name(each) for each in (key, *metadata.former_names)} - others)
+
+
 def _clear(
     workspace: Workspace, manifest: Manifest, storages: Storages, key: str, removes_name: bool, spares_readers: bool
 ) -> list[str]:
@@ -68,8 +75,10 @@ def _clear(
         # It raises in a copy of the project, whose original still needs all this.
         metadata = StoredMark(workspace, key, name, storage).claim(metadata, ())
         if removes_name:
-            with storage.publish(stable_name(key), None):
-                continue
+            for each in _own_names(manifest, key, metadata):
+                with storage.publish(each, None):
+                    pass
+            continue
         found = [dataset for dataset in storage.datasets() if dataset.startswith(prefix)]
         if ours := {dataset for dataset in found if generation_of(dataset, prefix) == metadata.generation}:
             for dataset in sorted(ours):

@@ -111,6 +111,12 @@ class Preview:
                 self.restart(state, kept, deployment=deployment)
             self.clear(touched - kept)
 
+    def let_go(self, keys: Collection[str]) -> None:
+        """Stop holding the base's versions of some assets that the preview does not declare."""
+        with self.lock(), self.putting_back(keys) as state:
+            self.statements(state).release_origin(keys)
+            self.inherit(state, keys)
+
     def restart(self, state: Transaction, kept: Collection[str] = (), *, deployment: bool = True) -> None:
         """Move the origin to the base's latests, and put every asset but those `kept` back to it."""
         previews = self.statements(state)

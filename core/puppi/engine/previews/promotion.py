@@ -17,12 +17,12 @@ from puppi.data.tables import Part
 from puppi.data.versions import Version
 from puppi.engine.planning.previews import Divergence
 from puppi.engine.planning.requests import Request, RunKind
-from puppi.engine.planning.variables import changed_vars
 from puppi.engine.previews.copies import copy_dataset, parts_of, with_copies
 from puppi.engine.previews.preview import Preview
 from puppi.engine.versions.marks import StoredMark, advanced
 from puppi.engine.versions.names import NameSwitch, StableNameOf
 from puppi.engine.versions.presence import is_intact
+from puppi.engine.versions.renames import follow_renames, rename_in_state
 from puppi.errors import PuppiError, TransientError
 from puppi.spi.previews import borrow, dataset_tag
 from puppi.spi.sessions import Storages
@@ -80,6 +80,11 @@ class Promoter:
             else:
                 raise TransientError("The base's latests kept moving, so nothing was promoted. Try again.")
             self.preview.clear(done.divergence.touched)
+        base = self.preview.base
+        with base.store.reading() as state:
+            renamed = [key for key, metadata in state.versions.all_metadata().items() if metadata.former_names]
+        for warning in follow_renames(base, self.preview.manifest, renamed):
+            _log.warning("%s", warning)
         return done
 
     def _expect_ready(self, state: Transaction) -> None:
@@ -104,11 +109,13 @@ class Promoter:
         """Say why the base would not have built these versions itself."""
         preview, manifest = self.preview, self.preview.manifest
         planner = preview.base.planner_over(manifest, manifest.by_key[key], divergence.states)
+        built = planner.state.metadata.partition_set
+        if (built and built.read_environment) or any(each.materialization.version.read_environment for each in fresh):
+            return "it read ctx.environment"
+        names = [name for each in fresh for name in planner.changed_in(each.materialization.version)]
+        if names := names or planner.vars.changed(built.vars if built else {}):
+            return f"the variable {names[0]} has another value in the base"
         for found in (latest.materialization for latest in fresh):
-            if found.version.read_environment:
-                return "it read ctx.environment"
-            if names := [*changed_vars(found.version, manifest, planner.overrides), *planner.changed_variables]:
-                return f"the variable {names[0]} has another value in the base"
             is_old = planner.stamped(found.content.code_version) != planner.asset.code_version
             if is_old or planner.unit(None if planner.splits else found.label, Request()).reasons:
                 return "it is stale in the preview"
@@ -119,7 +126,8 @@ class Promoter:
     def _carry_out(self, promotion: Promotion) -> Promotion:
         preview, base, manifest = self.preview, self.preview.base, self.preview.manifest
         renames = preview.record().renames
-        keys = {*promotion.adopted, *renames, *renames.values()}
+        readers = (child for key in renames for child in manifest.children.get(key, ()))
+        keys = {*promotion.adopted, *renames, *renames.values(), *readers}
         with contextlib.ExitStack() as stack:
             for key in sorted(keys):
                 stack.enter_context(base.lock(key, preview.cancel))
@@ -158,7 +166,7 @@ class Promoter:
             raise _Moved
         request, keys = dump(Request(kind=RunKind.PROMOTE)), promotion.adopted
         run = base.journal.add_run(self.activate(base), request, keys, preview.workspace.owner)
-        # RENAME
+        rename_in_state(base, preview.manifest, preview.statements(state).record().renames.values())
         for adoption in adoptions:
             adoption.commit(state, copies, run)
         base.journal.finish_run(run, RunStatus.SUCCEEDED)

@@ -50,6 +50,8 @@ def update_comments(
     written = {key: metadata.comments for key, metadata in known.items()}
     for asset in (manifest.by_key[key] for key in keys):
         name = asset.connection if asset.role is Role.DESTINATION else asset.storage
+        if workspace.is_preview and asset.role is Role.DESTINATION:
+            continue
         if name and (asset.description or asset.column_descriptions or written.get(asset.key)):
             places.setdefault((name, asset.role), []).append(asset)
     updater = _Updater(workspace, written)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import attrs
 
-from puppi.data.tables import union
+from puppi.data.tables import StableName, union
 from puppi.data.versions import Version
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.project.manifest import stable_name
 from puppi.spi.sessions import Storages
 from puppi.spi.storage import Storage
-from puppi.state.records import storages_of
+from puppi.state.records import AssetState, storages_of
 
 # By partition label: the version that becomes latest, or None to remove that latest.
 Changes = Mapping[str | None, Version | None]
@@ -60,6 +60,14 @@ class StableNameOf:
         tables = [found.table for found in versions.values() if found.table]
         table = (tables[0] if None in versions else union(tables)) if tables else None
         return NameSwitch(session.publish(stable_name(self.key), table), names[0])
+
+    def remove_former(self, state: AssetState, in_use: Collection[StableName]) -> None:
+        """Remove the names that a renamed asset had, but for those that are `in_use`. Raise if a storage refuses."""
+        names = {stable_name(key) for key in state.metadata.former_names}.difference(in_use)
+        for storage in storages_of(each.version for each in state.samples) if self.role is not Role.DESTINATION else ():
+            for name in sorted(names):
+                with self.storages.get(storage, self.role).publish(name, None):
+                    pass
 
     def remove_from(self, storage: str | None) -> None:
         """Remove the name from a storage that the asset has left, where it would go on showing old rows."""

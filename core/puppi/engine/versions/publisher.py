@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
-from puppi.data.tables import Table, add_commits, commits_after, commits_through, union
+from puppi.data.tables import StableName, Table, add_commits, commits_after, commits_through, union
 from puppi.data.versions import Consumed, Version
 from puppi.engine.versions.marks import StoredMark, advanced
 from puppi.engine.versions.names import Changes, NameSwitch, StableNameOf
@@ -276,6 +276,13 @@ class Publisher:
                 pass
             if self.state.metadata.name_pending and not switch.waits:
                 self._name_has_followed()
+
+    def follow_rename(self, in_use: Collection[StableName]) -> None:
+        """Set the stable name of an asset that was renamed, and remove its former ones, but for those `in_use`."""
+        self.repair_name()
+        self._name.remove_former(self.state, in_use)
+        with self._store.writing() as state:
+            state.versions.update_metadata(self.key, former_names=(), name_pending=False)
 
     def _swap(
         self,

@@ -14,6 +14,7 @@ import attrs
 from puppi.data.tables import Commits, Table, add_commits
 from puppi.engine.versions.holds import held_ids
 from puppi.engine.versions.marks import StoredMark, generation_of
+from puppi.engine.versions.renames import pending_renames
 from puppi.engine.versions.replaced_rows import needs_every_delta, remove_replaced_rows
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
@@ -191,7 +192,7 @@ class GarbageCollector:
             return True
         # Asked again: a reader that came meanwhile may be using the files that were just superseded.
         with self.workspace.store.reading() as state:
-            if key in state.journal.pinned(self.dead_owners):
+            if self._is_pinned(state, key):
                 return False
         report["pieces"] += storage.prune(dataset, commits)
         return True
@@ -207,10 +208,18 @@ class GarbageCollector:
         prefix = self.workspace.data_prefix(mark.key, metadata)
         return [name for name in datasets if self.reclaim or generation_of(name, prefix) == generation]
 
+    def _is_pinned(self, state: Transaction, key: str) -> bool:
+        # A reader may have come before a rename.
+        keys = [key, *state.versions.metadata(key).former_keys]
+        return not state.journal.pinned(self.dead_owners).isdisjoint(keys)
+
     def _kept(self, state: Transaction, key: str) -> _Kept | None:
         asset, metadata = self.manifest.by_key.get(key), state.versions.metadata(key)
         # A stable name that has yet to follow latest still reads an older version.
-        if key in state.journal.pinned(self.dead_owners) or metadata.name_pending:
+        if self._is_pinned(state, key) or metadata.name_pending:
+            return None
+        # It is not retired, and gets its retention with its new key.
+        if asset is None and key in pending_renames(state, self.manifest):
             return None
         history, latests = state.versions.history(key), state.versions.latest_ids(key)
         scheme = next((scheme_in(stored) for stored in latests), scheme_of(asset) if asset else None)

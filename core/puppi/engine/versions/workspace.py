@@ -17,6 +17,7 @@ from puppi.engine.planning.staleness import Planner, States
 from puppi.engine.versions.rotation import EngineKeeper, Rotation
 from puppi.errors import PuppiError
 from puppi.project.manifest import AssetSpec, Manifest
+from puppi.project.variables import Variables, expect_declared
 from puppi.protocol.redaction import Redactor
 from puppi.sdk.bindings import Bindings
 from puppi.spi.connector import Connection, Environment
@@ -82,7 +83,16 @@ class Workspace:
     def overrides(self) -> Mapping[str, Any]:
         """The values that take the place of the project's `vars`: those of `puppi env var`, or else of the bindings."""
         with self.store.reading() as state:
-            return {**self.bindings.vars, **state.settings.variables()}
+            return {**self.bindings.overrides(), **state.settings.variables()}
+
+    def check_variables(self, manifest: Manifest) -> None:
+        """Raise if an override does not suit its variable, or the bindings name one that is not declared."""
+        try:
+            for name in self.bindings.vars:
+                expect_declared(name, manifest.vars)
+        except PuppiError as error:
+            raise PuppiError(f'{self.bindings.origin}: "vars": {error}') from None
+        Variables(manifest.vars, dict(self.overrides)).check()
 
     def connection(self, manifest: Manifest, name: str) -> Connection:
         """Resolve a connection. Its secrets are the newest at the first call, and can be rotated in this process."""

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
+from puppi.project.manifest import AssetSpec
 from puppi.project.modes.base import DeltaPlan, Situation, Strategy, WritePlan
 
 
 @attrs.frozen(kw_only=True)
 class AppendPlan(DeltaPlan):
     """Add the rows that are not stored yet, and move the watermark."""
+
+    # The cursor value from which to read again, as it was typed.
+    since: str | None = None
 
 
 class AppendStrategy(Strategy):
@@ -34,10 +38,14 @@ class AppendStrategy(Strategy):
             **situation.common_fields(),
             extends=situation.latest is not None and not situation.full_refresh,
             keep_superseded=situation.keep_superseded,
+            since=situation.since,
         )
 
     def note(self, situation: Situation) -> str | None:
         latest = None if situation.full_refresh else situation.latest
-        if latest and latest.version.row_count and latest.code_version != situation.asset.code_version:
+        if latest and latest.version.row_count and situation.is_redefined(latest):
             return "its definition changed, which reaches its earlier rows only with --full-refresh"
-        return None
+        return self.forecast(situation, ())
+
+    def forecast(self, situation: Situation, changing: Sequence[AssetSpec]) -> str | None:
+        return None if situation.since is None else f"read again from {situation.since}"

@@ -26,6 +26,8 @@ class Baseline:
     missing: bool = False
     # Whether an erasure has taken rows from it.
     cleaned: bool = False
+    # Whether a variable that it read has another value now.
+    outdated: bool = False
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -59,10 +61,16 @@ class Situation:
     followed: Followed | None = None
     # Whether rows were erased upstream, and must leave no trace here.
     erasing: bool = False
+    # The cursor value from which an append source is to be read again, as it was typed.
+    since: str | None = None
 
     def is_comparable(self, latest: Baseline) -> bool:
-        """Say whether rows equal to this latest's would be no change: it is still stored, and has today's code."""
-        return not latest.missing and latest.code_version == self.asset.code_version
+        """Say whether rows equal to this latest's would be no change: it is still stored, and is not `is_redefined`."""
+        return not latest.missing and not self.is_redefined(latest)
+
+    def is_redefined(self, latest: Baseline) -> bool:
+        """Say whether a latest was made with other code, or other values of its variables."""
+        return latest.outdated or latest.code_version != self.asset.code_version
 
     def common_fields(self) -> dict[str, Any]:
         """Return the fields that every `WritePlan` has."""

@@ -80,7 +80,7 @@ class IncrementalStrategy(Strategy):
             consumed=before.history,
             consumed_watermark=before.watermark,
             read=situation.followed.read if situation.followed else None,
-            nothing_new=now.id == before.id or now.history == before.history,
+            nothing_new=not asset.always and (now.id == before.id or now.history == before.history),
         )
 
     def note(self, situation: Situation) -> str | None:
@@ -112,7 +112,7 @@ def _rebuild(situation: Situation, latest: Baseline) -> _Rebuild | None:
     if situation.full_refresh:
         return _Rebuild("--full-refresh was given")
     if Reason.DEFINITION_CHANGED in situation.reasons:
-        return _Rebuild("its code changed")
+        return _Rebuild("a variable changed" if latest.outdated else "its code changed")
     if Reason.ROLLBACK_UNFINISHED in situation.reasons:
         return _Rebuild("an input was rolled back")
     if situation.erasing:

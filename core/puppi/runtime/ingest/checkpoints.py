@@ -119,7 +119,8 @@ class Checkpoints:
             keys = removals.deleted.spool()
             self._deletes.save(keys, keys.columns_of, DELETED, lambda count: pa.repeat(True, count))
             parts = (*self._rows.parts, *self._deletes.parts)
-            self.last = Checkpoint(state, parts, own_state, pages, discarded, removals.truncated)
+            reads = tuple(sorted(self._session.reads.names)), self._session.reads.read_environment
+            self.last = Checkpoint(state, parts, own_state, pages, discarded, removals.truncated, *reads)
             self._send({"kind": "checkpoint", "durable": True, "checkpoint": dump(self.last)})
 
     def _start(self, parts: Sequence[Part]) -> None:

@@ -128,9 +128,9 @@ def resume_from(asset: AssetSpec, watermark: Watermark | None) -> Any:
         )
     try:
         if temporal:
-            moved = _earlier(value, dt.timedelta(seconds=float(asset.lookback.text)))
+            moved = earlier(value, dt.timedelta(seconds=float(asset.lookback.text)))
         else:
-            moved = _less(value, Decimal(asset.lookback.text))
+            moved = less(value, Decimal(asset.lookback.text))
     except OverflowError:
         # Before the year 1, and so before every row.
         return start
@@ -140,7 +140,8 @@ def resume_from(asset: AssetSpec, watermark: Watermark | None) -> Any:
         return moved
 
 
-def _less(value: Any, by: Decimal) -> Any:
+def less(value: Any, by: Decimal) -> Any:
+    """Subtract from a cursor value that is a number, or spells one."""
     difference = EXACT.subtract(Decimal(str(value)), by)
     if not isinstance(value, str):
         return type(value)(difference)
@@ -150,13 +151,14 @@ def _less(value: Any, by: Decimal) -> Any:
     return whole.zfill(width) + point + fraction
 
 
-def _earlier(value: Any, by: dt.timedelta) -> Any:
+def earlier(value: Any, by: dt.timedelta) -> Any:
+    """Move back a cursor value that is a date or a timestamp, or spells one."""
     if isinstance(value, dt.datetime):
         return value - by
     if isinstance(value, dt.date):
         return value + dt.timedelta(days=(-by).days)
     if re.fullmatch(ISO_PATTERNS["date"], value):
-        return _earlier(dt.date.fromisoformat(value), by).isoformat()
+        return earlier(dt.date.fromisoformat(value), by).isoformat()
     moment = dt.datetime.fromisoformat(value) - by
     # In the source's own spelling, since it may compare the text.
     precision = "microseconds" if re.search(r"\.\d{4}", value) else "milliseconds" if "." in value else "seconds"

@@ -17,6 +17,7 @@ from puppi.errors import PuppiError
 from puppi.project.modes.append import AppendPlan
 from puppi.runtime.ingest.cursors import Cursor, resume_from
 from puppi.runtime.ingest.emitter import Emitter
+from puppi.runtime.ingest.since import reread_from
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.session import Session
 from puppi.runtime.write.base import Steps, Written
@@ -39,10 +40,15 @@ class AppendWriter(DeltaWriter[AppendPlan]):
         super().__init__(session, plan)
         self._discarded = list(session.task.checkpoint.discarded) if session.task.checkpoint else []
         self._ledger = StoredLedger(session, self._before.ledger)
-        self._saw_own_rows = False
+        self._saw_own_rows = self._saw_cursor = False
 
     def write(self, steps: Steps) -> Written:
+        if self._plan.since is not None:
+            # So that a value which does not suit is refused before the source is read.
+            self._start()
         written = super().write(steps)
+        if self._plan.since is not None and not self._saw_cursor:
+            _log.warning("--since made no difference, since its producer does not read ctx.cursor_from.")
         (output,) = written.outputs
         version = attrs.evolve(output.version, ledger=self._ledger.save())
         if self._replaces_all:
@@ -76,7 +82,13 @@ class AppendWriter(DeltaWriter[AppendPlan]):
 
     @property
     def cursor_from(self) -> Any:
-        return resume_from(self._asset, self._before.watermark)
+        self._saw_cursor = True
+        return self._start()
+
+    def _start(self) -> Any:
+        since, watermark = self._plan.since, self._before.watermark
+        usual = resume_from(self._asset, watermark)
+        return usual if since is None else reread_from(since, watermark, usual)
 
     def _watermark(self) -> Watermark | None:
         if self._cursor:

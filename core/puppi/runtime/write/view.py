@@ -12,8 +12,8 @@ from puppi.errors import PuppiError
 from puppi.project.modes.view import ViewPlan
 from puppi.protocol.assignments import Purpose
 from puppi.runtime.write.base import Steps, Writer, Written
-from puppi.runtime.write.drafts import Draft, new_draft
-from puppi.spi.queries import fit_query, read_rows
+from puppi.runtime.write.drafts import Draft, new_draft, unchanged_draft
+from puppi.spi.queries import digest, fit_query, read_rows
 from puppi.sql.relations import select_list
 
 
@@ -58,7 +58,17 @@ class ViewWriter(Writer[ViewPlan]):
         # Hashed, which computes every value, so that a view that cannot be read is never published.
         checksum = session.dialect.checksum(columns)
         count = session.first_row(f"select count(*) as n, {checksum} as c from {session.relation(table)} t")[0]
-        return new_draft(Version(table=table, storage=asset.storage, row_count=count), self._plan.previous)
+        # Read now, the latest would give these same rows, so only its hash tells what it gave then.
+        hashed, previous = digest(storage, table) if asset.always else None, self._plan.previous
+        version = Version(table=table, storage=asset.storage, row_count=count, content_hash=hashed)
+        if (
+            hashed
+            and previous
+            and self._plan.may_be_unchanged
+            and (previous.table, previous.content_hash) == (table, hashed)
+        ):
+            return unchanged_draft(previous)
+        return new_draft(version, previous)
 
     def _declared(self, sql: str, column: Column, field: Field) -> Column:
         """Return the column with its declared type, if a cast to that is exact for every row."""
