@@ -13,7 +13,8 @@ _MAX_LISTED = 5
 
 def cause_lines(steps: Sequence[Json]) -> Iterator[str]:
     for step in steps:
-        yield f"\n{named(step['asset'], step['partition'])}, from {step['from']} to {step['to']}:"
+        other = f" of the partition {was}" if (was := step["from_partition"]) not in (None, step["partition"]) else ""
+        yield f"\n{named(step['asset'], step['partition'])}, from {step['from']}{other} to {step['to']}:"
         unexplained = "Its code, variables and inputs are the same. It was forced, or reads something else, as a clock."
         yield from (f"    {line}" for line in list(_causes(step)) or [unexplained])
 

@@ -661,3 +661,33 @@ def test_a_run_that_is_killed_at_any_step_loses_nothing(app, connect, kind, tmp_
             code = app.project.start("run", "app/*", **fault).result().code
         app.sync(copied="")
     assert step > 5
+
+
+def test_a_preview_leaves_the_slot_alone(two):
+    slots = two.slots()
+    two.sql("insert into a values (3, 'z')")
+    (diff,) = two.project.json("preview", "fix", "app/a")["diffs"]
+    assert ((diff["added"], diff["removed"]), two.slots()) == ((1, 0), slots)
+    two.project.json("env", "promote", "fix")
+    two.project.json("env", "drop", "fix", "--yes")
+    assert two.slots() == slots
+    two.sync("delete from a where id = 1", copied="")
+
+
+def test_a_drop_takes_the_slot_once_it_is_unused(two):
+    project = two.project
+    two.declare("a")
+    assert project.json("drop", "app/b", "--yes")["notes"] == []
+    assert (len(two.slots()), two.published()) == (1, ["a"])
+    project.declare('model("m/a", sql="select 1 as n")')
+    assert "replication slot" in project.json("drop", "app/a", "--dry-run")["notes"][0] and two.slots()
+    project.json("drop", "app/a", "--yes")
+    assert (two.slots(), two.sql("select * from pg_publication")) == ({}, [])
+
+
+def test_dropping_an_environment_takes_its_slots_but_none_that_was_named(two):
+    two.declare("a", more="pg.replicate('mine', ['b'], connection='app', slot='my_own')")
+    two.run("app/*", "mine/*")
+    assert len(two.slots()) == 2
+    assert "my_own" in " ".join(two.project.json("env", "drop", "dev", "--yes")["notes"])
+    assert list(two.slots()) == ["my_own"]

@@ -5,6 +5,7 @@ import os
 import sys
 import uuid
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -13,8 +14,8 @@ import puppi
 from support.engines import TOKEN
 
 PIPELINE = """
-    import json
-    source("s/a", run=lambda ctx: pickle.loads(Path(FEEDS, "rows").read_bytes()), checks=[check("not_null", columns=["id"])])
+    source("s/a", run=lambda ctx: pickle.loads(Path(FEEDS, "rows").read_bytes()),
+           checks=[check("not_null", columns=["id"])])
     model("m/n", sql='select count(*) as n from {{ input("s/a") }}')
 """
 ROW = {
@@ -41,7 +42,7 @@ def client(stored, serve, request):
 
 def test_reading_and_running(client, stored, capfd):
     assert client.query("select * from s.a").rows == client.read("s/a").rows == [ROW]
-    table = client.query("select at, price, raw from s.a where false").arrow()
+    table = client.query('select "at", price, raw from s.a where false').arrow()
     assert (table.num_rows, table.schema.types[0], table.schema.types[2]) == (0, pa.timestamp("us", "UTC"), pa.binary())
     names = ["id", "at", "day", "price", "raw", "text"]
     where = " and ".join(f'"{name}" = ${n}' for n, name in enumerate(names, 1))
@@ -59,7 +60,7 @@ def test_reading_and_running(client, stored, capfd):
     assert [len(client.read("s/a", at=each["id"]).rows) for each in client.history("s/a")] == [1, 1, 2, 1]
     assert len(kept := client.read("s/a", limit=1).rows) == 1
 
-    late = "select 1 / (case when n = 200000 then cast('x' || n as integer) else 1 end) as v from generate_series(1, 200000) t(n)"
+    late = "select case when n = 200000 then cast('x' || n as int) end as v from generate_series(1, 200000) t(n)"
     for sql, words in [("select * from s.aa", "Did you mean"), ("delete from s.a", "single select"), (late, "x200000")]:
         with pytest.raises(puppi.PuppiError, match=words):
             client.query(sql)
@@ -76,7 +77,7 @@ def test_a_folder_sees_an_edit_and_leaves_the_process_alone(project, monkeypatch
     project.write("src/helper.py", "N = 1")
     project.declare("from helper import N", 'model("m/a", run=lambda ctx: [{"n": N}])')
     monkeypatch.chdir(project.root)
-    before = os.getcwd(), list(sys.path), dict(os.environ)
+    before = Path.cwd(), list(sys.path), dict(os.environ)
     with puppi.connect() as client:
         with pytest.raises(puppi.PuppiError, match="Nothing has run"):
             client.read("m/a")
@@ -84,7 +85,7 @@ def test_a_folder_sees_an_edit_and_leaves_the_process_alone(project, monkeypatch
             project.write("src/helper.py", f"N = {number}")
             client.run()
             assert client.read("m/a").rows == [{"n": number}]
-    assert (os.getcwd(), sys.path, dict(os.environ)) == before and "helper" not in sys.modules
+    assert (Path.cwd(), sys.path, dict(os.environ)) == before and "helper" not in sys.modules
 
     project.write("src/helper.py", "N = 3")
     project.json("preview", "fix")

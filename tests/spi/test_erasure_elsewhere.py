@@ -1,4 +1,4 @@
-"""An erasure needs nothing of a storage but its required methods and its dialect."""
+"""An erasure or a preview needs nothing of a storage but its required methods and its dialect."""
 
 from pathlib import Path
 
@@ -24,3 +24,10 @@ def test_on_a_plugins_storage(installed, project):
         erase(project)
         assert (versions(project, "s/e"), project.tuples("m/t")) == (without(before), [(2, 1, BOB)])
         assert erase(project)["status"] == "unmatched"
+
+        project.edit("select * from", "select id + 10 as id from")
+        (diff,) = project.json("preview", "fix")["diffs"]
+        assert (diff["added"], diff["removed"], project.tuples("m/t")) == (1, 1, [(2, 1, BOB)])
+        assert project.json("env", "promote", "fix")["adopted"] == ["m/t"]
+        project.json("env", "drop", "fix", "--yes")
+        assert project.tuples("m/t") == [(12,)]

@@ -164,3 +164,13 @@ def test_tables_that_are_no_assets_are_read_as_they_are_on_every_run(stored, sho
     assert ran(stored) == dict.fromkeys([*changed, "found", "limited"], "materialized")
     assert [stored.tuples(f"dbt/{name}") for name in changed] == [[(2,)]] * len(changed)
     assert not on_postgres or stored.tuples("dbt/pair") == [(2,)]
+
+
+@pytest.mark.long
+def test_a_preview_renders_as_its_base_would(project, shop):
+    shop({"models/a.sql": f"{ASKS} select '{{{{ target.name }}}}' as place, cents from {ORDERS}"})
+    project.run()
+    project.edit("cents from", "cents * 2 as cents from", "shop/models/a.sql")
+    assert [each["asset"] for each in project.json("preview", "fix")["diffs"]] == ["dbt/a"]
+    assert project.json("env", "promote", "fix")["adopted"] == ["dbt/a"]
+    assert (project.tuples("dbt/a"), ran(project)) == ([("dev", 10)], {})

@@ -90,7 +90,8 @@ def test_since_reads_again_and_keeps_the_rest(stored):
         source("s/keyed", mode="append", cursor="at", primary_key="id", run=read)
         source("s/log", mode="append", cursor="at", run=read)
         source("s/deaf", mode="append", cursor="at", run=lambda ctx: fed())
-        model("m/delta", mode="incremental", cursor="s/keyed", primary_key="id", sql='select * from {{ delta("s/keyed") }}')
+        model("m/delta", mode="incremental", cursor="s/keyed", primary_key="id",
+              sql='select * from {{ delta("s/keyed") }}')
     """)
 
     def rows(*triples):

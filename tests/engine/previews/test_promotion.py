@@ -58,7 +58,7 @@ def test_deltas_go_on_in_the_bases_stream(shop):
 
         model("core/seen", mode="view", sql='select count(*) as n from {{ input("core/each") }}')
         source("shop/log", mode="append", cursor="id", run=lambda ctx: fed())
-        destination("out/log", from_="shop/log", connection="out", write="append", path="log", format="csv")
+        destination("out/log", from_="shop/log", connection="out", write="append", path="log.csv")
         """,
     )
     shop.run()
@@ -71,7 +71,7 @@ def test_deltas_go_on_in_the_bases_stream(shop):
     assert "got 1" in str(shop.json("logs"))
     shop.json("gc")
     assert shop.tuples("core/seen") == [(5,)]
-    lines = [line for file in (shop.root / "out/log").glob("*.csv") for line in file.read_text().split()[1:]]
+    lines = (shop.root / "out/log.csv").read_text().split()[1:]
     assert sorted(line[0] for line in lines) == list("12345")
     shop.json("rollback", "shop/orders")
     assert shop.tuples("core/seen") == [(4,)]

@@ -161,7 +161,8 @@ def test_a_drop_removes_all_of_an_asset(shop, request):
     db = request.getfixturevalue("db") if shop.kind == "postgres" else None
     before = stored_things(shop, db)
     extra = """
-    model("core/extra", mode="incremental", cursor="shop/orders", primary_key="id", sql='select id from {{ delta("shop/orders") }}')
+    model("core/extra", mode="incremental", cursor="shop/orders", primary_key="id",
+          sql='select id from {{ delta("shop/orders") }}')
     model("core/view", mode="view", sql='select * from {{ input("core/extra") }}')"""
     shop.declare(SHOP + extra)
     shop.run("core/extra+")

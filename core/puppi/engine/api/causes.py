@@ -71,6 +71,7 @@ class _Tracer:
         return {
             "asset": new.asset,
             "partition": new.label,
+            "from_partition": old.label,
             "source": is_source,
             "from": str(old.id),
             "to": str(new.id),
@@ -138,7 +139,16 @@ class _Tracer:
 
 def _nearest_inputs(old: Materialization, new: Materialization) -> tuple[Consumed, Consumed]:
     """Choose the last inputs that gave the earlier version, and the first that gave the later."""
-    return (old.input_sets[-1], new.input_sets[0]) if old.id <= new.id else (old.input_sets[0], new.input_sets[-1])
+    if old.id > new.id:
+        return _nearest_inputs(new, old)[::-1]
+    now = new.input_sets[0]
+    # Another partition may have been confirmed since.
+    earlier = (
+        each
+        for each in reversed(old.input_sets)
+        if old.label == new.label or any(ref.sequence < now[key].sequence for key, ref in each.items() if key in now)
+    )
+    return next(earlier, old.input_sets[0]), now
 
 
 def _newest_by(history: Sequence[Materialization], place: int) -> dict[str, Materialization]:
