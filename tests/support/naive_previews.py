@@ -91,7 +91,7 @@ class Previews(Modes):
         edits = {key: self.chance.randint(1, 3) for key in self.chance.sample(list(self.naive.code), 2)}
         self.preview, sources = (
             Preview(self.naive, self.naive.code | edits),
-            self.chance.sample(self.FEEDS, self.maybe()),
+            self.chance.sample(self.STORED[:3], self.maybe()),
         )
         expected = self.preview.build(sources)
         report = self.in_preview("preview", "fix", *sources, succeeds="quarantined" not in expected.values())

@@ -7,6 +7,7 @@ from support.projects import mentions
 from support.tokens import Service
 
 TRIPLE = "amount * 2", "amount * 3"
+HOSTILE = """select '<img src=x> @team | [a](b)' as v, 1 as "`*|<b>" """
 DIFFS = {"core/order": (0, 0, 3), "core/total": (1, 1, 0)}
 
 
@@ -59,8 +60,10 @@ def test_a_rotated_secret_is_written_back_to_the_base(project, tmp_path):
 def test_markdown_keeps_text_as_text_and_has_no_rows_unless_asked(project):
     project.declare("""model("m/a", sql="select 'plain' as v")""")
     project.run()
-    project.edit("'plain' as v", """'<img src=x> @team | [a](b)' as v, 1 as \\"`*|<b>\\"""")
-    bare, full = (project.puppi("preview", "fix", "--format", "markdown", *more).out for more in ([], ["--samples", "1"]))
+    project.declare(f"model('m/a', sql={HOSTILE!r})")
+    bare, full = (
+        project.puppi("preview", "fix", "--format", "markdown", *more).out for more in ([], ["--samples", "1"])
+    )
     assert bare.startswith("### Preview") and "img" not in bare and "plain" not in bare
     assert mentions(full, "`plain`", "&#60;img src", "&#96;&#42;&#124;")
     assert not any(part in full for part in ("<img", "@team", "[a]", "<b>"))
