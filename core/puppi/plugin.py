@@ -26,7 +26,7 @@ from puppi.data.widen import widen_columns
 from puppi.errors import StartOver, refuse_newer, suggest
 from puppi.project.durations import seconds
 from puppi.project.enums import WriteMode
-from puppi.project.templates import expand
+from puppi.project.templates import expand, expand_with_vars
 from puppi.protocol.events import Event, RunContext
 from puppi.sdk.declarations import key_of
 from puppi.sdk.generators import generate
@@ -131,6 +131,7 @@ __all__ = [
     "conform_reader",
     "convert_array",
     "expand",
+    "expand_with_vars",
     "fields_of_schema",
     "from_json",
     "generate",

@@ -11,7 +11,7 @@ import attrs
 from puppi.build import fields as read
 from puppi.build.sources import Sources
 from puppi.errors import PuppiError
-from puppi.project.templates import expand
+from puppi.project.templates import expand_with_vars
 from puppi.sdk.checks import Check
 from puppi.sdk.declarations import Asset
 from puppi.sql.dialect import quote
@@ -56,4 +56,4 @@ def query_of(code: Code) -> str | None:
     def stand_in(form: str, key: str, line: int) -> str:
         return " ('') " if form == "var" else quote(f"@{key}")
 
-    return code.sql and without_values(expand(code.sql, stand_in, with_vars=True))
+    return code.sql and without_values(expand_with_vars(code.sql, stand_in))

@@ -32,7 +32,7 @@ from puppi.project.manifest import AssetSpec, Schema
 from puppi.project.modes import MODES, WRITE_MODES, modes_of
 from puppi.project.modes.base import Strategy
 from puppi.project.schedules import read_schedule
-from puppi.project.templates import TemplateError, expand
+from puppi.project.templates import TemplateError, expand_with_vars
 from puppi.sdk.assets import FIELDS
 from puppi.sdk.declarations import Asset, Group, key_of
 from puppi.sdk.schemas import schema_fields
@@ -254,7 +254,7 @@ class Declaration:
             return self._use(form, key, f"{file}:{line}" if file else self._location)
 
         try:
-            expand(sql, use, with_vars=True)
+            expand_with_vars(sql, use)
         except TemplateError as error:
             place = place_of_line(sql, error.line, file, self._project.sources, self._location)
             self._project.problems.error(place, f"{self._asset.key!r}: {error}")
@@ -315,7 +315,7 @@ class Declaration:
             shaping["checks"] = [check.shape() for check in checks]
         if self.spec.types is Types.PORTABLE:
             del shaping["types"]
-        sql = code.sql and normalize_sql(expand(code.sql, lambda form, key, _: f"{form}('{key}')", with_vars=True))
+        sql = code.sql and normalize_sql(expand_with_vars(code.sql, lambda form, key, _: f"{form}('{key}')"))
         try:
             parts = [json.dumps(shaping, sort_keys=True), sql, code.function, tuple(check.function for check in checks)]
             return Fingerprint(parts, self._project.sources, self._project.trees, self._project.given_up)

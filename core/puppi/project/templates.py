@@ -26,12 +26,14 @@ class TemplateError(PuppiError):
         self.line = line
 
 
-def expand(sql: str, replace: Callable[[str, str, int], str], *, with_vars: bool = False) -> str:
-    """Replace each template form with `replace(form, key, line)`. Comments and quoted text are left alone.
+def expand(sql: str, replace: Callable[[str, str, int], str]) -> str:
+    """Replace each template form with `replace(form, key, line)`. Comments and quoted text are left alone."""
+    return _expand(sql, replace, ("input", "delta"))
 
-    The form `var`, whose key is a variable's name, is taken only `with_vars`.
-    """
-    return _expand(sql, replace, ("input", "delta", *["var"] * with_vars))
+
+def expand_with_vars(sql: str, replace: Callable[[str, str, int], str]) -> str:
+    """Do as `expand`, and take the form `var` too, whose key is a variable's name."""
+    return _expand(sql, replace, ("input", "delta", "var"))
 
 
 def expand_check(sql: str, replace: Callable[[str, str, int], str]) -> str:

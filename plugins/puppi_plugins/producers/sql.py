@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 
 from puppi import Ctx, PuppiError
-from puppi.plugin import Producer, Production, expand, tokenize
+from puppi.plugin import Producer, Production, expand_with_vars, tokenize
 
 
 class SqlProducer(Producer):
@@ -21,7 +21,7 @@ class SqlProducer(Producer):
         if not isinstance(sql, str):
             raise PuppiError(f"The `sql` function returned a {type(sql).__name__}. Return the text of a select.")
         forms: dict[str, Callable[[str], str]] = {"input": ctx.input, "delta": ctx.delta, "var": production.var_literal}
-        sql = expand(sql, lambda form, key, _: forms[form](key), with_vars=True)
+        sql = expand_with_vars(sql, lambda form, key, _: forms[form](key))
         production.provenance.sql = sql
         try:
             _expect_one_select(sql)
