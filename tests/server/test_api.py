@@ -99,8 +99,8 @@ def test_schemathesis_finds_no_500(project, serve, request, state):
         "-n",
         "50",
     ]
-    # Not with a token that it could revoke.
-    command += ["--exclude-operation-id", "revoke_token", "--generation-database", "none"]
+    # Not with a token that it could revoke, or an environment that it could drop.
+    command += ["--exclude-operation-id-regex", "revoke_token|drop_environment", "--generation-database", "none"]
     done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=False)
     assert (done.returncode, "Fuzzing" in done.stdout) == (0, True), (
         done.stdout[-5000:] + done.stderr + server.command.said()[-3000:]

@@ -45,6 +45,8 @@ def server(postgres, tmp_path_factory):
         project.json("deploy")
         project.run(code=1)
         project.json("env", "create", "empty")
+        project.edit("select id as n from", "select id + 1 as n from")
+        project.json("preview", "fix", "--base", "dev", "m/view")
         yield found
 
 
@@ -82,6 +84,8 @@ def test_every_link_leads_to_a_page_that_shows_text_as_text(server):
     said = {path: " ".join(html.unescape(re.sub("<[^>]+>", "", text)).split()) for path, text in pages.items()}
     for path, words in {
         "/env/empty": ["Nothing is deployed"],
+        "/env/fix": ["This is a preview of dev"],
+        "/env/fix/assets/s/gr%C3%B6%C3%9Fe?tab=data": [MARKUP],
         "/env/dev": [MARKUP, "1 failed", "1 quarantined", "1 stale", "4 current"],
         "/env/dev/assets/s/gr%C3%B6%C3%9Fe?tab=code": ["def helper(ctx)", f"The {MARKUP} in a comment", "run=helper"],
         "/env/dev/assets/s/gr%C3%B6%C3%9Fe?tab=data": [MARKUP, '{"a": [1.5]}'],

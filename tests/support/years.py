@@ -12,7 +12,8 @@ from puppi.data.tables import Dataset
 from puppi.discovery import Plugins
 from puppi.engine.hosting.deployments import active_deployment
 from puppi.engine.hosting.host import Host
-from puppi.engine.versions.publisher import Candidate, Publisher
+from puppi.engine.versions.candidates import Candidate
+from puppi.engine.versions.publisher import Publisher
 from puppi.project.partitions import period_label
 from puppi.sdk.bindings import Bindings
 

@@ -50,7 +50,9 @@ class Renames(Statements):
         names = tuple(key for key in (*was.former_names, old) if key != new)
         heir = attrs.evolve(was, stem=was.stem or old, former_keys=former_keys, former_names=names, name_pending=True)
         versions.set_metadata(new, heir)
-        versions.set_metadata(old, attrs.evolve(blank, stem=blank.stem or new, gone=True, renamed_to=new))
+        # If attempts under the new key have left data, gc must still find that.
+        is_gone = blank.gone or not blank.storages
+        versions.set_metadata(old, attrs.evolve(blank, stem=blank.stem or new, gone=is_gone, renamed_to=new))
         for key, number in numbers.items():
             self._set(assets, self._here(asset=key), next_commit=number)
         versions.clear_all_checkpoints(new)

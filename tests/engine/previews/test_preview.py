@@ -193,6 +193,7 @@ def test_a_quarantine_fails_it_and_a_rollback_in_it_leaves_the_base(files):
         (["preview", "fix", "--expires", "soon"], ["--expires", "duration"]),
         (["env", "promote", "dev"], ["ordinary environment"]),
         (["env", "promote", "fixx", "--local"], ["no environment 'fixx'", "'fix'"]),
+        (["preview", "other", "--base", "deb", "--local"], ["no environment 'deb'", "'dev'"]),
         (["env", "drop", "fix"], ["--yes"]),
         (["env", "bind", "out", "--env", "fix"], ["bindings of 'dev'"]),
         (["erase", "shop/orders", "--where", "id = 1", "--yes", "--env", "fix"], ["Erase the rows in 'dev'"]),

@@ -10,7 +10,8 @@ import puppi
 from puppi import PuppiError
 from puppi.discovery import Plugins
 from puppi.engine.hosting.host import Host
-from puppi.engine.versions.publisher import Candidate, Confirmation, Publisher
+from puppi.engine.versions.candidates import Candidate, Confirmation
+from puppi.engine.versions.publisher import Publisher
 from puppi.project.enums import Role
 from puppi.spi.sessions import Storages
 from puppi.state.records import partition_set_of, scheme_of

@@ -39,7 +39,7 @@ class LocalPreviews(Previews):
         host = self._host
         if expires is not None and not 0 < expires <= MAX_IDLE_SECONDS:
             raise PuppiError("A preview may be idle for up to 365 days. Give `expires` as a duration like 3d.")
-        workspace = start_preview(host, name, host.workspace(base), expires=expires, bindings=self._bindings)
+        workspace = start_preview(host, name, self._existing(base), expires=expires, bindings=self._bindings)
         if workspace.is_local:
             with workspace.store.writing() as state:
                 make_active(host, state, deployment)
@@ -88,7 +88,7 @@ class LocalPreviews(Previews):
         with self._host.store.reading() as state:
             known = state.overview.environments()
         if name not in known:
-            raise NotFound(f"There is no environment {name!r}.{suggest(name, known)}")
+            raise NotFound(f"There is no environment {name!r}.{suggest(name, known) or ' Start with `puppi run`.'}")
         return self._host.workspace(name)
 
     def _preview(self, name: str) -> tuple[Preview, Deployment]:

@@ -32,6 +32,7 @@ def build_control(run: ActiveRun, asset: AssetSpec, state: AssetState, inputs: M
         allocation=Allocation(data_prefix=prefix, data_name=prefix + uuid.uuid4().hex[:12], commit=1),
         plan=strategy_of(whole).plan(Situation(asset=whole, manifest=run.manifest, forced=True)),
         inputs=dict(inputs),
+        variables=run.workspace.variables(run.manifest),
     )
     with run.slots, tempfile.TemporaryDirectory(dir=run.workers.scratch) as scratch:
         try:

@@ -62,7 +62,7 @@ def switch_asset(workspace: Workspace, manifest: Manifest, progress: Progress, c
         def record(state: Transaction) -> None:
             nonlocal erasure
             # The asset as it is by now, since it may have lost partitions.
-            bases = bases_of(manifest, key, states | state.versions.assets([key]))
+            bases = bases_of(workspace, manifest, key, states | state.versions.assets([key]))
             floor = state.erasures.last_materialization()
             erasure = attrs.evolve(erasure, floor=floor, bases={each: bases[each] for each in current})
             state.erasures.save(erasure, progress.keys)

@@ -45,16 +45,16 @@ def match_of(erasure: Erasure) -> Match:
     return Match(Condition(erasure.condition), erasure.reads)
 
 
-def bases_of(manifest: Manifest, key: str, states: Mapping[str, AssetState]) -> dict[str, str]:
+def bases_of(workspace: Workspace, manifest: Manifest, key: str, states: Mapping[str, AssetState]) -> dict[str, str]:
     """Hash, for an asset and each one downstream, all that shapes its rows but the erasure."""
 
     def version_of(each: str) -> str:
         return ref.id if (ref := states[each].ref()) else ""
 
-    bases = {key: version_of(key)}
+    bases, values = {key: version_of(key)}, workspace.variables(manifest).spelled()
     for asset in (manifest.by_key[each] for each in affected_by(manifest, key)[1:]):
         inputs = [bases[dep] if dep in bases else version_of(dep) for dep in asset.deps]
-        own = version_of(asset.key) if asset.is_source else asset.code_version
+        own = version_of(asset.key) if asset.is_source else asset.code_version + values
         bases[asset.key] = hashlib.sha256(ascii((own, inputs)).encode()).hexdigest()[:20]
     return bases
 
@@ -85,7 +85,7 @@ class Tracer:
         self._carriers = {erasure.asset}
         for key in self._affected[1:]:
             self._carriers |= {key} if self._carriers.intersection(manifest.by_key[key].data_deps) else set()
-        self._bases = bases_of(manifest, erasure.asset, self._states)
+        self._bases = bases_of(workspace, manifest, erasure.asset, self._states)
 
     def is_settled(self, key: str) -> bool:
         """Say whether an asset was up to date, and nothing but the erasure has changed its code or inputs since."""

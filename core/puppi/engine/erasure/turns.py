@@ -23,8 +23,8 @@ from puppi.engine.planning.requests import Request
 from puppi.engine.planning.situations import declaration_refusal
 from puppi.engine.planning.staleness import Planner
 from puppi.engine.planning.turns import Blocked, TurnPlan, blocking_cause, plan_turn
+from puppi.engine.versions.candidates import Confirmation
 from puppi.engine.versions.presence import missing_latests
-from puppi.engine.versions.publisher import Confirmation
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Mode, Reason, Role, WriteMode

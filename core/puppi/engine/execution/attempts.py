@@ -18,8 +18,9 @@ from puppi.engine.execution.retries import retry
 from puppi.engine.execution.tasks import attempt_task
 from puppi.engine.planning.situations import checkpoint_token, situation_of, standing_cause
 from puppi.engine.planning.staleness import Planner, WorkUnit, first_tainted
+from puppi.engine.versions.candidates import Candidate, Confirmation
 from puppi.engine.versions.holds import last_read
-from puppi.engine.versions.publisher import Candidate, Confirmation, Publisher
+from puppi.engine.versions.publisher import Publisher
 from puppi.errors import PuppiError, TransientError
 from puppi.project.enums import Reason
 from puppi.project.modes import strategy_of

@@ -18,7 +18,13 @@ _REBUILD = "Rebuild the partitions that hold such a value first, or keep the col
 def expect_one_type(state: AssetState, label: str | None, content: Content) -> None:
     """Refuse a partition whose types cannot widen to those of the others that the same code wrote."""
     others = [each for key, each in state.contents.items() if key not in (label, None)]
-    alike = [each.version for each in others if each.code_version == content.code_version]
+    read = content.version.vars
+    # Another value of a variable counts as other code.
+    alike = [
+        e.version
+        for e in others
+        if e.code_version == content.code_version and e.version.vars | read == read | e.version.vars
+    ]
     for table in _filled([content.version]):
         for layout in {each.columns for each in _filled(alike)} - {table.columns, (PLACEHOLDER,)}:
             widen_columns(layout, table.columns, _REMEDY)

@@ -10,6 +10,7 @@ import attrs
 
 from puppi.data.tables import StableName, Table, add_commits, commits_after, commits_through, union
 from puppi.data.versions import Consumed, Version
+from puppi.engine.versions.candidates import Candidate, Confirmation
 from puppi.engine.versions.marks import StoredMark, advanced
 from puppi.engine.versions.names import Changes, NameSwitch, StableNameOf
 from puppi.engine.versions.partitions import expect_exact_together, expect_one_type
@@ -18,42 +19,12 @@ from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.spi.sessions import Storages
 from puppi.state.latests import Latests
-from puppi.state.records import AssetState, Content, FormerLatests, Materialization, PartitionSet, slot, storages_of
+from puppi.state.records import AssetState, FormerLatests, Materialization, PartitionSet, slot, storages_of
 from puppi.state.store import Transaction
 
 _log = logging.getLogger("puppi")
 # Writes what must commit together with a change, such as an attempt's result. If it raises, nothing moves.
 Also = Callable[[Transaction], None]
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class Candidate:
-    """A version that is offered as the latest of an asset, or of its partition `label`."""
-
-    label: str | None
-    content: Content
-    consumed: Consumed
-    run: int
-    checked_at: float
-    # If so, it is recorded, and the latest stays.
-    quarantined: bool = False
-    # Its id, if it was recorded earlier.
-    recorded_as: int | None = None
-    # If it replaces versions that were made from rolled-back rows: the place in commit order of the first.
-    undoes_from: int | None = None
-    # Whether it was built apart from the other partitions, and so may have other column types than they do.
-    built_alone: bool = False
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class Confirmation:
-    """The finding that a producer gave the rows of its latest again, from the inputs `consumed`."""
-
-    label: str | None
-    consumed: Consumed
-    checked_at: float
-    # The latest's version, perhaps with a content hash or a `ctx.state` that it lacked.
-    version: Version
 
 
 class Publisher:
@@ -282,7 +253,7 @@ class Publisher:
         self.repair_name()
         self._name.remove_former(self.state, in_use)
         with self._store.writing() as state:
-            state.versions.update_metadata(self.key, former_names=(), name_pending=False)
+            state.versions.update_metadata(self.key, former_names=())
 
     def _swap(
         self,

@@ -6,10 +6,11 @@ import logging
 import threading
 
 from puppi.engine.planning.seen import expect_unmoved, replaced_by, tag_of
+from puppi.engine.versions.candidates import Candidate
 from puppi.engine.versions.comments import update_comments
 from puppi.engine.versions.lookup import find_materialization
 from puppi.engine.versions.presence import is_intact
-from puppi.engine.versions.publisher import Candidate, Publisher
+from puppi.engine.versions.publisher import Publisher
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Role

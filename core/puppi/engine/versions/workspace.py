@@ -85,6 +85,9 @@ class Workspace:
         with self.store.reading() as state:
             return {**self.bindings.overrides(), **state.settings.variables()}
 
+    def variables(self, manifest: Manifest) -> Variables:
+        return Variables(manifest.vars, dict(self.overrides))
+
     def check_variables(self, manifest: Manifest) -> None:
         """Raise if an override does not suit its variable, or the bindings name one that is not declared."""
         try:
@@ -92,7 +95,7 @@ class Workspace:
                 expect_declared(name, manifest.vars)
         except PuppiError as error:
             raise PuppiError(f'{self.bindings.origin}: "vars": {error}') from None
-        Variables(manifest.vars, dict(self.overrides)).check()
+        self.variables(manifest).check()
 
     def connection(self, manifest: Manifest, name: str) -> Connection:
         """Resolve a connection. Its secrets are the newest at the first call, and can be rotated in this process."""
