@@ -1,6 +1,7 @@
 """An erasure cleans snapshots and history models in all their versions, and they lose no other history."""
 
 from support.erasures import ANN, BOB, CY, WHERE, erase, gaps, people, target, versions, without
+from support.projects import set_vars
 
 KEYED = 'source("s/e", primary_key="id", run=lambda ctx: fed(), retention={"versions": KEPT})'
 ORDERS = """
@@ -127,3 +128,16 @@ def test_keys_that_a_rebuild_loses_for_its_own_reasons_keep_their_history(projec
     assert ("undecided", "h/pro") in gaps(erase(project))
     assert [(row["n"], row["valid_to"] is None) for row in project.rows("h/pro")] == [(12, False)]
     assert (holders(ANN.upper()), target(project, "pro")) == ([], [(12, BOB.upper())])
+
+
+def test_a_rebuild_after_an_erasure_reads_the_environment_s_variables(project, holders):
+    set_vars(project, plan="free")
+    project.declare("""
+        source("s/e", primary_key="id", run=lambda ctx: fed())
+        model("m/pro", primary_key="id", sql='select id, email from {{ input("s/e") }} where plan = {{ var("plan") }}')
+        snapshot("h/pro", from_="m/pro")
+    """)
+    project.json("env", "var", "plan", "pro")
+    project.load(people((1, 1, ANN, "pro"), (2, 1, BOB, "pro"), (3, 1, CY, "free")))
+    assert ("undecided", "h/pro") not in gaps(erase(project))
+    assert (holders(), states(project, "h/pro", "email")) == ([], [(2, BOB, True)])
