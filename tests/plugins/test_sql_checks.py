@@ -90,7 +90,7 @@ def test_the_build_says_where_a_check_is_wrong(project):
     lines = project.fails("build").splitlines()
     for words in [
         ("sql/a.sql:2", "'unknown'", "unknown asset 's/b'"),
-        ("pipeline.py:16", "'form'", "{{ output }} are"),
+        ("pipeline.py:16", "'form'", "{{ output }} and"),
         ("'two'", "one select"),
         ("'writes'", "one select"),
         ("'lost'", "no file sql/lost.sql"),

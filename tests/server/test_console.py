@@ -73,7 +73,7 @@ def test_every_link_leads_to_a_page_that_shows_text_as_text(server):
     with visiting(server, TOKEN) as client:
         pages, todo = {}, {"/"}
         while todo:
-            response = client.get(path := todo.pop())
+            response = client.get(path := todo.pop(), follow_redirects=path.startswith("/env/fix/runs/"))
             pages[path] = text = response.text
             # Such as a rollback with nothing older, which says so.
             assert response.status_code == 200 or re.search("/(rollback|plan)", path), (path, text)
@@ -85,6 +85,7 @@ def test_every_link_leads_to_a_page_that_shows_text_as_text(server):
     for path, words in {
         "/env/empty": ["Nothing is deployed"],
         "/env/fix": ["This is a preview of dev"],
+        "/env/fix/runs/1": ["Run 1"],
         "/env/fix/assets/s/gr%C3%B6%C3%9Fe?tab=data": [MARKUP],
         "/env/dev": [MARKUP, "1 failed", "1 quarantined", "1 stale", "4 current"],
         "/env/dev/assets/s/gr%C3%B6%C3%9Fe?tab=code": ["def helper(ctx)", f"The {MARKUP} in a comment", "run=helper"],

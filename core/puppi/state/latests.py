@@ -1,4 +1,4 @@
-"""The statements that add materializations and move latests. Only `Publisher` may import them."""
+"""The statements that add materializations and move latests. Only `Publisher` and previews may import them."""
 
 from __future__ import annotations
 

@@ -81,9 +81,9 @@ class Renames(Statements):
         new_keys = {old: new}
         for key, metadata in versions.all_metadata().items():
             renamed = with_input_keys(metadata, new_keys)
-            if (
-                renamed := attrs.evolve(renamed, renamed_to=new) if metadata.renamed_to == old else renamed
-            ) != metadata:
+            if metadata.renamed_to == old:
+                renamed = attrs.evolve(renamed, renamed_to=new)
+            if renamed != metadata:
                 versions.set_metadata(key, renamed)
         for row in self._find(latests, self._here()):
             if old in row.consumed:

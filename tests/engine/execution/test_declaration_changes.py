@@ -26,6 +26,7 @@ EDITS = {
     "description": {"description": '"Words"'},
     "column_descriptions": {"column_descriptions": '{"n": "Words"}'},
     "tags": {"tags": '["nightly"]'},
+    "renamed_from": {"renamed_from": '"never/built"'},
     "retries": {"retries": "5"},
     "timeout": {"timeout": '"1h"'},
     "retention": {"retention": '{"versions": 20}'},
@@ -46,6 +47,7 @@ OWN_EDITS = {
         "mode": {"mode": '"view"', "run": None, "sql": '"select 1 as n"'},
         "role": {"role": "source"},
         "producer": {"run": None, "sql": '"select 1 as n"'},
+        "always": {"always": "True"},
         "partitioning": {"partitioning": '{"by": "key", "column": "n"}'},
     },
     "append_source": {

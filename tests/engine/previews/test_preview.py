@@ -189,7 +189,6 @@ def test_a_quarantine_fails_it_and_a_rollback_in_it_leaves_the_base(files):
         (["preview", "dev", "--base", "dev"], ["ordinary environment"]),
         (["preview", "Bad-Name"], ["cannot name an environment"]),
         (["preview", "again", "--base", "fix"], ["a preview itself", "'dev'"]),
-        (["preview", "fix", "--base", "other", "--local"], ["a preview of 'dev'"]),
         (["preview", "fix", "--expires", "soon"], ["--expires", "duration"]),
         (["env", "promote", "dev"], ["ordinary environment"]),
         (["env", "promote", "fixx", "--local"], ["no environment 'fixx'", "'fix'"]),
@@ -203,6 +202,12 @@ def test_refusals(files, arguments, words):
     preview(files)
     assert mentions(files.fails(*arguments), *words)
     assert files.tuples("core/total", "--env", "fix") == [(120,)]
+
+
+def test_a_preview_keeps_its_base(files):
+    preview(files)
+    files.run("shop/orders", "--env", "other", "--local")
+    assert "a preview of 'dev'" in files.fails("preview", "fix", "--base", "other", "--local")
 
 
 def test_an_idle_preview_expires(files):

@@ -190,4 +190,6 @@ def test_no_other_module_moves_a_stable_name_or_writes_the_table_of_latests():
     assert matching(r"\.publish\([^()]*(\([^()]*\))?, (table|None)\)|\.publish\(\w*\.?stable_name") == [
         "engine/versions/names.py"
     ]
-    assert matching(r"_(add|set|delete|insert)\(\s*latests\b|latests\.(insert|update|delete)\(") == ["state/latests.py"]
+    writers = matching(r"_(add|set|delete|insert)\(\s*latests\b|latests\.(insert|update|delete)\(")
+    # A rename changes the keys in the table, and points no latest at another version.
+    assert sorted(writers) == ["state/latests.py", "state/renames.py"]

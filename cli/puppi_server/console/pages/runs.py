@@ -3,9 +3,10 @@
 import datetime as dt
 from collections import Counter
 
+from puppi.engine.versions.lookup import is_id
 from puppi.state.statuses import AttemptStatus, RunStatus
 from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
-from puppi_server.console.responses import seconds_between
+from puppi_server.console.responses import redirect, seconds_between
 
 _RUNS, _ATTEMPTS, _LINES, _SPANS, _FAULTS = 50, 200, 500, 20, 10
 _LEVELS = ("debug", "info", "warn", "error")
@@ -22,7 +23,13 @@ def run_list(context: PageContext) -> Page:
 
 @page(f"{ENVIRONMENT}/runs/{{run:str}}", live=True)
 def run(context: PageContext) -> Page:
-    found = context.activity.run(context.request.path_params["run"])
+    number = context.request.path_params["run"]
+    if (base := context.workspace.base) and is_id(number):
+        # A preview's history starts with versions that its base's runs wrote.
+        with base.store.reading() as state:
+            if state.journal.run(int(number)):
+                return redirect(context.current_url().replace(context.url(), f"/env/{base.environment.name}", 1))
+    found = context.activity.run(number)
     active = found["status"] in (RunStatus.QUEUED, RunStatus.RUNNING)
     if active:
         # Its bars grow and its log lengthens, so every poll is answered.

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from puppi.data.tables import StableName
 from puppi.engine.versions.marks import StoredMark, generation_of
+from puppi.engine.versions.names import remove_name
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
@@ -76,8 +77,7 @@ def _clear(
         metadata = StoredMark(workspace, key, name, storage).claim(metadata, ())
         if removes_name:
             for each in _own_names(manifest, key, metadata):
-                with storage.publish(each, None):
-                    pass
+                remove_name(storage, each)
             continue
         found = [dataset for dataset in storage.datasets() if dataset.startswith(prefix)]
         if ours := {dataset for dataset in found if generation_of(dataset, prefix) == metadata.generation}:

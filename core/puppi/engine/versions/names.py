@@ -1,4 +1,4 @@
-"""Points an asset's stable name at its rows. Only `Publisher` may import this."""
+"""Points an asset's stable name at its rows. Only `Publisher` and previews may import this."""
 
 from __future__ import annotations
 
@@ -20,6 +20,11 @@ from puppi.state.records import AssetState, storages_of
 # By partition label: the version that becomes latest, or None to remove that latest.
 Changes = Mapping[str | None, Version | None]
 _log = logging.getLogger("puppi")
+
+
+def remove_name(storage: Storage, name: StableName) -> None:
+    with storage.publish(name, None):
+        pass
 
 
 @attrs.frozen(eq=False)
@@ -66,13 +71,11 @@ class StableNameOf:
         names = {stable_name(key) for key in state.metadata.former_names}.difference(in_use)
         for storage in storages_of(each.version for each in state.samples) if self.role is not Role.DESTINATION else ():
             for name in sorted(names):
-                with self.storages.get(storage, self.role).publish(name, None):
-                    pass
+                remove_name(self.storages.get(storage, self.role), name)
 
     def remove_from(self, storage: str | None) -> None:
         """Remove the name from a storage that the asset has left, where it would go on showing old rows."""
         try:
-            with self.storages.get(storage, self.role).publish(stable_name(self.key), None):
-                pass
+            remove_name(self.storages.get(storage, self.role), stable_name(self.key))
         except PuppiError as error:
             _log.warning("The old stable name of %s on %r was left in place: %s", self.key, storage, error)

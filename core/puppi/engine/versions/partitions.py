@@ -15,16 +15,16 @@ _REMEDY = "Partitions are read as one table, so give the column one type, with a
 _REBUILD = "Rebuild the partitions that hold such a value first, or keep the column's type."
 
 
+def _has_same_code(one: Content, other: Content) -> bool:
+    """Say whether the same code wrote two versions. Another value of a variable counts as other code."""
+    ours, theirs = one.version.vars, other.version.vars
+    return one.code_version == other.code_version and all(ours[name] == theirs[name] for name in ours.keys() & theirs)
+
+
 def expect_one_type(state: AssetState, label: str | None, content: Content) -> None:
     """Refuse a partition whose types cannot widen to those of the others that the same code wrote."""
     others = [each for key, each in state.contents.items() if key not in (label, None)]
-    read = content.version.vars
-    # Another value of a variable counts as other code.
-    alike = [
-        e.version
-        for e in others
-        if e.code_version == content.code_version and e.version.vars | read == read | e.version.vars
-    ]
+    alike = [each.version for each in others if _has_same_code(each, content)]
     for table in _filled([content.version]):
         for layout in {each.columns for each in _filled(alike)} - {table.columns, (PLACEHOLDER,)}:
             widen_columns(layout, table.columns, _REMEDY)
