@@ -58,12 +58,27 @@ def markdown(report: Json) -> str:
 
 
 def _headline(report: Json, text: Callable[[str], str]) -> str:
-    number, base = len(report["diffs"]), text(report["base"])
-    return (
-        f"The rows of {count(number, 'asset')} differ from those of {base}."
-        if number
-        else (f"No rows differ from those of {base}.")
-    )
+    number, base, unbuilt = len(report["diffs"]), text(report["base"]), len(report["unbuilt"])
+    found = f"The rows of {count(number, 'asset')} differ from those of {base}."
+    if unbuilt:
+        return f"{count(unbuilt, 'asset')} could not be compared with {base}." + f" {found}" * bool(number)
+    return found if number else f"No rows differ from those of {base}."
+
+
+def cautions(report: Json, text: Callable[[str], str] = str) -> list[str]:
+    """Say what will need attention in the base once a preview is promoted."""
+
+    def worded(each: Json) -> str:
+        key = each["asset"]
+        if each["kind"] == "append_refused":
+            return (
+                f"{text(key)} will fail, since its upstream is rebuilt and appending would double rows. Give it "
+                f"another target, or empty that and deliver again with {text(f'puppi run {key} --full-refresh')}."
+            )
+        command = text(f"puppi run {key}+ --from {each['from']} --to {each['to']}")
+        return f"{text(key)} keeps the earlier rows of {count(each['periods'], 'closed period')}. Use {command}."
+
+    return list(map(worded, report["cautions"]))
 
 
 def _line(found: Json, text: Callable[[str], str]) -> list[str]:
@@ -114,7 +129,9 @@ def _remarks(report: Json, text: Callable[[str], str]) -> Iterator[tuple[str, li
         for each in report["destinations"]
     ]
     sections = {
+        "These are not built here, so their rows were not compared:": list(map(text, report["unbuilt"])),
         "Nothing was delivered. After a promotion, these destinations would deliver:": delivering,
+        "After a promotion, these will need your attention:": cautions(report, text),
         "Renamed:": [f"{text(each['from'])} to {text(each['to'])}" for each in report["renamed"]],
         "No longer declared:": list(map(text, report["retired"])),
         f"These have moved in {base} since the preview began. {text(f'puppi preview {name} --refresh')} catches up:": [

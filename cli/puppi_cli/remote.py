@@ -19,6 +19,7 @@ from puppi.data.json_text import Json
 from puppi.data.parameters import spell_parameter
 from puppi.data.records import dump, load
 from puppi.engine.api.protocol import TYPES_HEADER, Administration, ArrowStream, Engine, RowStream
+from puppi.errors import NotFound
 from puppi.plugin import Event
 from puppi.project.deployment import Deployment
 from puppi_cli.credentials import LOOPBACK, find_token
@@ -101,7 +102,8 @@ class ApiClient:
                 f"{self.name} answered {response.status_code} {response.reason_phrase}. Check that it is a Puppi "
                 "engine."
             )
-        return (TransientError if response.status_code in (502, 503, 504) else PuppiError)(message)
+        kinds = {404: NotFound, **dict.fromkeys((502, 503, 504), TransientError)}
+        return kinds.get(response.status_code, PuppiError)(message)
 
 
 def segment(name: str) -> str:

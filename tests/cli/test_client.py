@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import puppi
+from puppi.errors import NotFound
 from support.engines import TOKEN
 
 PIPELINE = """
@@ -64,6 +65,8 @@ def test_reading_and_running(client, stored, capfd):
     for sql, words in [("select * from s.aa", "Did you mean"), ("delete from s.a", "single select"), (late, "x200000")]:
         with pytest.raises(puppi.PuppiError, match=words):
             client.query(sql)
+    with pytest.raises(NotFound, match="s/a"):
+        client.read("s/aa")
     with pytest.raises(puppi.PuppiError, match="No asset matches"):
         client.run("s/b")
     result = client.read("s/a", limit=1)

@@ -12,7 +12,7 @@ from puppi_cli.commands.settings import env
 from puppi_cli.commands.versions import dry_run_option, expect_consent, yes_option
 from puppi_cli.engines import EngineChoice, cancelling_on_signals, choose_engine, open_previews
 from puppi_cli.options import Invocation, command, executor_options
-from puppi_cli.output import count, say, table, write_json
+from puppi_cli.output import count, say, table, warn, write_json
 from puppi_cli.progress import ProgressDisplay, summarize
 
 _SAMPLES = 5
@@ -92,21 +92,25 @@ def _choice_for_preview(invocation: Invocation, name: str, base: str | None) -> 
 @dry_run_option
 def promote(invocation: Invocation, name: str, dry_run: bool) -> None:
     """Make a preview's code its base's, and adopt the versions that still hold."""
+    from puppi_cli.changes import cautions
+
     with open_previews(invocation, choose_engine(invocation, name), "current") as (previews, code):
         report = previews.promote(name, dry_run=dry_run, deployment=code.digest if code else None)
     if invocation.as_json:
         return write_json(invocation, report)
     adopted, left, base = report["adopted"], report["left"], report["base"]
     if adopted or left:
-        lines = [*([key, "adopted", ""] for key in adopted), *([e["asset"], "stale", e["why"]] for e in left)]
+        lines = [*([key, "adopted", ""] for key in adopted), *([e["asset"], "left", e["why"]] for e in left)]
         table(["asset", "result", "why"], lines)
         say()
-    assets = count(len(adopted), "asset")
+    for caution in cautions(report):
+        warn(caution)
+    assets = count(len(adopted), "asset") if adopted else "nothing"
     if dry_run:
         return say(f"{base} would get the deployment {report['deployment']}, and adopt {assets}. Nothing was changed.")
     return say(
-        f"{base} has the deployment {report['deployment']}, and has adopted {assets}. Its next run builds the rest, "
-        f"and delivers. Remove the preview with `puppi env drop {name} --yes`."
+        f"{base} has the deployment {report['deployment']}, and has adopted {assets}. Its next run builds what is "
+        f"stale, and delivers. Remove the preview with `puppi env drop {name} --yes`."
     )
 
 
@@ -132,7 +136,8 @@ def drop(invocation: Invocation, name: str, dry_run: bool, yes: bool) -> None:
 def _describe(report: dict[str, Any]) -> None:
     name, assets = report["name"], report["assets"]
     what = f"the preview {name} of {report['base']}" if report["base"] else f"the environment {name}"
-    say(f"Dropping {what} removes its runs, and {'these versions with their data:' if assets else 'no version.'}")
+    versions = ", and these versions with their data:" if assets else ". It has no versions of its own."
+    say(f"Dropping {what} removes its runs{versions}")
     if assets:
         table(["asset", "versions", "rows"], [[each["asset"], each["versions"], each["row_count"]] for each in assets])
     for kind in ("previews", "secrets"):

@@ -80,7 +80,7 @@ def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:
             report = engine.run(request)
     write_json(invocation, report) if invocation.as_json else summarize(report, invocation.env)
     if request.failed and not report["attempts"] and not invocation.as_json:
-        say("The last run left nothing to take up.")
+        say("The last run left nothing to take up. Earlier runs do not count: `puppi runs` lists those that failed.")
     return int(report["status"] != RunStatus.SUCCEEDED)
 
 

@@ -135,6 +135,8 @@ def _report(invocation: Invocation, report: dict[str, Any]) -> None:
     for kind in ("added", "changed", "rescheduled", "removed"):
         if keys := report[kind]:
             say(f"{kind.capitalize()}: {', '.join(keys) if len(keys) <= 20 else count(len(keys), 'asset')}")
+    for each in report.get("renamed", ()):
+        say(f"Renamed: {each['from']} to {each['to']}, which takes over its history at the next run.")
     if not report["stale"]:
         return say("Nothing is stale under it.")
     say()

@@ -206,7 +206,9 @@ def test_on_a_server(project, serve):
     serve().host(project)
     project.run()
     project.declare('model("m/c", sql="select 1 as n", renamed_from="m/a")')
-    assert project.json("deploy")["stale"] == []
+    assert "Renamed: m/a to m/c" in project.puppi("deploy", "--no-activate").out
+    report = project.json("deploy")
+    assert [report[kind] for kind in ("stale", "added", "removed")] == [[], [], ["m/b"]]
     assert project.run() == {"m/c": "skipped"}
     assert [each["key"] for each in project.json("assets", "--retired")] == ["m/b"]
     project.json("drop", "m/b", "--yes")

@@ -67,19 +67,21 @@ class LocalPreviews(Previews):
 
     def promote(self, name: str, *, dry_run: bool = False, deployment: str | None = None) -> Json:
         from puppi.engine.api.promotion import promotion_report
+        from puppi.engine.previews.outlook import outlook_of
         from puppi.engine.previews.promotion import Promoter
 
         preview, code = self._preview(name)
         if deployment is not None and deployment_id(deployment) != deployment_id(code.digest):
             raise PuppiError(
-                f"The code differs from what {name} was built with, so nothing was promoted. Put that back, or use "
-                f"`puppi preview {name}` again."
+                f"The code differs from what {name} was built with, perhaps only in a comment, so nothing was "
+                f"promoted. Put that back, or use `puppi preview {name}` again."
             )
         before = active_deployment(self._host, preview.base)
         promoter = Promoter(
             preview=preview, digest=code.digest, activate=lambda state: make_active(self._host, state, code)
         )
-        return promotion_report(preview, promoter.plan() if dry_run else promoter.promote(), before, code)
+        outlook = outlook_of(preview, before.manifest if before else None)
+        return promotion_report(preview, promoter.plan() if dry_run else promoter.promote(), outlook, before, code)
 
     def drop(self, name: str, *, dry_run: bool = False) -> Json:
         return remove_environment(self._host, self._existing(name), self.cancel, dry_run=dry_run)

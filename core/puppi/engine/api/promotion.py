@@ -5,12 +5,16 @@ from __future__ import annotations
 from puppi.data.json_text import Json
 from puppi.engine.execution.reports import deployment_id, id_text
 from puppi.engine.hosting.deployments import manifest_changes
+from puppi.engine.previews.outlook import Outlook
 from puppi.engine.previews.preview import Preview
 from puppi.engine.previews.promotion import Promotion
 from puppi.project.deployment import Deployment
 
 
-def promotion_report(preview: Preview, promotion: Promotion, before: Deployment | None, code: Deployment) -> Json:
+def promotion_report(
+    preview: Preview, promotion: Promotion, outlook: Outlook, before: Deployment | None, code: Deployment
+) -> Json:
+    verdicts = {**dict.fromkeys(outlook.unbuilt, "it is not built in the preview"), **promotion.verdicts}
     return {
         "preview": preview.name,
         "base": preview.base.environment.name,
@@ -19,5 +23,6 @@ def promotion_report(preview: Preview, promotion: Promotion, before: Deployment 
         "deployment": deployment_id(code.digest),
         "code": manifest_changes(before.manifest if before else None, code.manifest),
         "adopted": promotion.adopted,
-        "left": [{"asset": key, "why": why} for key, why in promotion.verdicts.items() if why],
+        "left": [{"asset": key, "why": why} for key in preview.manifest.by_key if (why := verdicts.get(key))],
+        "cautions": outlook.cautions(),
     }

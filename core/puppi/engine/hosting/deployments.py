@@ -9,6 +9,7 @@ from typing import Any
 from puppi.engine.execution.probes import expect_loadable
 from puppi.engine.execution.reports import deployment_id, iso_time
 from puppi.engine.hosting.host import Host
+from puppi.engine.planning.previews import renames_in
 from puppi.engine.versions.renames import expect_no_misspelling, states_once_renamed
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError, suggest
@@ -122,12 +123,14 @@ def deploy(host: Host, workspace: Workspace, deployment: Deployment, *, activate
     }
 
 
-def manifest_changes(before: Manifest | None, after: Manifest) -> dict[str, list[str]]:
+def manifest_changes(before: Manifest | None, after: Manifest) -> dict[str, Any]:
     old, new = before.by_key if before else {}, after.by_key
+    renames = renames_in(after, old)
     both = [key for key in new if key in old]
     return {
-        "added": [key for key in new if key not in old],
-        "removed": [key for key in old if key not in new],
+        "added": [key for key in new if key not in old and key not in renames],
+        "removed": [key for key in old if key not in new and key not in renames.values()],
+        "renamed": [{"from": was, "to": key} for key, was in renames.items()],
         "changed": [key for key in both if old[key].code_version != new[key].code_version],
         "rescheduled": [key for key in both if old[key].schedule != new[key].schedule],
     }

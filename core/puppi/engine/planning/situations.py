@@ -102,5 +102,5 @@ def standing_cause(planner: Planner, request: Request, label: str | None = None)
     if planner.asset.is_source:
         return "it is new or has changed" if request.spares(planner.asset) else "a source always runs"
     if changed := planner.changed_variables(label):
-        return f"the variable {changed[0]} changed"
+        return f"the variable{'s' * (len(changed) > 1)} {', '.join(changed)} changed"
     return planner.unrepeatable and f"it always runs, since {planner.unrepeatable}"

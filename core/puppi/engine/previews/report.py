@@ -9,6 +9,7 @@ import attrs
 
 from puppi.data.columns import PLACEHOLDER
 from puppi.data.json_text import Json
+from puppi.engine.previews.outlook import outlook_of
 from puppi.engine.previews.preview import Preview
 from puppi.engine.versions.diff import column_changes, compare, unrelated_rows
 from puppi.project.enums import Role
@@ -35,11 +36,13 @@ def changes_report(preview: Preview, before: Manifest | None, samples: int) -> J
             for key in keys
             if (found := _difference(preview, then[renames.get(key, key)], now[key], samples))
         ]
-    known = before.by_key if before else {}
+    known, outlook = before.by_key if before else {}, outlook_of(preview, before)
     return {
         "preview": preview.name,
         "base": preview.base.environment.name,
         "diffs": diffs,
+        "unbuilt": outlook.unbuilt,
+        "cautions": outlook.cautions(),
         "destinations": _destinations(manifest, before, {each["asset"] for each in diffs}),
         "renamed": [{"from": old, "to": new} for new, old in renames.items()],
         "retired": [key for key in known if key not in manifest.by_key and key not in renames.values()],
