@@ -37,7 +37,7 @@ class Outlook:
 def outlook_of(preview: Preview, before: Manifest | None) -> Outlook:
     """Judge all that a preview's change reaches. `before` is the base's code."""
     workspace, manifest, now = preview.workspace, preview.manifest, dt.datetime.now(dt.UTC)
-    assets = [manifest.by_key[key] for key in manifest.reach(preview.roots(), downstream=True)]
+    assets = [manifest.by_key[key] for key in manifest.reach(preview.roots(_edited(preview, before)), downstream=True)]
     states = workspace.store.states({key for asset in assets for key in (asset.key, *asset.deps)})
     with workspace.store.reading() as state:
         touched, unbuilt = preview.statements(state).touched(), {row["asset"] for row in preview.problems(state)}
@@ -54,6 +54,15 @@ def outlook_of(preview: Preview, before: Manifest | None) -> Outlook:
             periods[asset.key] = behind
     keys = [asset.key for asset in assets if asset.key in unbuilt and asset.role is not Role.DESTINATION]
     return Outlook(unbuilt=keys, refusing=refusing, periods=periods)
+
+
+def _edited(preview: Preview, before: Manifest | None) -> list[str] | None:
+    """List the assets that have other code than in the base. With other variables, any may be changed: give None."""
+    manifest = preview.manifest
+    if before is None or preview.workspace.variables(manifest) != preview.base.variables(before):
+        return None
+    known = {asset.key: asset.code_version for asset in before.assets}
+    return [asset.key for asset in manifest.assets if known.get(asset.key) != asset.code_version]
 
 
 def _keeps_target(asset: AssetSpec, before: Manifest | None) -> bool:

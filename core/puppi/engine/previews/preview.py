@@ -62,12 +62,12 @@ class Preview:
                 f"{self.name} waits for it. Put right what stops it, and then run `puppi gc` there."
             )
 
-    def roots(self) -> set[str]:
-        """List the assets that the change begins at, and those that the preview has tried to build before."""
+    def roots(self, among: Collection[str] | None = None) -> set[str]:
+        """List the assets that the change begins at, if `among` these, and those that the preview has tried before."""
         workspace, assets = self.workspace, self.manifest.by_key
         with workspace.store.reading() as state:
             tried = self.statements(state).touched() | {row["asset"] for row in self.problems(state)}
-        return {*self._changed(assets), *(tried & assets.keys())}
+        return {*self._changed(assets if among is None else among), *(tried & assets.keys())}
 
     def problems(self, state: Transaction) -> list[dict[str, str]]:
         """List the declared assets whose last attempt failed, or was quarantined and has not been released."""
