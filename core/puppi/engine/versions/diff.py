@@ -138,9 +138,9 @@ def _changes_by_column(
     for chunk in _chunks([column for column in columns if column.name not in key]):
         prints = ", ".join(f"{dialect.fingerprint([each])} as _puppi_{n}" for n, each in enumerate(chunk))
         old, new = (f"(select {dialect.quote_all([*key, _TWIN])}, {prints} from {side} t)" for side in sides)
-        sums = (f"sum(case when a._puppi_{n} = b._puppi_{n} then 0 else 1 end) as n{n}" for n in range(len(chunk)))
-        sql = f"select {', '.join(sums)} from {new} a join {old} b on {dialect.same_key([*key, _TWIN], 'a', 'b')}"
-        found |= {each.name: int(count) for each, count in zip(chunk, first_row(storage, sql), strict=True) if count}
+        counts = (f"count(case when a._puppi_{n} <> b._puppi_{n} then 1 end) as n{n}" for n in range(len(chunk)))
+        sql = f"select {', '.join(counts)} from {new} a join {old} b on {dialect.same_key([*key, _TWIN], 'a', 'b')}"
+        found |= {each.name: count for each, count in zip(chunk, first_row(storage, sql), strict=True) if count}
     return found
 
 
