@@ -26,3 +26,10 @@ def test_diff_counts_duplicates_without_a_key(stored):
     stored.load([1, None, None, 2])
     samples = stored.json("diff", "s/a")["samples"]
     assert (samples["added"], in_order(samples["removed"])) == ([{"v": None}], [{"v": 1}] * 2)
+
+
+def test_changes_by_column_count_nulls_as_values(stored):
+    stored.declare('source("s/a", primary_key="id", run=lambda ctx: fed())')
+    for rows in ([(1, None, "x", None), (2, 5, "y", None)], [(1, 5, "x", None), (2, None, None, None)]):
+        stored.load([dict(zip(("id", "v", "w", "empty"), row, strict=True)) for row in rows])
+    assert stored.json("diff", "s/a")["by_column"] == {"v": 2, "w": 1}
