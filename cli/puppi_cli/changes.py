@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from puppi.state.statuses import UNSUCCESSFUL
-from puppi_cli.output import cell, count, indented, named, say, table
+from puppi_cli.output import count, indented, named, sample_lines, say, table
 from puppi_cli.terminal import printable
 
 Json = dict[str, Any]
@@ -24,7 +24,7 @@ def print_changes(report: Json) -> None:
         say()
         table(_TITLES, [_line(each, str) for each in report["diffs"]], styled=False)
     for each in report["diffs"]:
-        titles, rows = _samples(each)
+        titles, rows = sample_lines(each["samples"])
         if rows or each["by_column"]:
             say(f"\n{each['asset']}{_by_column(each, str)}")
         if rows:
@@ -46,7 +46,7 @@ def markdown(report: Json) -> str:
         blocks.append(_grid(_TITLES, [_line(each, _code) for each in report["diffs"]]))
     blocks += ["\n".join([sentence, "", *(f"- {i}" for i in items)]) for sentence, items in _remarks(report, _code)]
     for each in report["diffs"]:
-        titles, rows = _samples(each)
+        titles, rows = sample_lines(each["samples"])
         if rows or each["by_column"]:
             blocks.append(f"{_code(each['asset'])}{_by_column(each, _code)}")
         if rows:
@@ -101,13 +101,6 @@ def _line(found: Json, text: Callable[[str], str]) -> list[str]:
 def _by_column(found: Json, text: Callable[[str], str]) -> str:
     changes = [text(name) + (f" in {count(n, 'row')}" if n else "") for name, n in found["by_column"].items()]
     return f" has other values of {', '.join(_some(changes))}." if changes else ":"
-
-
-def _samples(found: Json) -> tuple[list[str], list[list[str]]]:
-    samples = found["samples"]
-    marked = [*(("+", row) for row in samples["added"]), *(("-", row) for row in samples["removed"])]
-    marked += [pair for each in samples["changed"] for pair in (("was", each["from"]), ("now", each["to"]))]
-    return list(marked[0][1]) if marked else [], [[tag, *map(cell, row.values())] for tag, row in marked]
 
 
 def _faults(run: Json) -> Iterator[str]:

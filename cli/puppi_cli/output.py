@@ -82,6 +82,13 @@ def cell(value: Any) -> str:
     return (text if len(text) <= _CELL_LENGTH else text[: _CELL_LENGTH - 3] + "...").replace("\n", "\\n")
 
 
+def sample_lines(samples: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """Give the column names of a diff's samples, and a line of cells for each row, led by +, -, was or now."""
+    marked = [*(("+", row) for row in samples["added"]), *(("-", row) for row in samples["removed"])]
+    marked += [pair for each in samples["changed"] for pair in (("was", each["from"]), ("now", each["to"]))]
+    return list(marked[0][1]) if marked else [], [[tag, *map(cell, row.values())] for tag, row in marked]
+
+
 def table(titles: Sequence[str], rows: Iterable[Sequence[Any]], *, styled: bool = True) -> None:
     """Print a table. Cells wrap only on a terminal, and not in a long table, which rich takes seconds to lay out."""
     lines = [[_cell_text(value) for value in row] for row in (titles, *rows)]

@@ -9,7 +9,7 @@ import click
 from puppi.state.statuses import RunStatus
 from puppi_cli.commands.runs import request_of, request_options
 from puppi_cli.commands.settings import env
-from puppi_cli.commands.versions import dry_run_option, expect_consent, yes_option
+from puppi_cli.commands.versions import describe_and_drop, dry_run_option, yes_option
 from puppi_cli.engines import EngineChoice, cancelling_on_signals, choose_engine, open_previews
 from puppi_cli.options import Invocation, command, executor_options
 from puppi_cli.output import count, say, table, warn, write_json
@@ -122,15 +122,7 @@ def promote(invocation: Invocation, name: str, dry_run: bool) -> None:
 def drop(invocation: Invocation, name: str, dry_run: bool, yes: bool) -> None:
     """Remove a preview or an ordinary environment, with its data."""
     with open_previews(invocation, choose_engine(invocation, name), "none") as (previews, _):
-        report = previews.drop(name, dry_run=True)
-        # Under --json, this goes to standard error.
-        _describe(report)
-        if not dry_run:
-            expect_consent(yes)
-            report = previews.drop(name)
-    if invocation.as_json:
-        return write_json(invocation, report)
-    return say("\nNothing was changed." if dry_run else f"\n{name} is dropped.")
+        describe_and_drop(invocation, name, previews.drop, _describe, dry_run=dry_run, yes=yes)
 
 
 def _describe(report: dict[str, Any]) -> None:
@@ -143,8 +135,6 @@ def _describe(report: dict[str, Any]) -> None:
     for kind in ("previews", "secrets"):
         if report[kind]:
             say(f"Its {kind} go too: {', '.join(report[kind])}.")
-    for note in report["notes"]:
-        say(note)
 
 
 COMMANDS = (preview,)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -13,7 +14,7 @@ from puppi.state.statuses import RunStatus
 from puppi_cli.causes import cause_lines
 from puppi_cli.engines import cancelling_on_signals, open_engine
 from puppi_cli.options import Invocation, command, executor_options, key_argument, partition_option
-from puppi_cli.output import cell, count, indented, local_time, named, say, table, write_json
+from puppi_cli.output import count, indented, local_time, named, sample_lines, say, table, write_json
 from puppi_cli.progress import ProgressDisplay
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
@@ -81,13 +82,10 @@ def diff(
             say(f"Column {name} was {kind}.")
     for column in found["columns"]["changed"]:
         say(f"Column {column['name']} went from {column['from']} to {column['to']}.")
-    marked = [("+", row) for row in found["samples"]["added"]] + [("-", row) for row in found["samples"]["removed"]]
-    marked += [
-        pair for change in found["samples"]["changed"] for pair in (("was", change["from"]), ("now", change["to"]))
-    ]
-    if marked:
+    titles, rows = sample_lines(found["samples"])
+    if rows:
         say()
-        table(["", *marked[0][1]], [[tag, *map(cell, row.values())] for tag, row in marked], styled=False)
+        table(["", *titles], rows, styled=False)
     for line in cause_lines(found.get("why", ())):
         say(line)
     return None
@@ -187,21 +185,38 @@ def gc(invocation: Invocation, dry_run: bool, reclaim: bool) -> int:
 def drop(invocation: Invocation, key: str, dry_run: bool, yes: bool) -> None:
     """Remove an asset that is no longer declared, with its versions and its data."""
     with open_engine(invocation, "current") as engine:
-        report = engine.drop(key, dry_run=True)
-        # Under --json, this goes to standard error.
-        rows = count((report["latest"] or {}).get("row_count", 0), "row")
-        say(f"Dropping {key} removes {count(report['versions'], 'version')}, of which its latest has {rows}.")
-        for note in report["notes"]:
-            say(note)
-        if not dry_run:
-            expect_consent(yes)
-            report = engine.drop(key)
+        describe_and_drop(invocation, key, engine.drop, _describe_asset, dry_run=dry_run, yes=yes)
+
+
+def _describe_asset(report: dict[str, Any]) -> None:
+    rows = count((report["latest"] or {}).get("row_count", 0), "row")
+    say(f"Dropping {report['key']} removes {count(report['versions'], 'version')}, of which its latest has {rows}.")
+
+
+def describe_and_drop(
+    invocation: Invocation,
+    name: str,
+    remove: Callable[..., dict[str, Any]],
+    describe: Callable[[dict[str, Any]], None],
+    *,
+    dry_run: bool,
+    yes: bool,
+) -> None:
+    """Say what `remove` would take of an asset or an environment, and then, with the user's consent, have it do so."""
+    report = remove(name, dry_run=True)
+    # Under --json, this goes to standard error.
+    describe(report)
+    for note in report["notes"]:
+        say(note)
+    if not dry_run:
+        _expect_consent(yes)
+        report = remove(name)
     if invocation.as_json:
         return write_json(invocation, report)
-    return say("\nNothing was changed." if dry_run else f"\n{key} is dropped.")
+    return say("\nNothing was changed." if dry_run else f"\n{name} is dropped.")
 
 
-def expect_consent(yes: bool) -> None:
+def _expect_consent(yes: bool) -> None:
     """Ask before a drop, or with no terminal insist on --yes."""
     with contextlib.suppress(click.Abort):
         yes = yes or (sys.stdin.isatty() and click.confirm("\nThis cannot be undone. Drop it?", err=True))

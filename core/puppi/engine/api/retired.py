@@ -10,7 +10,7 @@ from puppi.engine.execution.siblings import call_retire
 from puppi.engine.execution.workers import Workers
 from puppi.engine.hosting.host import Host
 from puppi.engine.hosting.previews import previews_of
-from puppi.engine.previews.places import clear_place
+from puppi.engine.previews.places import clear_for_drop, unreachable_notes
 from puppi.engine.previews.preview import Preview
 from puppi.engine.versions.renames import expect_renamed, renames_of
 from puppi.engine.versions.workspace import Workspace
@@ -52,15 +52,11 @@ def drop_asset(host: Host, workers: Workers, key: str, cancel: threading.Event, 
     previews = previews_of(host, workspace, cancel)
     with workspace.store.reading() as state:
         _expect_unused(workspace, manifest, state, previews, key)
-        storages = set(state.versions.metadata(key).storages)
-    bound = manifest.connections.keys() & workspace.bindings.bindings.keys()
-    notes = [f"Its data on {name!r} stays, since that is no longer declared or bound." for name in storages - bound]
+        storages = state.versions.metadata(key).storages
+    notes = unreachable_notes(workspace, manifest, storages)
     notes += ["What it has delivered stays in its target."] * (retired[key]["role"] == Role.DESTINATION)
-    if not dry_run and (held := clear_place(workspace, manifest, [key], cancel)):
-        raise PuppiError(
-            f"The data in {', '.join(held)} could not be dropped. Something is reading it, or depends on it, as a "
-            f"view of your own would. End or drop that, and drop {key} again."
-        )
+    if not dry_run:
+        clear_for_drop(workspace, manifest, [key], cancel, key)
     notes += call_retire(workers, [key], dry_run=dry_run)
     if not dry_run:
         for preview in previews:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from puppi.engine.erasure.conditions import Match
-from puppi.engine.erasure.holdings import Holdings, bound_connections
+from puppi.engine.erasure.holdings import Holdings
 from puppi.engine.erasure.traces import Tracer, affected_by, is_cleaned_in_place
 from puppi.engine.versions.workspace import Workspace
 from puppi.project.enums import Mode, Role, WriteMode
@@ -25,7 +25,7 @@ _ALWAYS = (
 
 def standing_gaps(workspace: Workspace, manifest: Manifest, key: str) -> list[Gap]:
     """List the gaps that follow from the graph and the state, whichever rows match."""
-    keys, bound = affected_by(manifest, key), bound_connections(workspace, manifest)
+    keys, bound = affected_by(manifest, key), workspace.bound_connections(manifest)
     feeding = manifest.reach([key], downstream=False) if key in manifest.by_key else []
     gaps = [
         Gap("upstream", f"It keeps its rows, and a rebuild of {key} brings them back. Erase them there too.", each)

@@ -84,10 +84,6 @@ def unkept_rows(storage: Storage, part: Part, kept: Commits | None = None) -> st
     )
 
 
-def bound_connections(workspace: Workspace, manifest: Manifest) -> set[str]:
-    return manifest.connections.keys() & workspace.bindings.bindings.keys()
-
-
 class Holdings:
     """The rows that one asset stores, in all its versions and checkpoints."""
 
@@ -96,7 +92,7 @@ class Holdings:
         with workspace.store.reading() as state:
             self.history, checkpoints = state.versions.history(key), state.versions.saved_checkpoints(key)
             self.latest_ids = set(state.versions.latest_ids(key).values())
-        prefix, bound = workspace.data_prefix(key), bound_connections(workspace, manifest)
+        prefix, bound = workspace.data_prefix(key), workspace.bound_connections(manifest)
         # A view or a delivery, from when the key was one of those, shows the rows of another asset.
         own = [
             found

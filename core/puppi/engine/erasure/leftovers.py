@@ -14,7 +14,7 @@ from puppi.data.json_text import to_json
 from puppi.data.tables import Part, add_commits
 from puppi.data.versions import Consumed, Ref
 from puppi.engine.erasure.gaps import other_state_gap, unremovable_gap
-from puppi.engine.erasure.holdings import bound_connections, count_rows, unkept_rows
+from puppi.engine.erasure.holdings import count_rows, unkept_rows
 from puppi.engine.erasure.kept_rows import judge_kept_rows
 from puppi.engine.erasure.progress import Progress
 from puppi.engine.erasure.traces import is_cleaned_in_place, match_of
@@ -132,7 +132,7 @@ class Leftovers:
         """Return the test of whether a row that one of the asset's checks kept is known not to match."""
         with self.workspace.store.reading() as state:
             rows = state.quotes.kept_rows(self.progress.erasure.asset)
-        bound, verdicts = bound_connections(self.workspace, self.manifest), {}
+        bound, verdicts = self.workspace.bound_connections(self.manifest), {}
         if found := next((each for each in history if each.version.storage in bound), None):
             storage = self.storages.get(found.version.storage, found.content.role)
             verdicts = judge_kept_rows(storage, match_of(self.progress.erasure), rows)
@@ -145,7 +145,7 @@ class Leftovers:
             publisher.repair_name()
         prefix, history = workspace.data_prefix(key), workspace.history(key)
         kept, metadata = self._kept_parts(key), publisher.state.metadata
-        asset, bound = self.manifest.by_key.get(key), bound_connections(workspace, self.manifest)
+        asset, bound = self.manifest.by_key.get(key), workspace.bound_connections(self.manifest)
         roles = dict.fromkeys([*([asset.role] if asset else []), *(found.content.role for found in history)] or Role)
         names = [name for name in metadata.storages if name in bound]
         sessions = {

@@ -105,8 +105,7 @@ class Run:
                 known = state.versions.all_metadata()
             if not self._workspace.is_preview:
                 stamp_versions(self._workspace, manifest, known)
-            renamed = [key for key, metadata in known.items() if metadata.former_names]
-            for warning in follow_renames(self._workspace, manifest, renamed):
+            for warning in follow_renames(self._workspace, manifest, known):
                 active.recorder.log(None, "", warning, "warn")
             self._repair_names([key for key, metadata in known.items() if metadata.name_pending])
             Agenda(active, keys, self.results, make_turn).work_through(lambda: self._tick(active.recorder))

@@ -50,7 +50,7 @@ def call_retire(workers: Workers, leaving: Collection[str], *, dry_run: bool) ->
     pairs = {pair for state in states.values() for pair in state.metadata.producers}
     notes = []
     for task in _tasks_of(workers, "retire", pairs, ()):
-        if task.connection not in manifest.connections.keys() & workspace.bindings.bindings.keys():
+        if task.connection not in workspace.bound_connections(manifest):
             notes.append(
                 f"Anything that {task.producer} has made on {task.connection!r} stays, since that is no longer "
                 "declared or bound."

@@ -8,7 +8,7 @@ from puppi.data.json_text import Json
 from puppi.engine.execution.siblings import call_retire
 from puppi.engine.hosting.deployments import active_deployment
 from puppi.engine.hosting.host import Host
-from puppi.engine.previews.places import clear_place, sessions_of
+from puppi.engine.previews.places import clear_for_drop, sessions_of, unreachable_notes
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.deployment import Deployment
@@ -77,8 +77,7 @@ def _holdings(state: Transaction) -> Json:
 def _unreachable(workspace: Workspace, manifest: Manifest) -> list[str]:
     with workspace.store.reading() as state:
         used = {name for metadata in state.versions.all_metadata().values() for name in metadata.storages}
-    bound = manifest.connections.keys() & workspace.bindings.bindings.keys()
-    notes = [f"Its data on {name!r} stays, since that is no longer declared or bound." for name in sorted(used - bound)]
+    notes = unreachable_notes(workspace, manifest, used)
     delivers = not workspace.base and any(asset.role is Role.DESTINATION for asset in manifest.assets)
     return notes + ["What its destinations have delivered stays in their targets."] * delivers
 
@@ -92,11 +91,7 @@ def _expect_idle(state: Transaction, workspace: Workspace) -> None:
 def _remove_data(workspace: Workspace, manifest: Manifest, cancel: threading.Event) -> None:
     with workspace.store.reading() as state:
         known = {key: each for key, each in state.versions.all_metadata().items() if each.storages or each.mark.count}
-    if held := clear_place(workspace, manifest, known, cancel):
-        raise PuppiError(
-            f"The data in {', '.join(held)} could not be dropped. Something is reading it, or depends on it, as a "
-            f"view of your own would. End or drop that, and drop {workspace.environment.name} again."
-        )
+    clear_for_drop(workspace, manifest, known, cancel, workspace.environment.name)
     with workspace.storages(manifest) as storages:
         found = (sessions_of(workspace, manifest, storages, key, metadata) for key, metadata in known.items())
         for storage in {id(each): each for sessions in found for _, each in sessions}.values():

@@ -42,11 +42,28 @@ def clear_place(
     return held
 
 
+def clear_for_drop(
+    workspace: Workspace, manifest: Manifest, keys: Iterable[str], cancel: threading.Event, dropped: str
+) -> None:
+    """Do as `clear_place`, and raise if any dataset stays. `dropped` is what the user asked to drop."""
+    if held := clear_place(workspace, manifest, keys, cancel):
+        raise PuppiError(
+            f"The data in {', '.join(held)} could not be dropped. Something is reading it, or depends on it, as a "
+            f"view of your own would. End or drop that, and drop {dropped} again."
+        )
+
+
+def unreachable_notes(workspace: Workspace, manifest: Manifest, storages: Iterable[str]) -> list[str]:
+    """Tell of those of some storages that a drop cannot open, and so leaves as they are."""
+    unbound = sorted(set(storages) - workspace.bound_connections(manifest))
+    return [f"Its data on {name!r} stays, since that is no longer declared or bound." for name in unbound]
+
+
 def sessions_of(
     workspace: Workspace, manifest: Manifest, storages: Storages, key: str, metadata: AssetMetadata
 ) -> list[tuple[str, Storage]]:
     """Open a session on each bound connection that has held an asset, for each role that it may keep apart."""
-    asset, bound = manifest.by_key.get(key), manifest.connections.keys() & workspace.bindings.bindings.keys()
+    asset, bound = manifest.by_key.get(key), workspace.bound_connections(manifest)
     names = {*metadata.storages, *([asset.storage] if asset and asset.storage and metadata.mark.count else [])}
     found = {}
     for name, role in itertools.product(sorted(names & bound), Role):

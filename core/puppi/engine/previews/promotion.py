@@ -82,8 +82,8 @@ class Promoter:
             self.preview.clear(done.divergence.touched)
         base = self.preview.base
         with base.store.reading() as state:
-            renamed = [key for key, metadata in state.versions.all_metadata().items() if metadata.former_names]
-        for warning in follow_renames(base, self.preview.manifest, renamed):
+            known = state.versions.all_metadata()
+        for warning in follow_renames(base, self.preview.manifest, known):
             _log.warning("%s", warning)
         return done
 

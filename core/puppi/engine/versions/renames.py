@@ -14,7 +14,7 @@ from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec, Manifest
-from puppi.state.records import AssetState, Latest
+from puppi.state.records import AssetMetadata, AssetState, Latest
 from puppi.state.renames import Renames, with_input_keys, with_keys
 from puppi.state.store import Transaction
 
@@ -92,10 +92,10 @@ def rename_in_state(state: Transaction, manifest: Manifest, locked: Collection[s
     return new_keys
 
 
-def follow_renames(workspace: Workspace, manifest: Manifest, keys: Iterable[str]) -> list[str]:
+def follow_renames(workspace: Workspace, manifest: Manifest, known: Mapping[str, AssetMetadata]) -> list[str]:
     """Give renamed assets their new stable names, and remove the old ones. Return a warning for each that stays."""
     warnings, in_use = [], {asset.stable_name for asset in manifest.assets if asset.role is not Role.DESTINATION}
-    for key in keys:
+    for key in (key for key, metadata in known.items() if metadata.former_names):
         with workspace.try_lock(key) as lock, workspace.storages(manifest) as storages:
             if not lock:
                 continue

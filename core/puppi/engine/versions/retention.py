@@ -133,7 +133,7 @@ class GarbageCollector:
         asset, prefix = self.manifest.by_key.get(key), self.workspace.data_prefix(key)
         if (kept := self._expire(key, report)) is None:
             return False
-        bound = self.manifest.connections.keys() & self.workspace.bindings.bindings.keys()
+        bound = self.workspace.bound_connections(self.manifest)
         names = [name for name in kept.storages if name in bound]
         # A storage may keep each role apart, and the asset may have had another.
         roles = dict.fromkeys([*([asset.role] if asset else []), *(m.content.role for m in kept.history)] or Role)

@@ -97,6 +97,10 @@ class Workspace:
             raise PuppiError(f'{self.bindings.origin}: "vars": {error}') from None
         self.variables(manifest).check()
 
+    def bound_connections(self, manifest: Manifest) -> set[str]:
+        """Name the connections that are both declared and bound, and so can be opened."""
+        return manifest.connections.keys() & self.bindings.bindings.keys()
+
     def connection(self, manifest: Manifest, name: str) -> Connection:
         """Resolve a connection. Its secrets are the newest at the first call, and can be rotated in this process."""
         with self._guard:
