@@ -31,7 +31,7 @@ _MAX_LISTED = 8
 
 def in_words(reasons: Iterable[str], note: str | None = None) -> list[str]:
     """Put reasons into words, with their `note`. One about a variable says all that `definition_changed` would."""
-    is_variable = re.search(r"\b(a variable|the variable \S+) changed", note or "")
+    is_variable = re.search(r"\b(a variable|the variables? [^;]+) changed", note or "")
     said = [_WHY.get(reason, reason) for reason in reasons if not (is_variable and reason == "definition_changed")]
     return [*said, *filter(None, [note])]
 

@@ -209,3 +209,13 @@ def test_a_closed_period_of_one_is_left_alone(project):
     project.run("--partition", "2026-01-01")
     project.run()
     assert sorted(project.run("m/a").values()) == ["skipped", "unchanged"]
+
+
+def test_several_changed_variables_are_not_called_changed_code(project):
+    set_vars(project, low=1, high=2)
+    project.declare("""model("m/a", sql='select {{ var("low") }} as a, {{ var("high") }} as b')""")
+    project.run()
+    set_vars(project, low=3, high=4)
+    for command in ("plan", "run"):
+        said = project.puppi(command).out
+        assert "the variables high, low changed" in said and "code changed" not in said
