@@ -1,0 +1,66 @@
+"""A map from keys to values that spills to disk, so that a merge's memory does not grow with its rows."""
+
+from __future__ import annotations
+
+import datetime as dt
+import pickle
+import sqlite3
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from puppi.plugin import from_json, to_json
+
+
+class KeyIndex:
+    """The values of some `columns` in the rows that were added, each with a value. Close it to remove its file."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns = columns
+        # With no name, SQLite keeps a small cache, and a temporary file that goes with the process.
+        self._database = sqlite3.connect("")
+        self._database.execute("create table keys (key text primary key, value blob) without rowid")
+
+    def add(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        self._database.executemany("insert or ignore into keys values (?, null)", ((self._key(row),) for row in rows))
+
+    def add_if_new(self, row: Mapping[str, Any]) -> bool:
+        """Add a row's key, and return whether it was absent."""
+        return self._database.execute("insert or ignore into keys values (?, null)", (self._key(row),)).rowcount > 0
+
+    def put(self, row: Mapping[str, Any], value: Any) -> None:
+        self._database.execute("replace into keys values (?, ?)", (self._key(row), pickle.dumps(value)))
+
+    def get(self, row: Mapping[str, Any]) -> Any:
+        """Return the value that was put for a row's key, or None."""
+        found = self._database.execute("select value from keys where key = ?", (self._key(row),)).fetchone()
+        return pickle.loads(found[0]) if found else None
+
+    def __contains__(self, row: Mapping[str, Any]) -> bool:
+        return self._database.execute("select 1 from keys where key = ?", (self._key(row),)).fetchone() is not None
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _key(self, row: Mapping[str, Any]) -> str:
+        return ascii([_comparable(row.get(name)) for name in self._columns])
+
+
+def _comparable(value: Any) -> Any:
+    """Give one form to a value as it is yielded, and as it is read back from a storage."""
+    if type(value) is int or type(value) is str:
+        return value
+    if isinstance(value, float | Decimal) and Decimal(value).is_finite():
+        numerator, denominator = value.as_integer_ratio()
+        return numerator if denominator == 1 else (numerator, denominator)
+    if isinstance(value, dt.datetime):
+        moment = dt.datetime.combine(value.date(), value.timetz())
+        return (moment.astimezone(dt.UTC) if moment.tzinfo else moment).isoformat()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, uuid.UUID):
+        return str(value)
+    # Enums and NumPy's scalars are stored as their plain values.
+    text = to_json(value)
+    return plain if isinstance(plain := from_json(text), int | str) else (text,)

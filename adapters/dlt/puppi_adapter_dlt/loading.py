@@ -1,0 +1,120 @@
+"""One attempt of an asset: dlt extracts its resource, with the connection's settings and the asset's state."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from dlt.common.configuration.container import Container
+from dlt.common.configuration.resolve import inject_section
+from dlt.common.configuration.specs import ConfigSectionContext
+from dlt.extract import DltResource, DltSource
+from dlt.extract.pipe_iterator import PipeIterator
+from dlt.extract.source import SourceInjectableContext, SourceSchemaInjectableContext
+from dlt.extract.state import reset_resource_state
+
+from puppi import Ctx, PuppiError
+from puppi_adapter_dlt.client import Client
+from puppi_adapter_dlt.errors import translated
+from puppi_adapter_dlt.hints import Hints, Strategy, is_written_by
+from puppi_adapter_dlt.isolation import isolated, providers_of
+from puppi_adapter_dlt.recipe import Recipe, find, lineage
+from puppi_adapter_dlt.state import SourceState, places_in, read_state, write_state
+from puppi_adapter_dlt.tables import TableWriter
+
+
+class Loader:
+    """The producer of one asset. `definition` is all of it that the build hashes, since the rest is private."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        *,
+        name: str | None,
+        table: str | None,
+        after: list[str] | None,
+        connection: str | None,
+        declared: Hints | None,
+    ) -> None:
+        self._recipe, self._name, self._table, self._after = recipe, name, table, after
+        self._connection, self._declared = connection, declared
+        self.definition = [name, table, after, recipe.definition([*filter(None, [name]), *(after or ())])]
+
+    def load(self, ctx: Ctx) -> None:
+        client = ctx.connection(self._connection) if self._connection else None
+        if client is not None and not isinstance(client, Client):
+            raise PuppiError(f"The connection {self._connection!r} must be of type dlt, to hold dlt's settings.")
+        sources = read_state(ctx)
+        with (
+            translated(self._connection),
+            isolated(providers_of(client), sources),
+            self._recipe.opened() as source,
+            _extracting(source),
+            contextlib.ExitStack() as stack,
+        ):
+            state = sources.claim(source.name)
+            resource = find(source, self._name)
+            names = [each.name for each in lineage(resource)]
+            earlier = [find(source, name) for name in self._after or () if name not in names]
+            places, shared = places_in(state), _shared_in(state)
+            writer = TableWriter(ctx, source, resource, self._table, self._declared, stack)
+            for each in earlier:
+                for _ in _items(each, state):
+                    pass
+            for item in stack.enter_context(contextlib.closing(_items(resource, state))):
+                writer.write(item.item, item.meta)
+            writer.finish()
+            if writer.hints.disposition.strategy is not Strategy.REPLACE and not writer.hints.disposition.key:
+                _expect_same_places(places, places_in(state, names))
+            if self._after is None and set(source.resources) - set(names):
+                _check_shared_state(ctx, state, shared, has_records=writer.has_records)
+            write_state(ctx, sources, source.name, client.secrets if client else {})
+
+
+@contextlib.contextmanager
+def _extracting(source: DltSource) -> Iterator[None]:
+    """Provide what `dlt.current` gives to a resource, as dlt's own extract step does."""
+    source.schema = source.schema.clone()
+    section = ConfigSectionContext(sections=("sources", source.section, source.name), source_state_key=source.name)
+    with (
+        Container().injectable_context(SourceSchemaInjectableContext(source.schema)),
+        Container().injectable_context(SourceInjectableContext(source)),
+        inject_section(section),
+    ):
+        yield
+
+
+def _items(resource: DltResource, state: SourceState) -> Generator[Any, None, None]:
+    for each in lineage(resource):
+        if is_written_by(each, Strategy.REPLACE):
+            reset_resource_state(each.name, state)
+    with PipeIterator.from_pipes([resource._pipe]) as items:
+        yield from items
+
+
+def _expect_same_places(before: set[str], now: set[str]) -> None:
+    """Refuse a load that began again from the start, and so would repeat the rows of a table with no key."""
+    if before and (new := now - before) and not any(place.partition(".")[0] in before for place in new):
+        raise PuppiError(
+            f"dlt kept its place under {', '.join(sorted(before))}, and now does so under {', '.join(sorted(new))}, so "
+            "it has read the stored rows again. Put back the resource's name and cursor, or start again with "
+            "--full-refresh."
+        )
+
+
+def _shared_in(state: SourceState) -> set[str]:
+    return set(state) - {"resources"}
+
+
+def _check_shared_state(ctx: Ctx, state: SourceState, before: set[str], *, has_records: bool) -> None:
+    """Tell of a resource that may count on another's writes to the source's state, which each asset has a copy of."""
+    remedy = "Name the resources that must run first in after=[...], or give after=[] if there are none."
+    if has_records and (absent := state.missed - set(state) - {"resources"}):
+        raise PuppiError(
+            f"It looked for {', '.join(map(repr, sorted(absent)))} in dlt's source state, and nothing that it ran "
+            f"put that there. Assets do not share state. {remedy}"
+        )
+    if new := _shared_in(state) - before:
+        names = ", ".join(map(repr, sorted(new)))
+        ctx.log(f"It keeps {names} in dlt's source state, which assets do not share. {remedy}", "warn")
