@@ -25,7 +25,8 @@ def scaffold(root: Path, adapter: str, plugins: Plugins, given: Scaffold | None 
         connectors = {_STORAGE: _connector(_FALLBACK, plugins), adapter: connectors[_STORAGE]}
     listed = json.dumps({name: {"type": connector.type} for name, connector in connectors.items()})
     files = {name: _filled(file, connections=listed) for name, file in _TEMPLATES.items()}
-    files |= {"src/pipeline.py": given.pipeline} if given else {}
+    if pipeline := given.pipeline if given else plugins.example(adapter):
+        files["src/pipeline.py"] = pipeline
     chosen = {adapter: given.binding} if given else {}
     files["bindings.local.json"] = bindings = json.dumps(_bindings(connectors, chosen), indent=2) + "\n"
     _write(root, files)

@@ -7,7 +7,7 @@ import contextvars
 import functools
 import logging
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -97,6 +97,11 @@ class Plugins:
         found: Target | None = self._hook.puppi_target(connection=connection, address=address, environment=environment)
         return self._require(found, connection, "be written by a destination")
 
+    def target_options(self, connection_type: str, address: Address, columns: Sequence[str] | None) -> Collection[str]:
+        """Have a target's plugin check a destination, and return the names of the options that it takes."""
+        self._use(connection_type)
+        return self._hook.puppi_target_options(type=connection_type, address=address, columns=columns) or ()
+
     def scratch_storage(self) -> Storage:
         found: Storage | None = self._hook.puppi_scratch_storage()
         if found is None:
@@ -114,6 +119,10 @@ class Plugins:
         if found is None:
             raise PuppiError(f"No plugin reads {tool} projects. Install puppi-adapter-{tool}.{self._broken_note()}")
         return found
+
+    def example(self, connection_type: str) -> str | None:
+        self._use(connection_type)
+        return cast(str | None, self._hook.puppi_example(type=connection_type))
 
     def check_kind(self, name: str) -> CheckKind:
         return cast(CheckKind, self._named("puppi_checks", "check kind", name))

@@ -8,7 +8,7 @@ An implementation may leave out the arguments that it does not need. Hooks are c
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,9 +61,23 @@ def puppi_target(connection: Connection, address: Address, environment: Environm
     """Open the table or file that a destination delivers to.
 
     :param connection: the destination's `connection`, with its bound config and secrets.
-    :param address: the destination's key, and its `table`, `path` and `format` with `{environment}` filled in.
+    :param address: the destination's key, and its `table`, `path` and `format` with `{environment}` filled in, and
+        its `options`.
     :param environment: the environment that delivers. Store its `id` with each receipt, for `check_owner`.
     :return: the target, or None if the connection's type is not yours.
+    """
+
+
+@hookspec(firstresult=True)
+def puppi_target_options(type: str, address: Address, columns: Sequence[str] | None) -> Collection[str] | None:
+    """Declare the `options` that a target takes, and check a destination at build. Import no driver here.
+
+    Raise `PuppiError` to fail the build. An option that no plugin declares fails it too.
+
+    :param type: the type of the destination's `connection`.
+    :param address: as `puppi_target` gets it, but for an environment that is named `environment`.
+    :param columns: the names of the upstream's columns, or None unless its schema lists them all.
+    :return: the names of the options, or None if the type is not yours.
     """
 
 
@@ -105,6 +119,16 @@ def puppi_scaffold(tool: str, path: Path, root: Path, adapter: str | None) -> Sc
     :param root: the folder of the new project, which may not exist yet.
     :param adapter: the value of `--adapter`, if that was given.
     :return: the parts of the project, or None if the tool is not yours.
+    """
+
+
+@hookspec(firstresult=True)
+def puppi_example(type: str) -> str | None:
+    """Give the pipeline of a new project, for `puppi init --adapter TYPE`.
+
+    :param type: the connection type. Unless that is a storage, the project has a connection with this name, beside
+        `warehouse`.
+    :return: the text of `src/pipeline.py`, or None for the usual example.
     """
 
 

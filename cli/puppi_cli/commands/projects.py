@@ -37,7 +37,7 @@ def init(invocation: Invocation, folder: str, adapter: str, from_dbt: str | None
     for note in notes:
         warn(note)
     try:
-        build_project(invocation, plugins).write()
+        (built := build_project(invocation, plugins)).write()
     except PuppiError as error:
         raise PuppiError(f"{error}\nThe project is in {root}. Put that right, and run `puppi build` there.") from None
     if invocation.as_json:
@@ -46,7 +46,7 @@ def init(invocation: Invocation, folder: str, adapter: str, from_dbt: str | None
     say(f"Created {', '.join(files)} in {root}.")
     if variables:
         say(f"Its bindings read these variables: {', '.join(variables)}.")
-    last = "assets" if given else "show report/revenue"
+    last = "show report/revenue" if "report/revenue" in built.manifest.by_key else "assets"
     return say(f"\nNext:\n  cd {shlex.quote(str(root))}\n  puppi run\n  puppi {last}")
 
 

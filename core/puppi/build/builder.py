@@ -32,6 +32,7 @@ from puppi.build.project import (
 )
 from puppi.build.sources import Sources
 from puppi.build.stub import STUB_FILE, write_stub
+from puppi.build.targets import check_targets
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
 from puppi.project.bundle import pack
@@ -123,6 +124,7 @@ def _describe(
     project = ProjectContext(sources, plugins, problems, config.connections, storages, groups, types, variables)
     declarations = [Declaration(asset, project, generated.get(asset)) for asset in list(declared.assets)]
     check_graph(declarations, problems)
+    check_targets(declarations, connections, plugins, problems)
     if not declarations:
         problems.warn(entry, "it declares no assets. Add a source, or import the modules that do.")
     problems.stop_if_any()

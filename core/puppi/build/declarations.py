@@ -89,6 +89,12 @@ class Declaration:
         """Whether its producer is a function, which may read an upstream by a key that the build cannot see."""
         return bool(self._code and self._code.function)
 
+    @property
+    def all_columns(self) -> list[str] | None:
+        """The names of its columns, if its schema lists them all."""
+        schema, is_open = self.spec.schema, self._given.get("allow_extra") or self.spec.mode is Mode.SNAPSHOT
+        return None if schema is None or is_open or self._role is Role.RAW else [each.name for each in schema.columns]
+
     def run_with(self, checks: Sequence[DeclaredCheck], storage: str | None) -> None:
         """Replace the checks that run with the asset. `storage` is for them, if it has none."""
         self.spec = attrs.evolve(
@@ -207,6 +213,7 @@ class Declaration:
         self._set("path", lambda path: read.text(os.fspath(path) if isinstance(path, PurePath) else path, "path"))
         self._set("format", lambda name: read.text(name, "format"))
         self._set("delete_missing", lambda value: read.flag(value, "delete_missing"))
+        self._set("options", functools.partial(plugin_options, dict))
         if missing := [f"`{name}`" for name in ("from_", "connection", "write") if name not in self._given]:
             raise PuppiError(f"A destination needs {' and '.join(missing)}. Add that.")
         if "table" in self._given and ("path" in self._given or "format" in self._given):

@@ -219,6 +219,8 @@ class Manifest:
                 return True
             if asset.partitioned and partitioned.intersection(asset.check_deps):
                 return True
+            if asset.role is Role.DESTINATION and asset.options:
+                return True
             has_no_cursor = asset.mode is Mode.APPEND and not asset.cursor
             features = asset.types is Types.NATIVE, asset.finds_key, asset.replace_by, asset.is_history_model
             return has_no_cursor or asset.generated or asset.always or bool(asset.renamed_from) or any(features)

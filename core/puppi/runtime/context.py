@@ -57,6 +57,9 @@ class Context:
         self._writer.expect_rows()
         self._emitter.emit(rows)
 
+    def keep_latest(self) -> bool:
+        return self._writer.keep_latest()
+
     def discard(self, column: str, values: Iterable[Any]) -> None:
         self._writer.discard(column, values)
 

@@ -72,6 +72,7 @@ class DestinationFields(SharedFields, total=False):
     path: str | None
     format: str | None
     delete_missing: bool
+    options: Mapping[str, Any]
 
 
 FIELDS = {

@@ -71,6 +71,13 @@ class Ctx(Protocol):
     def emit(self, rows: Any) -> None:
         """Add dicts, schema objects, a query result or any Arrow stream to this materialization."""
 
+    def keep_latest(self) -> bool:
+        """Say that the rows are those of the latest, so that the attempt is `unchanged`. Emit nothing then.
+
+        It returns False if they must be emitted all the same: the run is forced or reads again from `--since`, the
+        definition has changed, or the latest is missing.
+        """
+
     def discard(self, column: str, values: Any) -> None:
         """Leave out of an append source's new version the stored rows whose `column` is one of `values`."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
@@ -30,12 +30,14 @@ class Address:
     format: str | None = None
     # The key that the destination had before.
     renamed_from: str | None = None
+    # Those that the plugin declares in `puppi_target_options`.
+    options: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
 
 
 def address_of(asset: AssetSpec, environment: str) -> Address:
     """Return where a destination delivers in an environment."""
     table, path = (text and text.replace("{environment}", environment) for text in (asset.table, asset.path))
-    place = {"table": table, "path": path, "format": asset.format}
+    place: dict[str, Any] = {"table": table, "path": path, "format": asset.format, "options": asset.options}
     return Address(asset=asset.key, stable_name=asset.stable_name, renamed_from=asset.renamed_from, **place)
 
 

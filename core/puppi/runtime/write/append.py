@@ -63,6 +63,9 @@ class AppendWriter(DeltaWriter[AppendPlan]):
             )
         return attrs.evolve(written, outputs=[attrs.evolve(output, version=version)])
 
+    def _latest_can_stand(self) -> bool:
+        return self._plan.extends and self._plan.may_be_unchanged and self._plan.since is None
+
     def this(self) -> str | None:
         self._saw_own_rows = True
         return super().this()

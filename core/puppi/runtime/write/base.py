@@ -65,6 +65,8 @@ class Writer(ABC, Generic[P]):
         self._session, self._plan, self._asset = session, plan, session.asset
         self.primary_key = session.asset.primary_key
         self.removals = Removals(session)
+        # Whether the producer has said that the latest stands.
+        self.keeps_latest = False
 
     @property
     def stages_rows(self) -> bool:
@@ -77,6 +79,14 @@ class Writer(ABC, Generic[P]):
 
     def expect_rows(self) -> None:
         """Raise if the producer may not call `ctx.emit`."""
+
+    def keep_latest(self) -> bool:
+        """Answer `ctx.keep_latest`."""
+        self.keeps_latest = self._latest_can_stand()
+        return self.keeps_latest
+
+    def _latest_can_stand(self) -> bool:
+        return False
 
     def delta(self, key: str) -> str:
         """Answer `ctx.delta`."""

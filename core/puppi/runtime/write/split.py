@@ -44,7 +44,15 @@ class SplitWriter(Writer[SplitPlan]):
         whole = union([draft.version.table for draft in drafts if draft.version.table])
         return Written([steps.check(attrs.evolve(each, whole=whole)) for each in drafts], added, self._session.storage)
 
+    def _latest_can_stand(self) -> bool:
+        plan, earlier = self._plan, self._plan.previous_partitions.values()
+        # A partition that was quarantined or rolled back has another state than the one that the producer saw.
+        alike = all(each.content_hash and plan.previous and each.state == plan.previous.state for each in earlier)
+        return bool(earlier) and alike and plan.may_be_unchanged and not plan.full_refresh
+
     def _drafts(self, emitter: Emitter) -> list[Draft]:
+        if self.keeps_latest:
+            return [unchanged_draft(each, label) for label, each in sorted(self._plan.previous_partitions.items())]
         staged, total = store_emitted(self._session, emitter, temporary=True)
         groups, earlier = self._groups(staged) if total else {}, self._plan.previous_partitions
         if len(labels := sorted(groups.keys() | earlier.keys())) > MAX_PARTITIONS:

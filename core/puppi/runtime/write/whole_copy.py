@@ -32,8 +32,14 @@ class CopyWriter(Writer[CopyPlan]):
         draft = self._draft(steps.emitter)
         return Written([steps.check(draft)], draft.added, self._session.storage)
 
+    def _latest_can_stand(self) -> bool:
+        plan = self._plan
+        return bool(plan.previous and plan.previous.table and plan.may_be_unchanged and not plan.full_refresh)
+
     def _draft(self, emitter: Emitter) -> Draft:
         session, previous, label = self._session, self._plan.previous, self._session.task.partition
+        if previous and self.keeps_latest:
+            return unchanged_draft(previous, label)
         table, count = store_emitted(session, emitter, temporary=label is not None)
         hashed = None
         # Rows are hashed only when nothing cheaper tells them from the latest's.
