@@ -41,7 +41,7 @@ def puppi_connectors() -> list[Connector]:
     ]
 
 
-@hookimpl(optionalhook=True)
+@hookimpl
 def puppi_example(type: str) -> str | None:
     return PIPELINE if type == "dlt" else None
 

@@ -15,6 +15,8 @@ from dlt.extract.decorators import DltSourceFactoryWrapper
 from dlt.extract.items_transform import ItemTransform, ValidateItem
 from requests import Session
 
+from puppi_adapter_dlt.snapshot import is_namespace
+
 # These are made from other parts of a definition.
 _DERIVED = (inspect.Signature, inspect.Parameter, ValidateItem)
 # dlt gives a random name to a list that is piped into a transformer.
@@ -31,6 +33,8 @@ class Definitions:
         kind = type(value)
         if kind in (list, tuple):
             return [self.of(item) for item in value] if self._is_new(value) else self._number(value)
+        if kind is dict and is_namespace(value):
+            return None
         if kind is dict:
             return (
                 [[name, self.of(item)] for name, item in value.items()] if self._is_new(value) else self._number(value)
@@ -51,7 +55,7 @@ class Definitions:
 
     def _is_new(self, value: object) -> bool:
         # Tuples and empty containers may be shared by chance.
-        if type(value) is tuple or value in ([], {}):
+        if type(value) is tuple or (type(value) in (list, dict) and not value):
             return True
         return self._seen.setdefault(id(value), entry := (len(self._seen), value)) is entry
 
@@ -66,15 +70,13 @@ class Definitions:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):
                 held[name] = cell.cell_contents
-        # The variables of the whole module, for resolving annotations.
-        held.pop("globalns", None)
         return [function.__code__.co_name, self.of(held)]
 
     def _object(self, value: Any) -> Any:
         # A subclass may be the user's.
         kind = type(value).__name__ if type(value).__module__.startswith("dlt.") else type(value)
         if isinstance(value, DltResource):
-            name = _RANDOM_NAME.sub("", value.name)
+            name = _RANDOM_NAME.sub("", value.name or "")
             parent = value._parent if value._parent is not DltResource.Empty else None
             return [kind, name, *map(self.of, [value._hints, value._hints_variants, value._pipe.steps, parent])]
         if isinstance(value, DltSource):

@@ -55,12 +55,19 @@ class _RunContext(RunContext):
         raise PuppiError(self._NO_FOLDER)
 
 
+class _Provider(CustomLoaderDocProvider):
+    @property
+    def is_empty(self) -> bool:
+        # dlt skips an empty one, and could then not say which names it looked for.
+        return False
+
+
 def providers_of(client: Client | None) -> list[ConfigProvider]:
     """Make dlt's providers for a connection, or empty ones for none."""
     secrets, config = copy.deepcopy((client.secrets, client.config)) if client else ({}, {})
     return [
-        CustomLoaderDocProvider("secrets", lambda: secrets, supports_secrets=True),
-        CustomLoaderDocProvider("config", lambda: config, supports_secrets=False),
+        _Provider("secrets", lambda: secrets, supports_secrets=True),
+        _Provider("config", lambda: config, supports_secrets=False),
     ]
 
 

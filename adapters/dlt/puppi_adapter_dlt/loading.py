@@ -66,7 +66,7 @@ class Loader:
                 writer.write(item.item, item.meta)
             writer.finish()
             if writer.hints.disposition.strategy is not Strategy.REPLACE and not writer.hints.disposition.key:
-                _expect_same_places(places, places_in(state, names))
+                _expect_same_places(places, places_in(state), [*names, *(self._after or ())])
             if self._after is None and set(source.resources) - set(names):
                 _check_shared_state(ctx, state, shared, has_records=writer.has_records)
             write_state(ctx, sources, source.name, client.secrets if client else {})
@@ -93,13 +93,18 @@ def _items(resource: DltResource, state: SourceState) -> Generator[Any, None, No
         yield from items
 
 
-def _expect_same_places(before: set[str], now: set[str]) -> None:
-    """Refuse a load that began again from the start, and so would repeat the rows of a table with no key."""
-    if before and (new := now - before) and not any(place.partition(".")[0] in before for place in new):
+def _expect_same_places(before: dict[str, set[str]], now: dict[str, set[str]], names: list[str]) -> None:
+    """Refuse a load in which one of the resources `names` began again, and so would repeat rows that have no key."""
+    for name in filter(now.__contains__, names):
+        if name not in before and (former := before.keys() - set(names)):
+            change = f"the resource {min(former)!r} is now {name!r}"
+        elif before.get(name) and (new := now[name] - before[name]):
+            change = f"the cursor {min(before[name])!r} is now {min(new)!r}"
+        else:
+            continue
         raise PuppiError(
-            f"dlt kept its place under {', '.join(sorted(before))}, and now does so under {', '.join(sorted(new))}, so "
-            "it has read the stored rows again. Put back the resource's name and cursor, or start again with "
-            "--full-refresh."
+            f"dlt has lost its place, since {change}, and has read the stored rows again. Put that back, or start "
+            "again with --full-refresh."
         )
 
 

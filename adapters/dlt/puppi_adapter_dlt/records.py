@@ -81,8 +81,9 @@ class Shaper:
         )
 
     def empty_table(self) -> pa.Table | None:
-        """Return a table with no rows and the typed columns, so that those exist before any record has them."""
-        return pa.schema([(each.name, each.arrow_type) for each in self._typed]).empty_table() if self._typed else None
+        """Return a table with no rows, which gives the hinted columns their types before any record has them."""
+        fields = [(each.name, each.arrow_type) for each in self._columns if each.data_type or each.required]
+        return pa.schema(fields).empty_table() if fields else None
 
     def _needs_no_matching(self, field: Any) -> bool:
         return (field in self._names or _name_of(field) not in self._by_path) and not self._leads_to_hint(

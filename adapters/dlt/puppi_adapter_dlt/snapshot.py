@@ -70,6 +70,8 @@ class Snapshot:
     def _visit(self, value: Any, held: bool) -> Iterator[tuple[Any, bool]]:
         """Note a value if it is `held` by a dlt object and can change, and yield those that it leads to."""
         kind = type(value)
+        if kind is dict and is_namespace(value):
+            return
         if issubclass(kind, DltResource):
             self.resources.append(value)
         if issubclass(kind, _STATEFUL):
@@ -97,6 +99,11 @@ class Snapshot:
 
     def _read(self) -> _Contents:
         return [(part, part.cell_contents if type(part) is CellType else part.copy()) for part in self._parts.values()]
+
+
+def is_namespace(values: dict[Any, Any]) -> bool:
+    """Say whether a dict is all of a module's variables, which dlt's wrappers keep for resolving annotations."""
+    return "__builtins__" in values
 
 
 def _write(contents: _Contents) -> None:

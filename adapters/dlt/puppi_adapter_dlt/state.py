@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -72,28 +72,19 @@ def write_state(ctx: Ctx, sources: Sources, name: str, secrets: Mapping[str, Any
         stored = json.loads(dlt_json.typed_dumps({part: state for part, state in parts.items() if state}))
     except TypeError as error:
         raise PuppiError(f"dlt cannot store the state that the resource left: {error}. Keep to JSON's types.") from None
-    for cursor in cursors_in(stored.get("source", {})).values():
-        # dlt lists a set, whose order differs from one process to the next.
-        cursor.get("unique_hashes", []).sort()
+    for own in stored.get("source", {}).get("resources", {}).values():
+        for cursor in own.get("incremental", {}).values():
+            # dlt lists a set, whose order differs from one process to the next.
+            cursor.get("unique_hashes", []).sort()
     _refuse_secrets(stored, secrets)
     ctx.state.pop(_FIELD, None)
     if stored:
         ctx.state[_FIELD] = {"format": FORMAT, **stored}
 
 
-def cursors_in(state: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
-    """Return the state of each `incremental` of a source, by its resource's name and its cursor's path."""
-    resources = dict(state).get("resources", {})
-    return {(name, path): kept for name, own in resources.items() for path, kept in own.get("incremental", {}).items()}
-
-
-def places_in(state: Mapping[str, Any], names: Collection[str] | None = None) -> set[str]:
-    """Name what a source's resources keep their place by: each cursor, or else the resource itself."""
-    found = set()
-    for name, own in dict(state).get("resources", {}).items():
-        if own and (names is None or name in names):
-            found |= {f"{name}.{path}" for path in own.get("incremental", ())} or {name}
-    return found
+def places_in(state: Mapping[str, Any]) -> dict[str, set[str]]:
+    """Return the name of each resource of a source that has state, with the paths of its cursors."""
+    return {name: set(own.get("incremental", ())) for name, own in dict(state).get("resources", {}).items() if own}
 
 
 def _refuse_secrets(stored: Mapping[str, Any], secrets: Mapping[str, Any]) -> None:

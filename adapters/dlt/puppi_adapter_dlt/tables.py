@@ -73,8 +73,8 @@ class TableWriter:
     def finish(self) -> None:
         if self._merger or self.hints.disposition.strategy is Strategy.REPLACE:
             self._started().finish()
-        if (empty := self._shaper.empty_table()) is not None:
-            self._ctx.emit(empty)
+        else:
+            self._emit_columns()
         if self._others and not self.has_records:
             listed = ", ".join(sorted(self._others))
             self._ctx.log(f"No record was for the table {self._table!r}. There were some for: {listed}.", "warn")
@@ -94,9 +94,17 @@ class TableWriter:
 
     def _read_hints(self) -> None:
         hints = read_hints(self._source, self._resource, self._table)
+        checked = self._declared.unique if self._declared else ()
+        if unchecked := [name for name in hints.unique if name not in checked]:
+            raise PuppiError(
+                f"Puppi cannot honour the hint `unique` on {unchecked[0]!r}, since the build did not see it. "
+                'Turn it off with apply_hints, and give the asset check("unique", columns=[...]).'
+            )
         if self._merger:
             self._expect(self.hints.disposition, hints.disposition, "Send the hints before the first record.")
         self.hints, self._shaper = hints, Shaper(hints)
+        if self._merger:
+            self._emit_columns()
         self._resend_ties()
 
     def _resend_ties(self) -> None:
@@ -118,14 +126,13 @@ class TableWriter:
                 self._expect(declared.disposition, hints.disposition, "Declare it with deferred=True.")
             else:
                 self._adopt(hints.disposition)
-            checked = declared.unique if declared else ()
-            if unchecked := [name for name in hints.unique if name not in checked]:
-                raise PuppiError(
-                    f"Puppi cannot honour the hint `unique` on {unchecked[0]!r}, since the build did not see it. "
-                    'Remove it, and give the asset check("unique", columns=[...]).'
-                )
             self._merger = Merger(self._ctx, hints.disposition, self._stack)
+            self._emit_columns()
         return self._merger
+
+    def _emit_columns(self) -> None:
+        if (empty := self._shaper.empty_table()) is not None:
+            self._ctx.emit(empty)
 
     def _adopt(self, disposition: Disposition) -> None:
         ctx = self._ctx

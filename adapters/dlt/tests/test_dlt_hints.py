@@ -127,7 +127,7 @@ def test_hinted_types(stored):
         found = client.read("s/items")
     assert sorted((tuple(row.values()) for row in found), key=lambda row: row[4]) == expected
     assert found.arrow().schema.field("later").type == pa.float64()
-    assert stored.assets()["s/items"]["column_descriptions"] == {"later": "Not sent yet."}
+    assert "Not sent yet." in (stored.root / "dist/manifest.json").read_text()
 
 
 def test_the_later_of_a_delete_and_an_insert_wins(stored):
@@ -156,7 +156,9 @@ def test_stored_keys_of_any_type_are_matched(stored):
 
 @pytest.mark.parametrize("deferred", [False, True])
 def test_an_empty_load_empties_a_replaced_table(project, deferred):
-    declare(project, f'rows(write_disposition="replace", primary_key="id"), deferred={deferred}')
+    columns = {"at": {"data_type": "date"}}
+    declare(project, f'rows(write_disposition="replace", primary_key="id", columns={columns}), deferred={deferred}')
+    project.load([])
     project.load([{"id": 1}])
     project.load([])
     assert project.rows("s/items") == []
@@ -168,7 +170,7 @@ def test_uniqueness(project):
     assert "primary_key" in project.fails("run")
     project.edit("True}}))", "True}}), primary_key=None)")
     assert project.run() == {"s/items": "materialized"}
-    assert project.load([{"id": 1, "email": "a"}, {"id": 2, "email": "a"}], code=3) == {"s/items": "quarantined"}
+    assert project.load([{"id": 1, "email": "a"}, {"id": 2, "email": "a"}], code=1) == {"s/items": "quarantined"}
 
 
 def test_one_table_of_several(project):

@@ -80,7 +80,7 @@ def test_two_assets_of_one_resource_each_get_their_own_connection(project):
         for name in ("north", "south"):
             adapter.resource(f"{name}/orders", orders, connection=name)
     """)
-    project.run("--workers", "1")
+    project.run("--jobs", "1")
     assert project.tuples("north/orders") + project.tuples("south/orders") == [
         ("north", 9, 5, False),
         ("south", 9, 6, False),

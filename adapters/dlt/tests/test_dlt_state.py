@@ -20,7 +20,7 @@ def test_state_moves_only_on_publish_and_goes_back_with_a_rollback(stored):
     stored.declare(IMPORTS, EVENTS)
     stored.load(events((1, 5)))
     stored.load(events((1, 5), (2, 5), (3, 6)))
-    assert stored.load(events((4, 7), (None, 8)), code=3) == {"s/events": "quarantined"}
+    assert stored.load(events((4, 7), (None, 8)), code=1) == {"s/events": "quarantined"}
     stored.json("rollback", "s/events")
     assert stored.tuples("s/events") == [(1, 5)]
     everything = events((1, 5), (2, 5), (3, 6), (4, 7), (5, 7), (6, 7))
@@ -207,17 +207,20 @@ def test_nothing_passes_from_one_attempt_or_asset_to_the_next(project):
             return pages.add_map(fail_once)
 
         @dlt.resource
-        def shared():
-            yield [{"n": 1}, {"n": 2}]
+        def shared(size=2):
+            yield defined_later(size)
 
         adapter.source("s", closed())
         adapter.resource("s/listed", dlt.resource([{"n": 1}, {"n": 2}], name="listed").add_map(bump).add_map(fail_once))
         adapter.resource("s/mapped", lambda: shared.add_map(bump).add_map(fail_once))
         adapter.resource("s/plain", shared)
         adapter.resource("s/second", shared.add_filter(lambda row: row["n"] == 2))
+
+        def defined_later(size):
+            return [{"n": n + 1} for n in range(size)]
     """,
     )
-    assert {key: [n for (n,) in project.tuples(key)] for key in project.run("--workers", "1")} == {
+    assert {key: [n for (n,) in project.tuples(key)] for key in project.run("--jobs", "1")} == {
         "s/pages": [1, 2],
         "s/listed": [11, 12],
         "s/mapped": [11, 12],
