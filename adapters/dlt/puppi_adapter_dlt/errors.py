@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import requests
 from dlt.common.configuration.exceptions import ConfigFieldMissingException, ValueNotSecretException, flatten_traces
 from dlt.extract.exceptions import ResourceExtractionError
-from dlt.extract.incremental.exceptions import ExternalSchedulerNotAvailable
 
 from puppi import PuppiError, TransientError
 
@@ -36,11 +35,6 @@ def _translation(error: BaseException, connection: str | None) -> BaseException:
         return PuppiError(_missing(error, connection))
     if isinstance(error, ValueNotSecretException):
         return PuppiError(f"`{error.key}` is a secret. Move it from `config` to `secrets` in {connection!r}.")
-    if isinstance(error, ExternalSchedulerNotAvailable):
-        return PuppiError(
-            "Puppi cannot honour `allow_external_schedulers`, since it gives dlt no interval. Set that to False on "
-            "the resource's `incremental`."
-        )
     link: BaseException | None = error
     seen = set()
     while link and not isinstance(link, PuppiError) and id(link) not in seen:

@@ -9,9 +9,9 @@ from puppi import check, model
 
 # Stands in for an API. Add a ticket, or change one and its time, and run again.
 TICKETS = [
-    {"id": 1, "status": "open", "updated_at": "2026-01-01T09:00:00Z", "requester": {"name": "Ann"}},
-    {"id": 2, "status": "closed", "updated_at": "2026-01-02T10:30:00Z", "requester": {"name": "Bo"}},
-    {"id": 3, "status": "open", "updated_at": "2026-01-03T16:45:00Z", "requester": {"name": "Cy"}},
+    {"id": 1, "status": "open", "updated_at": "2026-01-01T09:00:00Z", "tags": ["billing"]},
+    {"id": 2, "status": "closed", "updated_at": "2026-01-02T10:30:00Z", "tags": ["login", "urgent"]},
+    {"id": 3, "status": "open", "updated_at": "2026-01-03T16:45:00Z", "tags": ["billing"]},
 ]
 SINCE = dlt.sources.incremental("updated_at", initial_value="2026-01-01T00:00:00Z")
 

@@ -154,7 +154,7 @@ def _disposition(resource: DltResource, schema: Mapping[str, Any], columns: Mapp
             raise _refusal(resource, hint, f"It is on {' and '.join(names)}. Keep one.")
     if not (key or group or deletes):
         return Disposition(Strategy.APPEND)
-    order = (sorts[0], columns[sorts[0]]["dedup_sort"] == "desc") if sorts and key else None
+    order = (sorts[0], columns[sorts[0]]["dedup_sort"] == "desc") if sorts and key and name != "insert-only" else None
     strategy = Strategy(name) if name in ("insert-only", "cdc") else Strategy.MERGE
     return Disposition(strategy, key, group, deletes[0] if deletes else None, order)
 

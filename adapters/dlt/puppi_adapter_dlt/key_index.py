@@ -1,9 +1,8 @@
-"""A map from keys to values that spills to disk, so that a merge's memory does not grow with its rows."""
+"""A set of keys that spills to disk, so that a merge's memory does not grow with its rows."""
 
 from __future__ import annotations
 
 import datetime as dt
-import pickle
 import sqlite3
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,30 +11,24 @@ from typing import Any
 
 from puppi.plugin import from_json, to_json
 
+_INSERT = "insert or ignore into keys values (?, null)"
+
 
 class KeyIndex:
-    """The values of some `columns` in the rows that were added, each with a value. Close it to remove its file."""
+    """The values that some `columns` have in the rows that were added. Close it to remove its file."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self._columns = columns
         # With no name, SQLite keeps a small cache, and a temporary file that goes with the process.
         self._database = sqlite3.connect("")
-        self._database.execute("create table keys (key text primary key, value blob) without rowid")
+        self._database.execute("create table keys (key primary key, position) without rowid")
 
     def add(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        self._database.executemany("insert or ignore into keys values (?, null)", ((self._key(row),) for row in rows))
+        self._database.executemany(_INSERT, ((self._key(row),) for row in rows))
 
     def add_if_new(self, row: Mapping[str, Any]) -> bool:
         """Add a row's key, and return whether it was absent."""
-        return self._database.execute("insert or ignore into keys values (?, null)", (self._key(row),)).rowcount > 0
-
-    def put(self, row: Mapping[str, Any], value: Any) -> None:
-        self._database.execute("replace into keys values (?, ?)", (self._key(row), pickle.dumps(value)))
-
-    def get(self, row: Mapping[str, Any]) -> Any:
-        """Return the value that was put for a row's key, or None."""
-        found = self._database.execute("select value from keys where key = ?", (self._key(row),)).fetchone()
-        return pickle.loads(found[0]) if found else None
+        return self._database.execute(_INSERT, (self._key(row),)).rowcount > 0
 
     def __contains__(self, row: Mapping[str, Any]) -> bool:
         return self._database.execute("select 1 from keys where key = ?", (self._key(row),)).fetchone() is not None
@@ -43,8 +36,20 @@ class KeyIndex:
     def close(self) -> None:
         self._database.close()
 
-    def _key(self, row: Mapping[str, Any]) -> str:
-        return ascii([_comparable(row.get(name)) for name in self._columns])
+    def _keys(self, rows: Sequence[Mapping[str, Any]]) -> list[int | str]:
+        """Return the key of each row, which is quick if they are all plain integers."""
+        values: list[Any] = [row.get(self._columns[0]) for row in rows]
+        if len(self._columns) == 1 and set(map(type, values)) == {int} and _fits(min(values)) and _fits(max(values)):
+            return values
+        return list(map(self._key, rows))
+
+    def _key(self, row: Mapping[str, Any]) -> int | str:
+        values = [_comparable(row.get(name)) for name in self._columns]
+        return values[0] if len(values) == 1 and type(values[0]) is int and _fits(values[0]) else ascii(values)
+
+
+def _fits(number: int) -> bool:
+    return number.bit_length() < 64
 
 
 def _comparable(value: Any) -> Any:

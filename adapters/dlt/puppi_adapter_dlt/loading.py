@@ -3,21 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterator
-from typing import Any
-
-from dlt.common.configuration.container import Container
-from dlt.common.configuration.resolve import inject_section
-from dlt.common.configuration.specs import ConfigSectionContext
-from dlt.extract import DltResource, DltSource
-from dlt.extract.pipe_iterator import PipeIterator
-from dlt.extract.source import SourceInjectableContext, SourceSchemaInjectableContext
-from dlt.extract.state import reset_resource_state
 
 from puppi import Ctx, PuppiError
 from puppi_adapter_dlt.client import Client
 from puppi_adapter_dlt.errors import translated
-from puppi_adapter_dlt.hints import Hints, Strategy, is_written_by
+from puppi_adapter_dlt.extraction import extracting, items_of
+from puppi_adapter_dlt.hints import Hints, Strategy
 from puppi_adapter_dlt.isolation import isolated, providers_of
 from puppi_adapter_dlt.recipe import Recipe, find, lineage
 from puppi_adapter_dlt.state import SourceState, places_in, read_state, write_state
@@ -50,7 +41,7 @@ class Loader:
             translated(self._connection),
             isolated(providers_of(client), sources),
             self._recipe.opened() as source,
-            _extracting(source),
+            extracting(source),
             contextlib.ExitStack() as stack,
         ):
             state = sources.claim(source.name)
@@ -60,37 +51,18 @@ class Loader:
             places, shared = places_in(state), _shared_in(state)
             writer = TableWriter(ctx, source, resource, self._table, self._declared, stack)
             for each in earlier:
-                for _ in _items(each, state):
+                for _ in items_of(each, state, paged=False):
                     pass
-            for item in stack.enter_context(contextlib.closing(_items(resource, state))):
-                writer.write(item.item, item.meta)
+            # A resource may rename its table between two records, so those to be sorted by table are not gathered.
+            items = items_of(resource, state, paged=self._table is None)
+            for item in stack.enter_context(contextlib.closing(items)):
+                writer.write(item)
             writer.finish()
             if writer.hints.disposition.strategy is not Strategy.REPLACE and not writer.hints.disposition.key:
                 _expect_same_places(places, places_in(state), [*names, *(self._after or ())])
             if self._after is None and set(source.resources) - set(names):
                 _check_shared_state(ctx, state, shared, has_records=writer.has_records)
             write_state(ctx, sources, source.name, client.secrets if client else {})
-
-
-@contextlib.contextmanager
-def _extracting(source: DltSource) -> Iterator[None]:
-    """Provide what `dlt.current` gives to a resource, as dlt's own extract step does."""
-    source.schema = source.schema.clone()
-    section = ConfigSectionContext(sections=("sources", source.section, source.name), source_state_key=source.name)
-    with (
-        Container().injectable_context(SourceSchemaInjectableContext(source.schema)),
-        Container().injectable_context(SourceInjectableContext(source)),
-        inject_section(section),
-    ):
-        yield
-
-
-def _items(resource: DltResource, state: SourceState) -> Generator[Any, None, None]:
-    for each in lineage(resource):
-        if is_written_by(each, Strategy.REPLACE):
-            reset_resource_state(each.name, state)
-    with PipeIterator.from_pipes([resource._pipe]) as items:
-        yield from items
 
 
 def _expect_same_places(before: dict[str, set[str]], now: dict[str, set[str]], names: list[str]) -> None:

@@ -47,7 +47,7 @@ class Shaper:
     def __init__(self, hints: Hints) -> None:
         self._columns = [HintedColumn(name, about) for name, about in hints.columns.items()]
         self._by_path = {NAMING.normalize_path(name): name for name in hints.columns}
-        self._names = set(hints.columns)
+        self._names, self._key = set(hints.columns), hints.primary_key
         self._required = [column.name for column in self._columns if column.required]
         self._typed = [column for column in self._columns if column.data_type]
         self._is_plain = functools.lru_cache(maxsize=10_000)(self._needs_no_matching)
@@ -82,7 +82,8 @@ class Shaper:
 
     def empty_table(self) -> pa.Table | None:
         """Return a table with no rows, which gives the hinted columns their types before any record has them."""
-        fields = [(each.name, each.arrow_type) for each in self._columns if each.data_type or each.required]
+        columns = sorted(self._columns, key=lambda column: column.name not in self._key)
+        fields = [(each.name, each.arrow_type) for each in columns if each.data_type or each.required]
         return pa.schema(fields).empty_table() if fields else None
 
     def _needs_no_matching(self, field: Any) -> bool:

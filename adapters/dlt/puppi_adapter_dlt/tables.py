@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from typing import Any
 
 import pyarrow as pa
 from dlt.extract import DltResource, DltSource
 from dlt.extract.extractors import ImportFileMeta, _to_arrow_table
 from dlt.extract.hints import HintsMeta
-from dlt.extract.items import TableNameMeta
+from dlt.extract.items import DataItemWithMeta, TableNameMeta
 from dlt.extract.utils import get_data_item_format
 
 from puppi import Ctx, PuppiError
-from puppi.plugin import Rows
 from puppi_adapter_dlt.hints import Disposition, Hints, Strategy, read_hints, table_name
 from puppi_adapter_dlt.merging import Merger
 from puppi_adapter_dlt.records import Shaper, rows_of
-
-_PAGE_ROWS = 10_000
 
 
 class TableWriter:
@@ -46,13 +42,17 @@ class TableWriter:
         self.has_records = False
         self.hints: Hints
         self._read_hints()
+        self._read_from: object = None
         self._name = table_name(table or str(resource.table_name))
 
-    def write(self, item: Any, meta: Any) -> None:
-        """Take one item of the resource, with what dlt has marked it with."""
-        if meta is not None:
-            meta = self._apply(meta)
-        resource = self._resource
+    def write(self, item: Any) -> None:
+        """Take one item of the resource, which may come with a table's name or with hints."""
+        resource, meta = self._resource, None
+        if type(item) is DataItemWithMeta:
+            item, meta = item.data, self._apply(item.meta)
+        # The resource may also have changed its hints or its schema through `dlt.current`.
+        if resource._hints is not self._read_from:
+            self._read_hints()
         if route := resource._table_name_hint_fun:
             item = [each for each in (item if isinstance(item, list) else [item]) if self._is_ours(route(each))]
         elif not self._is_ours(meta.table_name if isinstance(meta, TableNameMeta) else str(resource.table_name)):
@@ -63,7 +63,7 @@ class TableWriter:
         first = item[0] if isinstance(item, list) else item
         form = "object" if type(first) is dict else get_data_item_format(item)
         if form == "object":
-            self._write_rows(rows_of(item))
+            self._started().write(rows_of(item), self._shaper)
         elif form == "arrow":
             for frame in item if isinstance(item, list) else [item]:
                 self._write_arrow(_to_arrow_table(frame))
@@ -105,6 +105,7 @@ class TableWriter:
         self.hints, self._shaper = hints, Shaper(hints)
         if self._merger:
             self._emit_columns()
+        self._read_from = self._resource._hints
         self._resend_ties()
 
     def _resend_ties(self) -> None:
@@ -113,9 +114,10 @@ class TableWriter:
         dlt would keep a hash of each one's key, and so drop a record that has changed while its cursor has not.
         """
         resource, disposition = self._resource, self.hints.disposition
-        harmless = disposition.strategy is Strategy.MERGE and disposition.key and not disposition.group
-        # Those records would count toward a limit, and might use it up in every run.
-        if harmless and resource.incremental and not resource.limit:
+        # Sent again without the rest of their load, they would replace a whole group, or a row that outranked them.
+        # And they count toward a limit, which they might use up in every run.
+        harmful = disposition.group or disposition.order or resource.limit
+        if resource.incremental and disposition.strategy is Strategy.MERGE and disposition.key and not harmful:
             resource.incremental.set_deduplication_key((), from_hints=True)
 
     def _started(self) -> Merger:
@@ -126,7 +128,8 @@ class TableWriter:
                 self._expect(declared.disposition, hints.disposition, "Declare it with deferred=True.")
             else:
                 self._adopt(hints.disposition)
-            self._merger = Merger(self._ctx, hints.disposition, self._stack)
+            step: Any = self._resource.incremental
+            self._merger = Merger(self._ctx, hints.disposition, getattr(step, "incremental", step), self._stack)
             self._emit_columns()
         return self._merger
 
@@ -164,16 +167,8 @@ class TableWriter:
             self._others.add(name)
         return False
 
-    def _write_rows(self, rows: list[dict[str, Any]]) -> None:
-        self._started().write(self._shaper.shape(rows), self._shaper.expect_required)
-
     def _write_arrow(self, frame: Any) -> None:
         if self._resource.validator:
             raise PuppiError("Puppi cannot honour pydantic `columns` on Arrow data. Give the asset `schema=` instead.")
         table = frame if isinstance(frame, pa.Table) else pa.Table.from_batches([frame])
-        if not self._started().reads_rows and self._shaper.fits(table):
-            self._ctx.emit(table)
-            return
-        rows = iter(Rows(table.to_reader(_PAGE_ROWS)))
-        while page := list(itertools.islice(rows, _PAGE_ROWS)):
-            self._write_rows(page)
+        self._started().write_arrow(table, self._shaper)

@@ -165,7 +165,8 @@ def test_filesystem(project):
         import puppi_adapter_dlt
 
         def lines():
-            return filesystem(file_glob="*.jsonl", incremental=dlt.sources.incremental("modification_date")) | read_jsonl()
+            since = dlt.sources.incremental("modification_date")
+            return filesystem(file_glob="*.jsonl", incremental=since) | read_jsonl()
 
         puppi_adapter_dlt.resource("inbox/lines", lines, connection="dlt")
     """)

@@ -24,6 +24,9 @@ PRELUDE = """
     def marked(*items):
         return dlt.resource(lambda: iter(items), name="items")
 
+    def hinted(**hints):
+        return dlt.mark.with_hints({"id": 1}, dlt.mark.make_hints(**hints))
+
     def having(**settings):
         found = dlt.source(rows, name="s")()
         found.schema.settings.update(settings)
@@ -77,20 +80,19 @@ def test_what_cannot_be_honoured_fails_the_build(project, arguments, message):
 def test_what_cannot_be_honoured_in_the_records_fails_the_attempt(project):
     faults = {
         'marked(dlt.mark.with_table_name({"id": 1}, "other"))': "table='other'",
-        'marked(dlt.mark.with_hints({"id": 1}, dlt.mark.make_hints(write_disposition="replace")))': "deferred=True",
-        'marked({"id": 1}, dlt.mark.with_hints({"id": 2}, dlt.mark.make_hints(write_disposition="replace"))), deferred=True': "before the first",
-        'marked(dlt.mark.with_hints({"id": 1}, dlt.mark.make_hints(schema_contract="freeze")))': "`schema_contract`",
+        'marked(hinted(write_disposition="replace"))': "deferred=True",
+        'marked({"id": 1}, hinted(write_disposition="replace")), deferred=True': "before the first",
+        'marked(hinted(schema_contract="freeze"))': "`schema_contract`",
         'marked(dlt.mark.with_file_import("a.csv", "csv"))': "`with_file_import`",
         'rows(columns={"id": {"unique": True}}), deferred=True': "`unique`",
         'rows(columns={"id": {"data_type": "bigint"}})': "hinted as bigint, which cannot hold 1.5",
         'rows(columns={"id": {"data_type": "decimal", "precision": 2, "scale": 2}})': "decimal(2, 2)",
         'rows(columns={"at": {"data_type": "timestamp"}})': "to the microsecond",
         'rows(columns={"note": {"nullable": False}})': "no value for 'note'",
-        'rows(primary_key="key", write_disposition="merge", columns={"x": {"hard_delete": True}})': "no value for 'key'",
+        'rows(primary_key="k", write_disposition="merge", columns={"x": {"hard_delete": True}})': "no value for 'k'",
         'rows(primary_key="user_id")': "both match the hinted column 'user_id'",
         "rows(columns=Item)": "valid integer",
         'rows(incremental=dlt.sources.incremental("ID"))': "`ID`",
-        'rows(incremental=dlt.sources.incremental("id", 0, allow_external_schedulers=True))': "`allow_external",
         'rows().add_map(lambda row: row["nope"])': "KeyError: 'nope'\n  src/pipeline.py:",
     }
     project.declare(PRELUDE, *(f'adapter.resource("s/n{n}", {each})' for n, each in enumerate(faults)))
@@ -125,7 +127,7 @@ def test_hinted_types(stored):
     assert stored.run() == {"s/items": "unchanged"}
     with puppi.connect(stored.root) as client:
         found = client.read("s/items")
-    assert sorted((tuple(row.values()) for row in found), key=lambda row: row[4]) == expected
+    assert sorted((tuple(row[name] for name in columns) for row in found), key=lambda row: row[4]) == expected
     assert found.arrow().schema.field("later").type == pa.float64()
     assert "Not sent yet." in (stored.root / "dist/manifest.json").read_text()
 
@@ -180,7 +182,8 @@ def test_one_table_of_several(project):
         variant = dlt.mark.make_hints(table_name="Big Ones", write_disposition="merge", primary_key="id")
         adapter.resource("s/a", rows(table_name=lambda row: row["kind"]), table="a")
         adapter.resource("s/none", rows(table_name=lambda row: row["kind"]), table="c")
-        adapter.resource("s/b", rows().add_yield_map(lambda row: [dlt.mark.with_table_name(row, row["kind"])]), table="b")
+        by_kind = rows().add_yield_map(lambda row: [dlt.mark.with_table_name(row, row["kind"])])
+        adapter.resource("s/b", by_kind, table="b")
         adapter.resource("s/big", marked(
             {"id": 0},
             dlt.mark.with_hints({"id": 1, "v": 1}, variant, create_table_variant=True),
@@ -191,6 +194,44 @@ def test_one_table_of_several(project):
     project.feed([[{"kind": "a"}, {"kind": "b"}]])
     assert "No record was for the table 'c'. There were some for: a, b" in str(project.puppi("run"))
     assert [project.tuples(key) for key in ("s/a", "s/b", "s/big")] == [[("a",)], [("b",)], [(1, 2)]]
+
+
+def test_hints_that_a_resource_gives_itself(project):
+    project.declare(
+        PRELUDE,
+        """
+        @dlt.resource
+        def items():
+            dlt.current.resource().apply_hints(write_disposition="merge", primary_key="id")
+            yield from fed()
+
+        adapter.resource("s/items", items)
+    """,
+    )
+    project.feed([{"id": 1, "v": "a"}, {"id": 1, "v": "b"}])
+    assert "deferred=True" in project.fails("run")
+    project.edit(", items)", ", items, deferred=True)")
+    project.run()
+    assert project.tuples("s/items") == [(1, "b")]
+
+
+def test_single_records_keep_their_order_among_other_items(project):
+    project.declare(
+        PRELUDE,
+        """
+        @dlt.resource(write_disposition="merge", primary_key="id")
+        def items():
+            row = {}
+            for row["n"] in range(12_000):
+                row["id"] = row["n"] % 3
+                yield [dict(row)] if row["n"] % 5001 == 0 else row
+            yield {"id": 0, "n": -1, "tags": []}
+
+        adapter.resource("s/items", items)
+    """,
+    )
+    project.run()
+    assert [row["n"] for row in project.rows("s/items")] == [-1, 11_998, 11_999]
 
 
 def test_hints_in_a_sources_own_schema(project):
@@ -242,7 +283,8 @@ def test_records_in_other_forms(project):
         hint = {"id": {"data_type": "text"}}
         adapter.resource("s/objects", marked(Item(id=1), [Data(2), collections.namedtuple("Pair", "id")(3)]))
         adapter.resource("s/frames", marked(polars.DataFrame({"id": [1]}), [pyarrow.record_batch({"id": [2]})]))
-        adapter.resource("s/hinted", marked(pyarrow.table({"ID": [1]}), pyarrow.table({"id": ["2"]})).apply_hints(columns=hint))
+        tables = marked(pyarrow.table({"ID": [1]}), pyarrow.table({"id": ["2"]}))
+        adapter.resource("s/hinted", tables.apply_hints(columns=hint))
         adapter.resource("s/reused", dlt.resource(reused, primary_key="id"))
     """,
     )
@@ -250,5 +292,5 @@ def test_records_in_other_forms(project):
         "s/objects": [(1,), (2,), (3,)],
         "s/frames": [(1,), (2,)],
         "s/hinted": [("1",), ("2",)],
-        "s/reused": [([1, 2], 2), ([1], 1)],
+        "s/reused": [(1, [1]), (2, [1, 2])],
     }

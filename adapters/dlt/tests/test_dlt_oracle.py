@@ -8,7 +8,6 @@ import sys
 import pytest
 
 import puppi
-
 from support.projects import Pipeline, in_order
 
 CASES = """
@@ -37,6 +36,7 @@ class Change(pydantic.BaseModel):
     day: str
 
 MERGE = {"write_disposition": "merge", "primary_key": "id"}
+GONE = {"gone": {"hard_delete": True}}
 NEWEST = {"at": {"dedup_sort": "desc"}}
 
 @dlt.source
@@ -57,11 +57,11 @@ def cases():
     yield plain("by_instant", "repeats", **MERGE, columns={"seen": {"dedup_sort": "desc"}}).add_map(
         lambda row: {**row, "seen": f"2026-01-01T{12 - row['at']:02}:00:00-{2 * row['at']:02}:00"}
     )
-    yield plain("flag", "repeats", **MERGE, columns={**NEWEST, "gone": {"hard_delete": True}})
+    yield plain("flag", "repeats", **MERGE, columns=NEWEST | GONE)
     yield plain("mark", "repeats", **MERGE, columns={**NEWEST, "why": {"hard_delete": True}})
-    yield plain("flag_without_key", "repeats", write_disposition="merge", columns={"gone": {"hard_delete": True}})
-    yield plain("flag_by_group", "repeats", write_disposition="merge", merge_key="id", columns={"gone": {"hard_delete": True}})
-    yield plain("flag_in_append", "repeats", columns={"gone": {"hard_delete": True}})
+    yield plain("flag_without_key", "repeats", write_disposition="merge", columns=GONE)
+    yield plain("flag_by_group", "repeats", write_disposition="merge", merge_key="id", columns=GONE)
+    yield plain("flag_in_append", "repeats", columns=GONE)
     yield plain("validated", **MERGE, columns=Change)
     yield plain("other_case", write_disposition="merge", primary_key="item_id").add_map(
         lambda row: {"ItemId": row["id"], "v": row["v"]}
@@ -123,7 +123,7 @@ for feeds in json.loads(sys.argv[1]):
     pipeline.run(cases())
     with pipeline.sql_client() as client:
         found.append({
-            name: client.native_connection.sql(f'from {client.make_qualified_table_name(name)}').to_arrow_table().to_pylist()
+            name: client.native_connection.sql(f'from oracle_dataset."{name}"').to_arrow_table().to_pylist()
             for name in cases().selected_resources
         })
 Path("found.json").write_text(json.dumps(found, default=str))

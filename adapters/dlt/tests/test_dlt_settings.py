@@ -75,7 +75,8 @@ def test_two_assets_of_one_resource_each_get_their_own_connection(project):
 
         @dlt.resource
         def orders(shop=dlt.config.value, at=dlt.sources.incremental("at", 0)):
-            yield {"shop": shop, "at": 9, "from": at.start_value, "telemetry": dlt.current.run_context().runtime_config.dlthub_telemetry}
+            telemetry = dlt.current.run_context().runtime_config.dlthub_telemetry
+            yield {"shop": shop, "at": 9, "from": at.start_value, "telemetry": telemetry}
 
         for name in ("north", "south"):
             adapter.resource(f"{name}/orders", orders, connection=name)

@@ -5,7 +5,7 @@ from support.projects import mentions
 IMPORTS = "import dlt\nimport puppi_adapter_dlt as adapter"
 EVENTS = """
     @dlt.resource
-    def events(at=dlt.sources.incremental("at", 0)):
+    def events(at=dlt.sources.incremental("at", 0, allow_external_schedulers=True)):
         yield from fed()
 
     adapter.resource("s/events", events, checks=[check("not_null", columns=["id"])])
@@ -124,6 +124,30 @@ def test_a_merge_takes_a_change_on_the_last_cursor_value_and_keeps_no_hashes(pro
     project.feed([{"id": 0, "at": 5, "v": "b"}])
     assert "hashes: 0" in str(project.puppi("run"))
     assert project.tuples("s/items")[0] == (0, 5, "b")
+
+
+@pytest.mark.parametrize(
+    ("path", "items"),
+    [("at", "fed()"), ("at", "[pyarrow.Table.from_pylist(fed())]"), ("meta.at", "[{**r, 'meta': r} for r in fed()]")],
+    ids=["records", "arrow", "nested"],
+)
+def test_a_log_that_is_read_newest_first_leaves_the_newest_record_of_each_key(project, path, items):
+    project.declare(
+        IMPORTS,
+        f"""
+        import pyarrow
+
+        @dlt.resource(primary_key="id", write_disposition="merge")
+        def log(at=dlt.sources.incremental({path!r}, 0)):
+            yield from {items}
+
+        adapter.resource("s/log", log)
+    """,
+    )
+    log = events(*[(at % 70, at) for at in reversed(range(400))])
+    for length in (200, 400):
+        project.load(log[-length:])
+        assert sorted(row["at"] for row in project.rows("s/log")) == list(range(length - 70, length))
 
 
 def test_resources_that_share_their_sources_state(project):
