@@ -9,6 +9,7 @@ from puppi_adapter_dlt.client import Client
 from puppi_adapter_dlt.errors import translated
 from puppi_adapter_dlt.extraction import extracting, items_of
 from puppi_adapter_dlt.hints import Hints, Strategy
+from puppi_adapter_dlt.import_time import refuse_settings_too_late
 from puppi_adapter_dlt.isolation import isolated, providers_of
 from puppi_adapter_dlt.recipe import Recipe, find, lineage
 from puppi_adapter_dlt.state import SourceState, places_in, read_state, write_state
@@ -36,14 +37,16 @@ class Loader:
         client = ctx.connection(self._connection) if self._connection else None
         if client is not None and not isinstance(client, Client):
             raise PuppiError(f"The connection {self._connection!r} must be of type dlt, to hold dlt's settings.")
-        sources = read_state(ctx)
+        sources, providers = read_state(ctx), providers_of(client)
         with (
             translated(self._connection),
-            isolated(providers_of(client), sources),
+            isolated(providers, sources),
             self._recipe.opened() as source,
             extracting(source),
             contextlib.ExitStack() as stack,
         ):
+            if not self._recipe.is_function:
+                refuse_settings_too_late(source, providers)
             state = sources.claim(source.name)
             resource = find(source, self._name)
             names = [each.name for each in lineage(resource)]

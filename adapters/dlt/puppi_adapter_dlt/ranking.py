@@ -72,7 +72,7 @@ def by_sort(column: str, descending: bool) -> Outranks:
 
 def by_cursor(incremental: Incremental[Any]) -> Outranks:
     """Rank cursor values by how far they would take an `incremental`. A null ties with any."""
-    furthest = incremental.last_value_func
+    furthest = incremental.last_value_func or max
 
     def outranks(earlier: Any, later: Any) -> bool:
         if earlier is None or later is None:

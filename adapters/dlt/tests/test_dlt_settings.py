@@ -66,6 +66,15 @@ def test_wrong_settings(project, connection, config, secrets, message):
     assert message in project.fails("run")
 
 
+def test_a_setting_that_comes_too_late_is_not_ignored(project):
+    project.connect("dlt", "dlt", {"config": {"sources.region": "eu"}})
+    project.declare(CRM, 'adapter.source("crm", crm("key", 1).with_resources("tickets"), connection="dlt")')
+    assert mentions(project.fails("run"), "sets 'region'", "in a lambda")
+    project.edit("1).with_resources", '1, "asia").with_resources')
+    project.run()
+    assert project.tuples("crm/tickets") == [(3, 2, "asia")]
+
+
 def test_two_assets_of_one_resource_each_get_their_own_connection(project):
     for name in ("north", "south"):
         project.connect(name, "dlt", {"config": {"shop": name, "at": {"initial_value": len(name) + (name == "south")}}})

@@ -76,6 +76,27 @@ def test_state_outlasts_an_edit_and_a_new_name_for_the_source(project):
     assert project.tuples("s/events") == [(1, 5), (2, 6)]
 
 
+@pytest.mark.parametrize("deferred", [False, True])
+def test_models_and_destinations_follow_the_deltas(project, connect, deferred):
+    connect("db", "postgres")
+    project.declare(
+        IMPORTS,
+        f"""
+        @dlt.resource(primary_key="id", write_disposition="merge")
+        def events(at=dlt.sources.incremental("at", 0)):
+            yield fed()
+
+        adapter.resource("s/events", events, deferred={deferred})
+        model("m/copy", mode="incremental", cursor="s/events", primary_key="id", sql='from {{{{ delta("s/events") }}}}')
+        destination("d/events", from_="s/events", connection="db", write="merge")
+    """,
+    )
+    project.load(events((1, 5), (2, 5)))
+    project.feed(events((1, 6), (2, 5)))
+    assert [attempt["rows_written"] for attempt in project.attempts().values()] == [1, 1, 1]
+    assert project.tuples("m/copy") == [(1, 6), (2, 5)]
+
+
 def test_a_newer_state_is_refused(project):
     project.declare('source("s/events", mode="append", run=lambda ctx: ctx.state.update(dlt={"format": 2}))')
     project.run()
