@@ -260,14 +260,15 @@ def seaweedfs():
     if not (weed := shutil.which("weed")):
         missing("SeaweedFS's weed is not on PATH. Install seaweedfs from conda-forge.")
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    ports = dict(zip([*names, "s3.port.iceberg"], free_ports(len(names) + 1), strict=True))
     server = S3(ports["s3.port"])
+    server.catalog_port = ports["s3.port.iceberg"]
     with tempfile.TemporaryDirectory() as folder:
         keys = {"accessKey": KEYS["access_key_id"], "secretKey": KEYS["secret_access_key"]}
         identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "List", "Write"]}
         Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
         command = [weed, "server", "-s3", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}", "-s3.config=s3.json"]
-        command += ["-master.telemetry=false", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=64", "-volume.max=64"]
+        command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=64"]
         with running([*command, *(f"-{name}={port}" for name, port in ports.items())], folder, server.prepare):
             yield server
 

@@ -11,12 +11,27 @@ from puppi import adapter, hookimpl
 from puppi.plugin import Address, Connection, Connector, Environment, Storage, Target
 from puppi_adapter_filesystem.client import FileClient
 from puppi_adapter_filesystem.folder import Folder
+from puppi_adapter_filesystem.lake.source import lake_source
+from puppi_adapter_filesystem.lake.table import LakeChange, LakeTable
+from puppi_adapter_filesystem.lake.target import LakeTarget
 from puppi_adapter_filesystem.readers.options import ReadOptions
 from puppi_adapter_filesystem.sources import files
 from puppi_adapter_filesystem.storage import ParquetStorage
 from puppi_adapter_filesystem.target import FileTarget
 
-__all__ = ["Client", "FileClient", "FileTarget", "Folder", "ParquetStorage", "ReadOptions", "files"]
+__all__ = [
+    "Client",
+    "FileClient",
+    "FileTarget",
+    "Folder",
+    "LakeChange",
+    "LakeTable",
+    "LakeTarget",
+    "ParquetStorage",
+    "ReadOptions",
+    "files",
+    "lake_source",
+]
 TYPE = "filesystem"
 
 

@@ -116,7 +116,7 @@ class Workers:
         for name in names:
             found[name] = connection = workspace.fresh_connection(self.manifest, name)
             fields = self.manifest.connections[name].path_fields if self.remote else ()
-            paths = [connection.config[field] for field in fields if connection.config.get(field)]
+            paths = [path for path in map(connection.config.get, fields) if path and "://" not in str(path)]
             if paths and not workspace.bindings.bindings[name].get("shared"):
                 how = 'add "shared": true to its binding' if workspace.is_local else "bind it with --shared"
                 raise PuppiError(

@@ -1,0 +1,31 @@
+"""The client of an `iceberg` connection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from puppi_adapter_iceberg.catalogs import LazyCatalog
+from puppi_adapter_iceberg.properties import properties_of
+from puppi_adapter_iceberg.tables import IcebergTable
+
+
+class Client:
+    """The catalog that holds a connection's Iceberg tables."""
+
+    def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
+        self._catalog = LazyCatalog(config.get("name") or "default", properties_of(config, secrets))
+
+    def check(self) -> str:
+        """Test the connection for `puppi doctor`."""
+        with self._catalog.explaining("its catalog"):
+            if not self._catalog.may_exist:
+                return "Its SQLite catalog is not there yet, and the first delivery creates it"
+            count = len(self._catalog.open().list_namespaces())
+        return f"Its catalog has {count:,} {'namespace' if count == 1 else 'namespaces'}"
+
+    def close(self) -> None:
+        self._catalog.close()
+
+    def _table(self, name: str) -> IcebergTable:
+        return IcebergTable(self._catalog, name)
