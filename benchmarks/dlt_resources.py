@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 from run import MILLION, servers
 
@@ -111,12 +112,16 @@ def with_puppi(name, count, db):
         return found
 
 
+def url_of(db):
+    parts = {name: quote(str(value), "") for name, value in (db.config | db.secrets).items()}
+    return "postgresql://{user}:{password}@{host}:{port}/{database}".format(**parts)
+
+
 def with_dlt(name, count, db, form, workers):
     with tempfile.TemporaryDirectory() as folder:
         project = new_project(folder)
         shutil.copy(SCRIPTS / "with_dlt.py", project.root / "src")
-        url = "postgresql://{user}:{password}@{host}:{port}/{database}"
-        place = url.format(**{"password": ""} | db.config | db.secrets) if db else "shop_data.duckdb"
+        place = url_of(db) if db else "shop_data.duckdb"
         return measure(folder, project.write("src/load.py", WITH_DLT), name, str(count), place, form, str(workers))
 
 
