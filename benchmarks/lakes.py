@@ -1,6 +1,5 @@
 """Deliveries to Delta Lake and Iceberg: `python benchmarks/lakes.py [speed] [memory]`, with both packages installed."""
 
-import contextlib
 import shutil
 import statistics
 import subprocess
@@ -31,7 +30,7 @@ OWN = """
 import sys, time
 import pyarrow.parquet as pq
 {imports}
-began, rows, folder = time.perf_counter(), pq.read_table(sys.argv[1]), sys.argv[2]
+began, rows, folder = time.perf_counter(), pq.ParquetFile(sys.argv[1]).read(), sys.argv[2]
 {write}
 print(time.perf_counter() - began)
 """
@@ -105,13 +104,9 @@ def memory(new):
 
 
 def main(names):
-    for benchmark in (speed, memory):
-        if benchmark.__name__ in names or not names:
-            with contextlib.ExitStack() as stack:
-                folder, admin = (
-                    stack.enter_context(tempfile.TemporaryDirectory()),
-                    stack.enter_context(servers.postgres()),
-                )
+    with tempfile.TemporaryDirectory() as folder, servers.postgres() as admin:
+        for benchmark in (speed, memory):
+            if benchmark.__name__ in names or not names:
                 benchmark(lambda *project: Bench(Path(tempfile.mkdtemp(dir=folder)), admin, *project))
 
 

@@ -99,7 +99,12 @@ class Plugins:
 
     def target_options(self, connection_type: str, address: Address, columns: Sequence[str] | None) -> Collection[str]:
         """Have a target's plugin check a destination, and return the names of the options that it takes."""
-        self._use(connection_type)
+        try:
+            self._use(connection_type)
+        except PuppiError:
+            # A broken adapter fails the destination's run, and need not stop the build of the rest.
+            if address.options:
+                raise
         return self._hook.puppi_target_options(type=connection_type, address=address, columns=columns) or ()
 
     def scratch_storage(self) -> Storage:

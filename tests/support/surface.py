@@ -16,7 +16,20 @@ from puppi.build.code_version import code_version
 from puppi.build.sources import Sources
 from puppi.build.syntax import Trees
 
-ADAPTERS = ("filesystem", "postgres", "s3", "http", "github", "singer", "sql", "stripe", "dbt")
+ADAPTERS = (
+    "filesystem",
+    "postgres",
+    "s3",
+    "http",
+    "github",
+    "singer",
+    "sql",
+    "stripe",
+    "dbt",
+    "deltalake",
+    "iceberg",
+    "dlt",
+)
 MODULES = ("puppi", "puppi.plugin", "puppi.testing", *(f"puppi_adapter_{name}" for name in ADAPTERS))
 # The children of these keys are named by users.
 _FREE_FORM = {"rows", "added", "removed", "changed", "options", "bindings", "connections", "groups", "attributes"}

@@ -6,6 +6,7 @@ import io
 import json
 import shutil
 import time
+import urllib.parse
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from puppi_adapter_filesystem import LakeChange
 # Readers take both for null in a partition's value.
 _LIKE_NULL = pa.array(["", "__HIVE_DEFAULT_PARTITION__"])
 _STATISTICS = ("delta.dataSkippingNumIndexedCols", "delta.dataSkippingStatsColumns")
+_UNESCAPED = "!$&'()+,/:;=@"
 _FILE_BYTES = 32_000_000
 
 
@@ -53,6 +55,16 @@ def commit(store: Store, table: DeltaTable | None, change: LakeChange, *, is_pla
         _merge(store, table, change, change.edits())
     else:
         _write(store, table, change)
+
+
+def expect_removable(store: Store, paths: Iterable[str]) -> None:
+    """Refuse to remove a file whose path the library would spell unlike the log, so that its rows would stay."""
+    for path in paths:
+        if urllib.parse.quote(unquote(path), _UNESCAPED) != path:
+            raise PuppiError(
+                f"{store} lists a file as {path!r}, in a spelling that the deltalake library cannot remove, so rows "
+                "would be doubled. Have its writer partition it by plain ASCII values, or deliver to a new table."
+            )
 
 
 def _claim_folder(store: Store) -> None:

@@ -125,9 +125,14 @@ class DeltaLakeTable(LakeTable):
                 )
 
     def commit(self, change: LakeChange) -> None:
-        from puppi_adapter_deltalake.commits import commit
+        from puppi_adapter_deltalake.commits import commit, expect_removable
 
-        commit(self._store, self._found, change, is_plain=self._found is None or self._is_plain())
+        is_plain = self._found is None or self._is_plain()
+        if self._found and (change.replaces or (change.removed and not is_plain)):
+            expect_removable(self._store, self._adds()["path"].to_pylist())
+        else:
+            expect_removable(self._store, (file["path"] for file in change.removed))
+        commit(self._store, self._found, change, is_plain=is_plain)
 
     @staticmethod
     def partition_column(entry: str) -> str:

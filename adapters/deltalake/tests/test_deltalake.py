@@ -63,6 +63,19 @@ def test_a_merge_keeps_sparks_old_timestamps(project, lake, tmp_path):
     assert lake.tuples("m") == [(1, end), (2, None)]
 
 
+def test_a_file_that_the_library_could_not_remove_is_refused(project, lake, tmp_path):
+    for name in "amr":
+        lake.write(name, {"id": [1], "land": ["Ö"]}, partition_by=["land"])
+        # As a writer spells it that escapes only what a URL must.
+        (tmp_path / f"a lake/{name}/land=%C3%96").rename(tmp_path / f"a lake/{name}/land=Ö")
+        (log,) = tmp_path.glob(f"a lake/{name}/_delta_log/*.json")
+        log.write_text(log.read_text().replace("%25C3%2596", "Ö"))
+    lake.declare(a=APPEND, m=MERGE, r=REPLACE)
+    errors = lake.errors([{"id": 1, "land": "A"}])
+    assert {name: "cannot remove" in error for name, error in errors.items()} == {"m": True, "r": True}
+    assert lake.tuples("m") == lake.tuples("r") == [(1, "Ö")]
+
+
 def test_text_that_a_partition_would_lose_fails_by_name(lake):
     lake.declare(a=f'{APPEND}, options={{"partition_by": ["by"]}}')
     for text in ("", "__HIVE_DEFAULT_PARTITION__"):
@@ -94,7 +107,8 @@ def test_old_receipts_go_and_a_newer_one_is_refused(project, lake, tmp_path):
     lake.declare(r=REPLACE)
     for n in range(4):
         project.load([{"id": n}])
-    assert len(files := list(tmp_path.glob("a lake/r/_puppi/*.json"))) == 2
+    files = list(tmp_path.glob("a lake/r/_puppi/*.json"))
+    assert len(files) == 2
     for file in files:
         file.write_text(file.read_text().replace('"format": 1', '"format": 2'))
     assert "Upgrade Puppi" in lake.errors([{"id": 9}])["r"]

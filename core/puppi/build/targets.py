@@ -26,4 +26,6 @@ def check_targets(
             known = plugins.target_options(connection.type, address, upstream.all_columns if upstream else None)
             for name in sorted(spec.options.keys() - {*known}):
                 remedy = suggest(name, known) if known else " It takes none, so remove `options`."
+                if plugins.connector(connection.type) is None:
+                    remedy = f" Install puppi-adapter-{connection.type}, which would declare it."
                 raise PuppiError(f"A target of type {connection.type!r} has no option {name!r}.{remedy}")

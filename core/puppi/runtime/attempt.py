@@ -134,7 +134,7 @@ class Attempt:
         ctx = self._context()
         if not self._task.plan.nothing_new:
             self._run_producer(ctx, define_view=define_view)
-        if self._writer.keeps_latest and (self.emitter.count or self.emitter.captured()):
+        if self._writer.keeps_latest and self.emitter.count:
             raise PuppiError("It emitted rows, though ctx.keep_latest() gave True. Return once that does.")
         if self._asset.partitioned and (self._provenance.variables or self._provenance.unrepeatable):
             raise PuppiError("Its producer depends on more than its inputs, which partitions cannot. Remove them.")

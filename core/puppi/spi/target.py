@@ -125,6 +125,10 @@ class Target(ABC):
         """Say whether `deliver` removes the keys in `Batch.deleted`. If not, a delete sends it the whole upstream."""
         return False
 
+    def keeps_history(self) -> bool:
+        """Say whether rows that a delivery removes can still be read in its earlier states, as an erasure reports."""
+        return False
+
     def read_comments(self) -> Comments:
         """Return each column's comment or None, and the table's own under None. Empty, if it takes no descriptions."""
         return {}

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 
+from support.erasures import gaps
 from support.lakes import APPEND, DELTAS, MERGE, MIRROR, REPLACE
 from support.projects import mentions
 
@@ -30,7 +31,8 @@ def test_a_second_reader_gets_the_same_rows(project, lake):
     first, second = [row, row | {"kind": "z"}], [row | {"x": 2.5, "new": True}, row | {"id": 1}]
     project.load(first)
     project.load(second)
-    select = 'toString(id) as i, kind, x, toString(price) as p, day, toString(at) as t, tags, toJSONString("where") as c, new'
+    select = "toString(id) as i, kind, x, toString(price) as p, day, toString(at) as t, tags, new, "
+    select += 'toJSONString("where") as c'
     shown = {
         "p": "12345678901234567890.12",
         "day": "2026-01-02",
@@ -91,6 +93,14 @@ def test_a_rollback_delivers_again(stored, lake):
     stored.load(rows(2, 3, n=2))
     stored.json("rollback", "s/a")
     assert lake.tuples("r") == lake.tuples("m") == [(1, 1), (2, 1)]
+
+
+def test_an_erasure_reaches_the_table_and_tells_of_its_snapshots(project, lake):
+    lake.declare(DELTAS, m=MERGE, r=REPLACE)
+    project.load(rows(1, 2))
+    report = project.json("erase", "s/a", "--where", "id = 1", "--yes")
+    assert lake.tuples("m") == lake.tuples("r") == [(2, 1)]
+    assert gaps(report) >= {("snapshots", "d/m"), ("snapshots", "d/r")}
 
 
 def test_types_widen_and_the_rows_stay(project, lake):

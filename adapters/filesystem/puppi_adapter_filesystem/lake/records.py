@@ -34,5 +34,5 @@ class Record:
     def from_json(cls, found: dict[str, Any], table: object) -> Record:
         refuse_newer(f"The receipt of {table}", found.get("format"), FORMAT)
         columns = {name: Column(name, *kind) for name, kind in found["columns"].items()}
-        known = {name: found[name] for name in attrs.fields_dict(cls)}
-        return cls(**known | {"owner": Owner(**found["owner"]), "columns": columns})
+        known: dict[str, Any] = found | {"owner": Owner(**found["owner"]), "columns": columns}
+        return cls(**{name: known[name] for name in attrs.fields_dict(cls)})

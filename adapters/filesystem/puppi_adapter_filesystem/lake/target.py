@@ -69,6 +69,9 @@ class LakeTarget(Target):
     def supports_deletes(self) -> bool:
         return True
 
+    def keeps_history(self) -> bool:
+        return True
+
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
         from puppi_adapter_filesystem.lake.change import Delivery
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from puppi.engine.erasure.conditions import Match
 from puppi.engine.erasure.holdings import Holdings
 from puppi.engine.erasure.traces import Tracer, affected_by, is_cleaned_in_place
 from puppi.engine.versions.workspace import Workspace
+from puppi.errors import PuppiError
 from puppi.project.enums import Mode, Role, WriteMode
 from puppi.project.manifest import AssetSpec, Manifest
+from puppi.spi.target import Target
 from puppi.state.erasures import Gap
 
 _ALWAYS = (
@@ -52,6 +55,9 @@ def standing_gaps(workspace: Workspace, manifest: Manifest, key: str) -> list[Ga
         ]
         if each in manifest.by_key and manifest.by_key[each].write is WriteMode.APPEND and histories.get(each):
             gaps.append(Gap("append", "Rows that it has appended stay in its target. Remove them there.", each))
+        if histories.get(each) and _keeps_history(workspace, manifest, each):
+            note = "Its target's earlier snapshots keep the rows. Expire those, and remove their files."
+            gaps.append(Gap("snapshots", note, each))
     readers = {each: {dep for m in found for read in m.input_sets for dep in read} for each, found in histories.items()}
     reached = set(keys)
     while former := sorted(each for each, deps in readers.items() if each not in reached and deps & reached):
@@ -62,6 +68,14 @@ def standing_gaps(workspace: Workspace, manifest: Manifest, key: str) -> list[Ga
             elif not is_view:
                 gaps.append(Gap("former", "It once read these rows, and no longer does. Erase them there too.", each))
     return [*gaps, *_ALWAYS]
+
+
+def _keeps_history(workspace: Workspace, manifest: Manifest, key: str) -> bool:
+    if key in manifest.by_key and (asset := manifest.by_key[key]).role is Role.DESTINATION:
+        # A target that cannot be opened is for its delivery to report.
+        with contextlib.suppress(PuppiError), workspace.open_target(manifest, asset) as target:
+            return isinstance(target, Target) and target.keeps_history()
+    return False
 
 
 def foreseen_gaps(assets: Iterable[AssetSpec], erased: str) -> Iterator[Gap]:

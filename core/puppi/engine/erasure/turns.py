@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 import uuid
 from collections.abc import Collection, Mapping
@@ -31,7 +30,7 @@ from puppi.project.enums import Mode, Reason, Role, WriteMode
 from puppi.project.manifest import AssetSpec
 from puppi.project.modes.delivery import Delivered, Erased
 from puppi.protocol.assignments import Input
-from puppi.spi.target import Target, address_of
+from puppi.spi.target import Target
 from puppi.state.records import AssetState
 from puppi.state.statuses import UNSUCCESSFUL
 
@@ -167,7 +166,7 @@ class ErasureTurn(Turn):
             # Among the upstream's datasets, where no version names it, so that it goes with the others.
             name = self._workspace.data_prefix(upstream.key) + upstream.metadata.generation + uuid.uuid4().hex[:12]
             earlier = [found for found in self._workspace.history(upstream.key) if self._progress.must_go(found)]
-            with self._open_target() as target:
+            with self._workspace.open_target(self._run.manifest, self._asset) as target:
                 deletes = isinstance(target, Target) and target.supports_deletes()
             lost = tracer.lost_keys(upstream.key, key, Dataset(name), earlier) if deletes else None
             told = attrs.evolve(told, keys=lost.table if lost else None)
@@ -184,15 +183,8 @@ class ErasureTurn(Turn):
         # An append goes on from deltas by its receipt alone.
         if not (was_tried and upstream) or (asset.write is WriteMode.APPEND and upstream.history):
             return False
-        with self._open_target() as target:
+        with self._workspace.open_target(self._run.manifest, self._asset) as target:
             return target.receipt() is not None
-
-    def _open_target(self) -> contextlib.closing[Target]:
-        workspace, asset, environment = self._workspace, self._asset, self._workspace.environment
-        connection = workspace.connection(self._run.manifest, asset.connection or "")
-        return contextlib.closing(
-            workspace.plugins.target(connection, address_of(asset, environment.name), environment)
-        )
 
     def _is_settled(self) -> bool:
         return self._tracer().is_settled(self._asset.key)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 
 from puppi.data.tables import union
@@ -14,7 +13,7 @@ from puppi.project.manifest import AssetSpec
 from puppi.spi.removals import may_have_lost_rows
 from puppi.spi.sessions import Storages
 from puppi.spi.storage import Storage
-from puppi.spi.target import address_of, drift_of
+from puppi.spi.target import drift_of
 from puppi.state.records import Materialization, storages_of
 
 
@@ -61,12 +60,9 @@ def _are_stored(storages: Storages, asset: AssetSpec, versions: Sequence[Version
 
 
 def _is_delivered(workspace: Workspace, planner: Planner, latest: Materialization) -> bool:
-    asset, environment = planner.asset, workspace.environment
     if latest.content.role is not Role.DESTINATION:
         return False
-    connection = workspace.connection(planner.manifest, asset.connection or "")
-    target = workspace.plugins.target(connection, address_of(asset, environment.name), environment)
-    with contextlib.closing(target):
+    with workspace.open_target(planner.manifest, planner.asset) as target:
         receipt = target.receipt()
         # A receipt that the state never heard of is from a delivery whose engine died.
         is_known = receipt is not None and receipt.attempt == latest.version.state.get("receipt")

@@ -25,6 +25,7 @@ from puppi.spi.executor import Cancelled
 from puppi.spi.previews import dataset_tag
 from puppi.spi.secrets import kept_by
 from puppi.spi.sessions import Storages
+from puppi.spi.target import Target, address_of
 from puppi.state.records import AssetMetadata, Materialization, scheme_of, slot
 from puppi.state.store import DeferredWrites, Store
 
@@ -100,6 +101,11 @@ class Workspace:
     def bound_connections(self, manifest: Manifest) -> set[str]:
         """Name the connections that are both declared and bound, and so can be opened."""
         return manifest.connections.keys() & self.bindings.bindings.keys()
+
+    def open_target(self, manifest: Manifest, asset: AssetSpec) -> contextlib.closing[Target]:
+        connection = self.connection(manifest, asset.connection or "")
+        address = address_of(asset, self.environment.name)
+        return contextlib.closing(self.plugins.target(connection, address, self.environment))
 
     def connection(self, manifest: Manifest, name: str) -> Connection:
         """Resolve a connection. Its secrets are the newest at the first call, and can be rotated in this process."""
