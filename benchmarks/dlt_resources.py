@@ -63,7 +63,8 @@ os.environ.update(TUNING, NORMALIZE__WORKERS=workers)
 destination = dlt.destinations.postgres(place) if "://" in place else dlt.destinations.duckdb(place)
 pipeline = dlt.pipeline("bench", "pipelines", destination=destination, dataset_name="shop")
 pipeline.run(getattr(resources, name)(int(count)), loader_file_format=form)
-assert pipeline.last_trace.last_normalize_info.row_counts[name] == int(count)
+with pipeline.sql_client() as client:
+    assert (found := client.execute_sql(f"select count(*) from {name}")[0][0]) == int(count), found
 """
 # By name: the resource, its rows, and where they go.
 CASES = {
