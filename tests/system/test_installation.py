@@ -44,6 +44,19 @@ def test_an_installed_puppi_starts_and_runs_a_project(tmp_path, way):
     assert (prefix / "puppi/py.typed").exists()
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["deltalake", "iceberg", "dlt"])
+def test_a_catalog_package_installs_from_git_with_its_example(tmp_path, name):
+    shutil.copytree(CHECKOUT / "adapters" / name, tmp_path / "clone/adapters" / name)
+    for command in ("init", "add .", "-c user.name=test -c user.email=test@localhost commit -m test"):
+        call("git", *command.split(), cwd=tmp_path / "clone")
+    pip_install(f"git+{tmp_path.as_uri()}/clone#subdirectory=adapters/{name}", "--target", tmp_path / "site")
+    env, puppi = os.environ | {"PYTHONPATH": str(tmp_path / "site")}, [sys.executable, "-P", "-m", "puppi_cli"]
+    assert str(tmp_path) in call(sys.executable, "-P", "-c", f"import puppi_adapter_{name} as m; print(m)", env=env)
+    call(*puppi, "init", tmp_path / "demo", "--adapter", name, env=env)
+    assert "materialized" in call(*puppi, "-C", tmp_path / "demo", "run", env=env)
+
+
 def test_a_strangers_package_adds_each_kind_of_plugin(tmp_path):
     pip_install(CHECKOUT / "examples/plugin", "--target", tmp_path / "site")
     broken = tmp_path / "site/broken-1.dist-info"
