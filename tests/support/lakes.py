@@ -230,7 +230,7 @@ class Iceberg(Lake):
         self.table(name).delete()
 
     def restore(self, name, version):
-        self.table(name).manage_snapshots().rollback_to_snapshot(version).commit()
+        self.table(name).manage_snapshots().set_current_snapshot(version).commit()
 
     def maintain(self, name):
         self.write(name, self.read(name), "overwrite")

@@ -42,4 +42,5 @@ class Client:
         inside = PurePosixPath(path)
         if inside.is_absolute() or ".." in inside.parts or "://" in path:
             raise PuppiError(f"The path {path!r} leaves the connection's root. Use a path inside it.")
-        return DeltaLakeTable(Store("/".join([self._root, *inside.parts]), self._s3))
+        folder, *above = (Store("/".join([self._root, *each.parts]), self._s3) for each in (inside, *inside.parents))
+        return DeltaLakeTable(folder, above)

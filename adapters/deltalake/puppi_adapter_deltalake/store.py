@@ -26,7 +26,8 @@ class Store:
 
     def __init__(self, place: str, s3: Mapping[str, str]) -> None:
         self._place, self._s3, self._is_local = place, s3, "://" not in place
-        # The library reads both as URLs, in which `#`, `?` and `%` would not be part of a name.
+        if re.search(r"[#?%]", place):
+            raise PuppiError(f"{place} has #, ? or %, which the deltalake library misreads. Use another folder.")
         self.url = Path(place).as_uri() if self._is_local else quote(place, ":/")
         self.options = {f"aws_{name}": value for name, value in s3.items()}
         if s3.get("endpoint_url", "").startswith("http://"):
@@ -79,7 +80,11 @@ class Store:
                 raise
             said = " ".join(re.sub(r"\x1b\[\d+m|↳", "", str(error)).split()).rstrip(".")
             if _CONFLICT.search(said):
-                raise TransientError(f"Another writer changed {self} meanwhile, so nothing was committed.") from error
+                raise TransientError(
+                    f"Another writer changed {self} meanwhile. Run it again, or raise `retries`."
+                ) from error
             if not self._is_local and _PASSING.search(said):
                 raise TransientError(f"Cannot reach {self}: {said}. Check that the server is up.") from error
-            raise PuppiError(f"Delta Lake failed on {self}: {said}. Check the table, and the binding.") from error
+            raise PuppiError(
+                f"Delta Lake failed on {self}: {said}. Check the declaration, the binding and the table."
+            ) from error

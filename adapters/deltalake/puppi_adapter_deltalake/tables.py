@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from puppi import PuppiError
-from puppi.plugin import quote
-from puppi_adapter_deltalake.receipts import read_receipt
+from puppi.plugin import quote, tokenize
+from puppi_adapter_deltalake.receipts import FOLDER, read_receipt
 from puppi_adapter_deltalake.store import Store
 from puppi_adapter_filesystem import LakeChange, LakeTable
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from deltalake import DeltaTable
 
+_FLOAT_DIGITS = 15
 _PLAIN_FEATURES = {"timestampNtz", "appendOnly", "invariants"}
 
 
@@ -27,8 +28,9 @@ class DeltaLakeTable(LakeTable):
 
     field = "path"
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, above: Sequence[Store]) -> None:
+        """`above` are the folders that hold it, up to the root."""
+        self._store, self._above = store, above
         self._found: DeltaTable | None = None
         self._receipt: dict[str, Any] | None = None
 
@@ -78,13 +80,21 @@ class DeltaLakeTable(LakeTable):
         assert self._receipt
         delivered = self._receipt["version"]
         since = self._table.history(count) if (count := self._table.version() - delivered) > 0 else []
-        restores = (each.get("operationParameters") or {} for each in since if each.get("operation") == "RESTORE")
-        # One that went by a time does not say which version it chose.
-        return any(int(each.get("version") or -1) < delivered for each in restores)
+        reached = self._table.version()
+        for each in since:
+            if each.get("operation") == "RESTORE" and each["version"] <= reached:
+                # One that went by a time does not say which version it chose.
+                reached = int((each.get("operationParameters") or {}).get("version") or -1)
+        return bool(reached < delivered)
 
     def scan(self, names: Sequence[str], where: str | None, least: Mapping[str, Any]) -> Iterator[pa.RecordBatch]:
         import pyarrow as pa
 
+        for number in re.findall(r"\d*\.\d+", "".join(t.text for t in tokenize(where or "") if t.text[0] not in "'\"")):
+            if len(number.replace(".", "").strip("0")) > _FLOAT_DIGITS:
+                raise PuppiError(
+                    f"`where` has {number}, which would be rounded. Write cast('{number}' as decimal(38, N))."
+                )
         tests = [f"(\n{where}\n)"] if where else []
         for name, value in least.items():
             if (start := _start(value)) and not pa.types.is_decimal(self.schema().field(name).type):
@@ -127,6 +137,11 @@ class DeltaLakeTable(LakeTable):
     def commit(self, change: LakeChange) -> None:
         from puppi_adapter_deltalake.commits import commit, expect_removable
 
+        for folder in self._above if self._found is None else ():
+            if {"_delta_log", FOLDER}.intersection(folder.names("")):
+                raise PuppiError(
+                    f"{self} is inside the table {folder}, whose vacuum would delete it. Use another `path`."
+                )
         is_plain = self._found is None or self._is_plain()
         if self._found and (change.replaces or (change.removed and not is_plain)):
             expect_removable(self._store, self._adds()["path"].to_pylist())

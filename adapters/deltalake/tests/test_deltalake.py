@@ -103,6 +103,15 @@ def test_a_folder_with_other_files_is_refused(project, lake, tmp_path):
     assert lake.tuples("r") == [(0,), (1,)]
 
 
+def test_a_table_inside_another_is_refused(project, lake):
+    lake.write("orders", {"id": [0]})
+    lake.declare(a=APPEND, b=APPEND)
+    project.edit('path="a"', 'path="orders/past/a"')
+    project.edit('path="b"', 'path="b#1"')
+    errors = lake.errors([{"id": 1}])
+    assert ("is inside the table" in errors["a"], "has #, ? or %" in errors["b"]) == (True, True)
+
+
 def test_old_receipts_go_and_a_newer_one_is_refused(project, lake, tmp_path):
     lake.declare(r=REPLACE)
     for n in range(4):

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from puppi import PuppiError, TransientError
@@ -13,6 +14,7 @@ from puppi_adapter_iceberg.properties import sqlite_file
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
+    from pyiceberg.table import Table
 
 # By name, since each kind of catalog has its own driver. Of two that create a thing at once, one gets the first three.
 _CONFLICTS = {"CommitFailedException", "TableAlreadyExistsError", "IntegrityError"}
@@ -27,7 +29,10 @@ logging.getLogger("botocore.credentials").setLevel(logging.WARNING)
 
 
 class LazyCatalog:
-    def __init__(self, name: str, properties: dict[str, Any]) -> None:
+    """A catalog by its name and properties. `folder` is the one that holds it and its tables, if it is bound so."""
+
+    def __init__(self, name: str, properties: dict[str, Any], folder: str | None) -> None:
+        self._folder = folder if folder and properties["warehouse"] == f"file://{Path(folder).absolute()}" else None
         self._name, self._properties, self._file = name, properties, sqlite_file(properties)
         self._catalog: Catalog | None = None
 
@@ -45,6 +50,28 @@ class LazyCatalog:
             self._catalog = load_catalog(self._name, **self._properties)
         return self._catalog
 
+    def find(self, identifier: tuple[str, ...]) -> Table | None:
+        from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+
+        try:
+            table = self.open().load_table(identifier) if self.may_exist else None
+        except (NoSuchTableError, NoSuchNamespaceError):
+            return None
+        except FileNotFoundError as error:
+            if self._folder is None:
+                raise
+            raise self._moved(identifier, "files that are gone") from error
+        place = Path(table.location().removeprefix("file://")) if table else None
+        if place and self._folder and not place.resolve().is_relative_to(Path(self._folder).resolve()):
+            raise self._moved(identifier, str(place))
+        return table
+
+    def _moved(self, identifier: tuple[str, ...], place: str) -> PuppiError:
+        return PuppiError(
+            f"The catalog in {self._folder} has {'.'.join(identifier)} at {place}. Iceberg stores whole paths, so its "
+            "folder cannot be moved or copied. Bind `folder` to where it was made, or to a new one to start again."
+        )
+
     def close(self) -> None:
         catalog, self._catalog = self._catalog, None
         if catalog:
@@ -59,8 +86,10 @@ class LazyCatalog:
         except Exception as error:
             kinds, said = {kind.__name__ for kind in type(error).__mro__}, " ".join(str(error).split()).rstrip(".")
             if kinds & _CONFLICTS:
-                raise TransientError(f"Another writer changed {subject} meanwhile, so this one gave way.") from error
+                raise TransientError(
+                    f"Another writer changed {subject} meanwhile. Run it again, or raise `retries`."
+                ) from error
             found = f"Iceberg failed on {subject}: {type(error).__name__}: {said}."
             if kinds & _PASSING_KINDS or _PASSING.search(said):
                 raise TransientError(f"{found} Check that the catalog and its storage are up.") from error
-            raise PuppiError(f"{found} Check the table, and the connection's binding.") from error
+            raise PuppiError(f"{found} Check the declaration, the binding and the table.") from error

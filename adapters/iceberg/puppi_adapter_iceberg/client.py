@@ -14,7 +14,9 @@ class Client:
     """The catalog that holds a connection's Iceberg tables."""
 
     def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
-        self._catalog = LazyCatalog(config.get("name") or "default", properties_of(config, secrets))
+        self._catalog = LazyCatalog(
+            config.get("name") or "default", properties_of(config, secrets), config.get("folder")
+        )
 
     def check(self) -> str:
         """Test the connection for `puppi doctor`."""

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from puppi import PuppiError
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from pyiceberg.table import Table
 
 PROPERTY = "puppi.receipt"
+_INTEGERS = ("int", "long")
 
 
 def identifier_of(name: str) -> tuple[str, ...]:
@@ -57,12 +59,7 @@ class IcebergTable(LakeTable):
         return self._catalog.explaining(self)
 
     def load(self) -> bool:
-        from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
-
-        try:
-            self._found = self._catalog.open().load_table(self._identifier) if self._catalog.may_exist else None
-        except (NoSuchTableError, NoSuchNamespaceError):
-            self._found = None
+        self._found = self._catalog.find(self._identifier)
         return self._found is not None
 
     def schema(self) -> pa.Schema:
@@ -93,19 +90,23 @@ class IcebergTable(LakeTable):
         from pyiceberg.table.snapshots import ancestors_of
 
         receipt, line = self._receipt, list(ancestors_of(self._table.current_snapshot(), self._table.metadata))
-        if any(each.snapshot_id == receipt["snapshot"] for each in line):
+        if "snapshot" not in receipt or any(each.snapshot_id == receipt["snapshot"] for each in line):
             return False
         # If all that is left of the line came later, the delivery's snapshot may only have expired.
         return not line or [line[-1].sequence_number, line[-1].timestamp_ms] < receipt["order"]
 
     def replaced_columns(self) -> Collection[str]:
-        ids = self._receipt["ids"]
-        return [each.name for each in self._table.schema().fields if ids.get(each.name, each.field_id) != each.field_id]
+        table, ids = self._table, self._receipt["ids"]
+        # A rollback keeps the schema, and brings back files whose columns may have other ids.
+        if (snapshot := table.current_snapshot()) and snapshot.schema_id in table.schemas() and self.is_undone():
+            ids |= {each.name: each.field_id for each in table.schemas()[snapshot.schema_id].fields}
+        return [each.name for each in table.schema().fields if ids.get(each.name, each.field_id) != each.field_id]
 
     def scan(self, names: Sequence[str], where: str | None, least: Mapping[str, Any]) -> Iterator[pa.RecordBatch]:
         from pyiceberg.expressions import AlwaysTrue, And, GreaterThanOrEqual, IsNull, Or, parser
 
         test: Any = parser.parse(where) if where else AlwaysTrue()
+        _expect_exact(test, self._table.schema())
         kept: Any = test
         for name, value in least.items():
             if self._can_skip_by(name, value):
@@ -141,7 +142,7 @@ class IcebergTable(LakeTable):
 
     def _can_skip_by(self, name: str, value: Any) -> bool:
         return isinstance(value, dt.date) or (
-            type(value) is int and str(self._table.schema().find_type(name)) in ("int", "long")
+            type(value) is int and str(self._table.schema().find_type(name)) in _INTEGERS
         )
 
     def _batches(self, task: Any, names: Sequence[str], test: Any) -> Iterator[pa.RecordBatch]:
@@ -153,6 +154,18 @@ class IcebergTable(LakeTable):
         scan = ArrowScan(table.metadata, table.io, Schema(*(fields[name] for name in names)), test)
         # Its public methods read every file whole, and all at once.
         return scan._record_batches_from_scan_tasks_and_deletes([task], _read_all_delete_files(table.io, [task]))
+
+
+def _expect_exact(test: Any, schema: Any) -> None:
+    """Refuse a filter that compares integers with a fraction, which PyIceberg would round."""
+    for part in filter(None, (getattr(test, name, None) for name in ("left", "right", "child"))):
+        _expect_exact(part, schema)
+    for literal in getattr(test, "literals", None) or ([test.literal] if hasattr(test, "literal") else ()):
+        is_fraction = isinstance(literal.value, Decimal | float) and literal.value % 1
+        if is_fraction and str(schema.find_type(test.term.name)) in _INTEGERS:
+            raise PuppiError(
+                f"`where` compares the integers of {test.term.name!r} with {literal.value}. Use a whole number."
+            )
 
 
 def _compare(test: Any, *terms: Any) -> Any:

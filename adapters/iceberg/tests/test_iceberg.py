@@ -1,6 +1,7 @@
 import datetime as dt
 import json
 import re
+import shutil
 import uuid
 
 import boto3
@@ -74,6 +75,17 @@ def test_a_relative_path_is_refused(project, lake, given):
     lake.properties |= given
     lake.bind(project).declare(r=REPLACE)
     assert mentions(project.fails("doctor"), "relative path", "`folder`")
+
+
+def test_a_folder_that_was_copied_or_moved_is_refused(project, lake):
+    project.connect("lake", "iceberg", {"folder": "first"})
+    lake.declare(a=APPEND)
+    project.load([{"id": 1}])
+    shutil.copytree(project.root / "first", project.root / "second")
+    project.connect("lake", "iceberg", {"folder": "second"})
+    assert mentions(lake.errors([{"id": 2}])["a"], "first/shop/a", "cannot be moved or copied")
+    shutil.rmtree(project.root / "first")
+    assert "cannot be moved or copied" in lake.errors([{"id": 2}])["a"]
 
 
 def test_partition_transforms(project, lake):

@@ -39,13 +39,39 @@ def test_a_table_that_was_taken_back_or_emptied_is_delivered_again(project, lake
     project.load(rows(2, n=2))
     for name, version in versions.items():
         lake.restore(name, version)
-    assert mentions(lake.errors([])["a"], "has rows and no receipt", "--full-refresh")
+    said = project.fails("run")
+    assert mentions(said, "its receipt no longer holds", "--full-refresh", "The upstream is merged again")
     assert lake.tuples("m") == lake.tuples("r") == [(1, 1), (2, 2)]
     project.run("d/a", "--full-refresh")
     for name in "amr":
         lake.empty(name)
     project.run()
     assert [lake.tuples(name) for name in "amr"] == [[], *[[(1, 1), (2, 2)]] * 2]
+
+
+def test_a_table_that_is_taken_back_and_forward_again_goes_on(project, lake):
+    lake.declare(DELTAS, a=APPEND)
+    versions = [(project.load(rows(n, n=n)), lake.version("a"))[1] for n in (1, 2)]
+    for version in versions:
+        lake.restore("a", version)
+    project.load(rows(3, n=3))
+    assert lake.tuples("a") == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_table_that_is_taken_back_past_a_change_of_type(project, lake):
+    lake.declare(m=MERGE, r=REPLACE, x=MIRROR)
+    project.load(rows(1, 2, v=10))
+    versions = {name: lake.version(name) for name in "mrx"}
+    project.load(rows(2, v=2.5))
+    for name, version in versions.items():
+        lake.restore(name, version)
+    if lake.type == "iceberg":
+        assert mentions(lake.errors(rows(2, v=2.5))["m"], "before column 'v' changed its type", "--full-refresh")
+        project.run("d/m", "--full-refresh")
+    else:
+        project.run()
+    assert lake.tuples("r") == lake.tuples("x") == [(2, 1, 2.5)]
+    assert lake.tuples("m") == [(1, 1, 10.0), (2, 1, 2.5)][lake.type == "iceberg" :]
 
 
 def test_columns_that_the_owner_adds_or_drops(project, lake):

@@ -83,6 +83,23 @@ def test_a_cursor_skips_old_files_and_misses_no_microsecond(project, lake, zone)
     assert mentions(project.fails("run"), "'at'", "null")
 
 
+def test_a_cursor_that_is_nan_is_not_passed_over(project, lake):
+    lake.write("t", {"c": [1.0]})
+    declare(project, lake, a='cursor="c"')
+    project.run()
+    lake.write("t", {"c": [float("nan")]})
+    assert "The cursor 'c'" in project.fails("run")
+
+
+def test_a_number_that_the_library_would_round_is_refused(project, lake):
+    lake.write("t", {"id": [1, 2], "s": ["1.000000000000000001", "b"]})
+    number = {"iceberg": "1.5", "deltalake": "1.000000000000000001"}[lake.type]
+    where = {"a": f"id = 0 or not id > {number}", "b": f"id in ({number}, 2.5)", "c": "s = '1.000000000000000001'"}
+    declare(project, lake, **{key: f"where={text!r}" for key, text in where.items()})
+    errors = [found["error"] for _, found in sorted(project.attempts(code=1).items())]
+    assert [error and error.startswith("`where`") for error in errors] == [True, True, None]
+
+
 def test_mistakes_are_named(project, lake):
     lake.write("t", {"id": [1], "kind": ["a"]})
     declare(project, lake, a='columns=["idd"]', b='cursor="kind"', c='where="nope = 1"', d='where="id ="')

@@ -120,7 +120,7 @@ class Delivery:
         names = layout.schema.names
         # Added back in a commit of its own, such a column would be empty and yet look right after a kill.
         lost = [name for name in (self.last.columns if self.last else ()) if name in names and name not in held.names]
-        causes = [f"column {name!r} becomes {layout.delivered[name].type}" for name in layout.retyped]
+        causes = [f"column {name!r} changes its type" for name in layout.retyped]
         causes += [f"column {name!r} is put back" for name in lost if self.created]
         causes += ["its partitioning changes"] * (partition_by != self.table.partition_by())
         if causes and warns:

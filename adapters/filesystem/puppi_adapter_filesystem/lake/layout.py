@@ -75,9 +75,11 @@ def plan_layout(
     kinds = {name: kind for name, kind in delivered.items() if name in fields and is_as_delivered(fields[name], kind)}
     if columns and kinds.get(PLACEHOLDER.name) == PLACEHOLDER:
         del fields[PLACEHOLDER.name], kinds[PLACEHOLDER.name]
+    # A restore may have given one of its own columns an earlier type.
+    drifted = {name: column_like(name, fields[name].type) for name in delivered.keys() & fields.keys() - kinds.keys()}
     folded = {name.lower(): name for name in fields}
     for new in columns or [PLACEHOLDER] * (not fields):
-        name, was = new.name, kinds.get(new.name)
+        name, was = new.name, kinds.get(new.name) or (drifted.get(new.name) if created else None)
         if (found := folded.get(name.lower(), name)) != name:
             raise PuppiError(f"Column {name!r} differs only in case from the table's {found!r}. Rename one.")
         if name not in fields:

@@ -61,8 +61,8 @@ def _batches(table: LakeTable, read: TableRead, start: Any) -> Iterator[pa.Recor
         yield pa.record_batch({name: pa.nulls(0, schema.field(name).type) for name in names})
         for batch in table.scan(names, read.where, least):
             for name, value in least.items():
-                # A row with no cursor is kept, to be refused, and not silently passed over.
-                batch = batch.filter(pc.greater_equal(batch[name], value).fill_null(True))
+                # A row whose cursor is null or NaN is kept, to be refused, and not silently passed over.
+                batch = batch.filter(pc.invert(pc.less(batch[name], value)).fill_null(True))
             if len(batch):
                 yield batch
 

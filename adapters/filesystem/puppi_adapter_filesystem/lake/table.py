@@ -87,7 +87,7 @@ class LakeTable(ABC):
         """Say whether someone has since taken the table back to before the last `commit`."""
 
     def replaced_columns(self) -> Collection[str]:
-        """List the columns that are other ones than those which had their names at the last `commit`."""
+        """List the columns that are not those which had their names at the last `commit`, or in its snapshot."""
         return ()
 
     @abstractmethod

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from puppi import TransientError
+import logging
+
+from puppi import PuppiError, TransientError
 from puppi.plugin import (
     Address,
     Batch,
@@ -19,13 +21,15 @@ from puppi.plugin import (
 from puppi_adapter_filesystem.lake.records import Record
 from puppi_adapter_filesystem.lake.table import LakeTable, partition_option
 
+_log = logging.getLogger("puppi.lake")
+
 
 class LakeTarget(Target):
     """The `Target` of any `LakeTable`. It keeps the receipts, fits the types, and works out merges."""
 
     def __init__(self, table: LakeTable, connection: Connection, address: Address, environment: Environment) -> None:
         self._table, self._connection, self._address, self._environment = table, connection, address, environment
-        self._exists = self._is_loaded = False
+        self._exists = self._is_loaded = self._is_undone = False
         self._record: Record | None = None
 
     def __str__(self) -> str:
@@ -35,7 +39,7 @@ class LakeTarget(Target):
         table = self._table
         with table.explaining():
             self._load()
-            if (record := self._record) is None or record.content is None or table.is_undone():
+            if (record := self._record) is None or record.content is None or self._is_undone:
                 return None
             # Whoever reads appended rows may clear them away, and they must not come again.
             if record.filled and record.content.get("write") != WriteMode.APPEND and not table.has_rows():
@@ -60,7 +64,10 @@ class LakeTarget(Target):
 
     def holds_rows(self) -> bool:
         with self._table.explaining():
-            return self._table.load() and self._table.has_rows()
+            self._load()
+            if self._is_undone:
+                _log.warning("%s was taken back to before its last delivery, so its receipt no longer holds.", self)
+            return self._exists and self._table.has_rows()
 
     def supports_type(self, column: Column) -> bool:
         # Spark, among other readers, has no type for these.
@@ -82,6 +89,8 @@ class LakeTarget(Target):
         owner = Owner(environment.id, environment.name, self._address.asset)
         delivery = Delivery(self._table, self._exists, self._record, batch, partition_option(self._address))
         with self._table.explaining():
+            if self._is_undone and batch.write == WriteMode.MERGE and not batch.delete_missing:
+                self._review_undoing()
             delivery.commit(Record(owner=owner, attempt=receipt.attempt, content=receipt.content), environment.scratch)
 
     def close(self) -> None:
@@ -95,4 +104,17 @@ class LakeTarget(Target):
             self._record = Record.from_json(found, self) if (found := table.record()) else None
             owner = self._record.owner if self._record else None
             check_owner(self, owner, self._address, self._environment, field=table.field, to_adopt="drop it")
+        self._is_undone = bool(self._record and self._record.content is not None and table.is_undone())
         self._is_loaded = True
+
+    def _review_undoing(self) -> None:
+        """Say what a merge that deletes nothing cannot put right, in a table that was taken back."""
+        found = f"{self} was taken back to before its last delivery"
+        if lost := self._table.replaced_columns():
+            raise PuppiError(
+                f"{found}, and to before column {min(lost)!r} changed its type, so that is now null in its rows. Take "
+                f"it forward again, or deliver it all again with `puppi run {self._address.asset} --full-refresh`."
+            )
+        _log.warning(
+            "%s. The upstream is merged again. Rows whose keys it no longer has stay as they were then.", found
+        )
