@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +19,7 @@ from puppi_adapter_dlt.key_index import KeyIndex
 Outranks = Callable[[Any, Any], bool]
 # Ranks are read only for a key that repeats, so they are stored in bunches, which is far quicker.
 _BUNCH = 64
+_log = logging.getLogger("puppi.dlt")
 
 
 class Ranking(KeyIndex):
@@ -71,12 +74,22 @@ def by_sort(column: str, descending: bool) -> Outranks:
 
 
 def by_cursor(incremental: Incremental[Any]) -> Outranks:
-    """Rank cursor values by how far they would take an `incremental`. A null ties with any."""
+    """Rank cursor values by how far they would take an `incremental`. A null ranks last."""
     furthest = incremental.last_value_func or max
 
+    @functools.cache
+    def warn() -> None:
+        _log.warning(
+            "Records with one key have no %r to rank them by, so the last to come wins. Keep that field in the "
+            "records, or give a `dedup_sort`.",
+            incremental.cursor_path,
+        )
+
     def outranks(earlier: Any, later: Any) -> bool:
+        if earlier is None and later is None:
+            warn()
         if earlier is None or later is None:
-            return False
+            return earlier is not None
         return bool(furthest((later, earlier)) == furthest((earlier,)) != furthest((later,)))
 
     return outranks

@@ -16,6 +16,7 @@ from dlt.extract.utils import dynstr
 from puppi import PuppiError
 from puppi.plugin import suggest
 from puppi_adapter_dlt.definition import Definitions
+from puppi_adapter_dlt.schema_files import refuse_schema_files
 from puppi_adapter_dlt.snapshot import Snapshot
 
 
@@ -29,6 +30,7 @@ class Recipe:
             )
         self._given, self._snapshot = given, Snapshot(given)
         self.is_function = _is_function(given)
+        refuse_schema_files(self._snapshot.sources)
         if self._snapshot.iterator is not None:
             raise PuppiError(
                 f"It holds a {type(self._snapshot.iterator).__name__}, which can be read only once, so a retry would "

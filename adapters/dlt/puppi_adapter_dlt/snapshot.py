@@ -29,7 +29,7 @@ _STATEFUL = (
     RESTClient,
     BasePaginator,
 )
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _Contents = list[tuple[Any, Any]]
 
@@ -43,6 +43,8 @@ class Snapshot:
 
     def __init__(self, root: object) -> None:
         self.resources: list[DltResource] = []
+        # Called or not.
+        self.sources: list[Any] = []
         # An iterator that a resource holds, which no snapshot can rewind.
         self.iterator: object | None = None
         self._parts: dict[int, Any] = {}
@@ -74,6 +76,8 @@ class Snapshot:
             return
         if issubclass(kind, DltResource):
             self.resources.append(value)
+        if issubclass(kind, DltSource | DltSourceFactoryWrapper):
+            self.sources.append(value)
         if issubclass(kind, _STATEFUL):
             yield vars(value), True
         if kind in (dict, list, set, tuple, DltResourceDict):
@@ -137,7 +141,7 @@ def _may_hold_resources(namespace: dict[str, Any]) -> bool:
     package = str(namespace.get("__name__")).partition(".")[0]
     if package in ("dlt", "puppi", "puppi_adapter_dlt") or package in sys.stdlib_module_names:
         return False
-    return "dlt" in namespace or not str(namespace.get("__file__")).startswith(_LIBRARIES)
+    return "dlt" in namespace or not str(namespace.get("__file__")).startswith(LIBRARIES)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from dlt.common.json import json as dlt_json
 
@@ -17,6 +18,7 @@ FORMAT = 1
 _FIELD = "dlt"
 # A shorter secret may be part of any text by chance, so it counts only as a whole value.
 _DISTINCTIVE, _MASKED = 8, 4
+_URL_PASSWORD = re.compile(r"://[^/:@]*:(.+)@")
 
 
 class SourceState(dict[str, Any]):
@@ -76,7 +78,7 @@ def write_state(ctx: Ctx, sources: Sources, name: str, secrets: Mapping[str, Any
         for cursor in own.get("incremental", {}).values():
             # dlt lists a set, whose order differs from one process to the next.
             cursor.get("unique_hashes", []).sort()
-    _refuse_secrets(stored, secrets)
+    _refuse_secrets(parts, secrets)
     ctx.state.pop(_FIELD, None)
     if stored:
         ctx.state[_FIELD] = {"format": FORMAT, **stored}
@@ -87,13 +89,23 @@ def places_in(state: Mapping[str, Any]) -> dict[str, set[str]]:
     return {name: set(own.get("incremental", ())) for name, own in dict(state).get("resources", {}).items() if own}
 
 
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str | bytes):
+        yield value if isinstance(value, str) else value.decode(errors="replace")
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.items() if isinstance(value, Mapping) else value:
+            yield from _texts_in(item)
+
+
 def _refuse_secrets(stored: Mapping[str, Any], secrets: Mapping[str, Any]) -> None:
-    texts = {value for _, value in leaves(stored) if isinstance(value, str)}
-    whole = json.dumps(stored)
-    for path, secret in leaves(secrets):
-        if not isinstance(secret, str) or len(secret) < _MASKED:
+    texts = set(_texts_in(stored))
+    whole = "\0".join(texts)
+    named = [(path, value) for path, value in leaves(secrets) if isinstance(value, str)]
+    named += [(path, unquote(found[1])) for path, value in named if (found := _URL_PASSWORD.search(value))]
+    for path, secret in named:
+        if len(secret) < _MASKED:
             continue
-        forms = (json.dumps(secret)[1:-1], quote(secret, ""), quote_plus(secret))
+        forms = (secret, quote(secret, ""), quote_plus(secret))
         if secret in texts or (len(secret) >= _DISTINCTIVE and any(form in whole for form in forms)):
             raise PuppiError(
                 f"The resource put the secret `{path}` in dlt's state, which is stored in the clear. Keep it out, or "

@@ -114,3 +114,22 @@ def test_hints_that_depend_on_settings_must_be_deferred(project):
     project.edit('"dlt")', '"dlt", deferred=True, resources=["a b/c"])')
     assert [project.run(), project.run()] == [{"crm/a_b_c": "materialized"}, {"crm/a_b_c": "unchanged"}]
     assert len(project.rows("crm/a_b_c")) == 1
+
+
+@pytest.mark.parametrize("given", ["filed", "filed()", "lambda: filed(), resources=['rows'], deferred=True"])
+def test_a_schema_file_beside_a_source_is_refused(project, given):
+    from dlt import Schema
+
+    project.declare(
+        CRM,
+        """
+        @dlt.source
+        def filed():
+            return dlt.resource([{"id": 1}], name="rows")
+        """,
+        f'adapter.source("s", {given})',
+    )
+    file = project.write("src/filed.schema.yaml", Schema("filed").to_pretty_yaml())
+    assert "hints from filed.schema.yaml" in project.fails("build")
+    file.unlink()
+    assert project.run() == {"s/rows": "materialized"}

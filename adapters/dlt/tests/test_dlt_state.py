@@ -108,12 +108,14 @@ def test_a_newer_state_is_refused(project):
     ("statement", "message"),
     [
         ('state["next"] = f"/page?key={token}"', "put the secret `token` in dlt's state"),
+        ('state["k"] = token.encode()', "put the secret `token` in dlt's state"),
+        ('state["k"] = {"pass@word": 1}', "put the secret `dsn` in dlt's state"),
         ('state["seen"] = object()', "cannot store the state"),
         ("dlt.current.pipeline()", "pipeline or working folder"),
     ],
 )
 def test_what_cannot_be_kept(project, statement, message):
-    project.connect("dlt", "dlt", {}, {"secrets": '{"token": "hush-hush"}'})
+    project.connect("dlt", "dlt", {}, {"secrets": '{"token": "hush-hush", "dsn": "db://me:pass%40word@host"}'})
     project.declare(
         IMPORTS,
         f"""
@@ -127,6 +129,22 @@ def test_what_cannot_be_kept(project, statement, message):
     """,
     )
     assert message in project.fails("run")
+
+
+def test_a_record_with_no_cursor_loses_and_a_tie_of_those_is_a_warning(project):
+    project.declare(
+        IMPORTS,
+        """
+        @dlt.resource(primary_key="id", write_disposition="merge")
+        def items(at=dlt.sources.incremental("at", on_cursor_value_missing="include")):
+            yield fed()
+
+        adapter.resource("s/items", items)
+    """,
+    )
+    project.feed([{"id": id, "at": at, "v": v} for id, at, v in [(1, 3, "a"), (1, None, "b"), *[(2, None, "c")] * 3]])
+    assert str(project.puppi("run")).count("have no 'at' to rank them by") == 1
+    assert project.tuples("s/items") == [(1, 3, "a"), (2, None, "c")]
 
 
 def test_a_merge_takes_a_change_on_the_last_cursor_value_and_keeps_no_hashes(project):
