@@ -32,7 +32,10 @@ class LazyCatalog:
     """A catalog by its name and properties. `folder` is the one that holds it and its tables, if it is bound so."""
 
     def __init__(self, name: str, properties: dict[str, Any], folder: str | None) -> None:
-        self._folder = folder if folder and properties["warehouse"] == f"file://{Path(folder).absolute()}" else None
+        # With a `uri` or a `warehouse` of its own, its tables may be anywhere.
+        own = folder and Path(folder).absolute()
+        is_whole = own and (properties["warehouse"], sqlite_file(properties)) == (f"file://{own}", own / "catalog.db")
+        self._folder = folder if is_whole else None
         self._name, self._properties, self._file = name, properties, sqlite_file(properties)
         self._catalog: Catalog | None = None
 

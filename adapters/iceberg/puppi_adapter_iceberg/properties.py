@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from puppi import PuppiError
+from puppi.plugin import Secrets
 
 # The property that each secret field sets.
 SECRETS = {
@@ -35,6 +36,8 @@ def properties_of(config: Mapping[str, Any], secrets: Mapping[str, str]) -> dict
                 f"The property {name!r} holds a credential, and `properties` is not masked. Bind it "
                 f"{f'as the secret `{field}`' if field else 'inside the secret `secret_properties`'}."
             )
+    # An OAuth client's secret may be quoted without its id.
+    Secrets(secrets).hide(secrets.get("credential", "").rpartition(":")[2])
     named = {own: secrets[field] for field, own in SECRETS.items() if secrets.get(field)}
     found = {name: _as_text(value) for name, value in (plain | hidden | named).items() if value is not None}
     if "s3.endpoint" in found and "client.region" not in found:

@@ -62,6 +62,14 @@ def test_a_catalog_on_postgres_whose_uri_is_a_secret(project, lake, db):
     assert lake.tuples("m") == [(1,)]
 
 
+def test_a_rest_catalog_that_refuses_the_login(project, web):
+    server = web(lambda request: (401, {"error": "invalid_client", "error_description": "not hush-hush"}))
+    project.connect("lake", "iceberg", {"properties": {"uri": server.url}}, {"credential": "client:hush-hush"})
+    project.declare('from puppi_adapter_iceberg import table\ntable("s/a", "a.b", connection="lake")')
+    said = project.fails("run") + project.fails("doctor")
+    assert (said.count("invalid_client: not ***"), "hush" in said) == (2, False)
+
+
 def test_a_credential_among_the_properties_is_refused(project, lake):
     lake.properties["s3.secret-access-key"] = "in-the-clear"
     lake.bind(project)

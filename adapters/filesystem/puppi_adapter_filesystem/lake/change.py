@@ -26,7 +26,7 @@ _log = logging.getLogger("puppi.lake")
 
 
 @attrs.frozen
-class Delivery:
+class TableWrite:
     """A batch for a table, which may not exist yet. `last` is the table's record, and `option` its `partition_by`."""
 
     table: LakeTable
@@ -63,10 +63,8 @@ class Delivery:
             else:
                 new = filter(len, batch.rows() if batch.columns else ())
                 first = list(itertools.islice(new, 1))
-                rows, filled = (
-                    map(layout.of_batch, itertools.chain(first, new)),
-                    bool(first or (has_rows and not replaces)),
-                )
+                rows = map(layout.of_batch, itertools.chain(first, new))
+                filled = bool(first or (has_rows and not replaces))
                 if reshapes and not replaces:
                     old = (each for file in table.files({}) for each in table.read(file, held.names))
                     rows = itertools.chain((_whole(layout, each) for each in old), rows)

@@ -80,18 +80,18 @@ class LakeTarget(Target):
         return True
 
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
-        from puppi_adapter_filesystem.lake.change import Delivery
+        from puppi_adapter_filesystem.lake.change import TableWrite
 
         self._connection.expect_writable()
         if self.receipt() != expected:
             raise TransientError(f"Another delivery reached {self} first, so this one wrote nothing.")
         environment, self._is_loaded = self._environment, False
         owner = Owner(environment.id, environment.name, self._address.asset)
-        delivery = Delivery(self._table, self._exists, self._record, batch, partition_option(self._address))
+        write = TableWrite(self._table, self._exists, self._record, batch, partition_option(self._address))
         with self._table.explaining():
             if self._is_undone and batch.write == WriteMode.MERGE and not batch.delete_missing:
                 self._review_undoing()
-            delivery.commit(Record(owner=owner, attempt=receipt.attempt, content=receipt.content), environment.scratch)
+            write.commit(Record(owner=owner, attempt=receipt.attempt, content=receipt.content), environment.scratch)
 
     def close(self) -> None:
         self._table.close()
