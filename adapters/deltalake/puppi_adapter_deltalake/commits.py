@@ -74,7 +74,8 @@ def _claim_folder(store: Store) -> None:
     store.write(f"{FOLDER}/README", io.BytesIO(b"Puppi's receipts for this table. Keep them with it.\n"))
 
 
-def _pieces(change: LakeChange, pieces: Iterable[Any]) -> Iterator[Any]:
+def _refusing_null_words(change: LakeChange, pieces: Iterable[Any]) -> Iterator[Any]:
+    """Pass rows on, unless a partition column holds text that readers would take for null."""
     for piece in pieces:
         for name in change.partition_by:
             if pa.types.is_string(piece[name].type) and pc.any(pc.is_in(piece[name], _LIKE_NULL)).as_py():
@@ -93,7 +94,7 @@ def _write_files(store: Store, change: LakeChange, settings: dict[str, str]) -> 
     """
     adds, local = [], Path(change.scratch, "piece")
     statistics = {name: settings[name] for name in _STATISTICS if name in settings}
-    for piece in _pieces(change, change.rows()):
+    for piece in _refusing_null_words(change, change.rows()):
         write_deltalake(local.as_uri(), piece, partition_by=list(change.partition_by), configuration=statistics)
         del piece
         for line in next(local.glob("_delta_log/*.json")).read_bytes().splitlines():
@@ -131,7 +132,7 @@ def _commit_files(store: Store, table: DeltaTable, change: LakeChange, actions: 
 def _write(store: Store, table: DeltaTable, change: LakeChange) -> None:
     if not change.reshapes:
         _add_columns(table, change)
-    batches = (batch for piece in _pieces(change, change.rows()) for batch in piece.to_batches())
+    batches = (batch for piece in _refusing_null_words(change, change.rows()) for batch in piece.to_batches())
     with _Stream(change.schema, batches) as rows:
         write_deltalake(
             table,
@@ -149,7 +150,7 @@ def _merge(store: Store, table: DeltaTable, change: LakeChange, edits: pa.Record
     before, is_gone = table.version(), f"s.{quote(edits.schema.names[-1])}"
     same = " and ".join(f"(t.{quote(name)} is not distinct from s.{quote(name)})" for name in change.key)
     values = {quote(name): f"s.{quote(name)}" for name in change.schema.names}
-    with _Stream(edits.schema, _pieces(change, edits)) as rows:
+    with _Stream(edits.schema, _refusing_null_words(change, edits)) as rows:
         merge = table.merge(rows, same, "s", "t", commit_properties=write_receipt(store, table, change.record))
         merge.when_matched_delete(is_gone).when_matched_update(values).when_not_matched_insert(values).execute()
     if table.version() == before:

@@ -125,13 +125,14 @@ class DeltaLakeTable(LakeTable):
         with self._store.files.open_input_file(unquote(file["path"])) as opened:
             # Spark writes timestamps in a form that would be read as nanoseconds, which end in the year 2262.
             parquet = pq.ParquetFile(opened, pre_buffer=False, coerce_int96_timestamp_unit="us")
-            held = [name for name in names if name in parquet.schema_arrow.names and name not in partition]
+            in_file = set(parquet.schema_arrow.names) - partition.keys()
+            held = [name for name in names if name in in_file]
+            constants = {n: pa.scalar(partition.get(n), schema.field(n).type) for n in names if n not in in_file}
             # By name, `a.b` would mean a field of `a`.
             dotted = any("." in name for name in held)
             for batch in parquet.iter_batches(20_000, columns=None if dotted or not held else held):
-                constants = {n: pa.scalar(partition.get(n), schema.field(n).type) for n in names if n not in held}
                 yield pa.record_batch(
-                    {n: batch[n] if n in held else pa.repeat(constants[n], len(batch)) for n in names}
+                    {n: batch[n] if n in in_file else pa.repeat(constants[n], len(batch)) for n in names}
                 )
 
     def commit(self, change: LakeChange) -> None:

@@ -27,9 +27,10 @@ class Layout:
 
     def of_batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Convert an upstream's rows. The columns that they lack are null."""
+        present = set(batch.schema.names)
         arrays = [
             to_table(batch[field.name], self.delivered[field.name], field.type)
-            if field.name in batch.schema.names
+            if field.name in present
             else pa.nulls(len(batch), field.type)
             for field in self.schema
         ]
@@ -37,9 +38,10 @@ class Layout:
 
     def of_table(self, batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
         """Convert some columns of rows that the table holds."""
+        present = set(batch.schema.names)
 
         def values(field: pa.Field) -> pa.Array:
-            if field.name not in batch.schema.names:
+            if field.name not in present:
                 return pa.nulls(len(batch), field.type)
             if was := self.retyped.get(field.name):
                 return to_table(from_table(batch[field.name], was), self.delivered[field.name], field.type)
@@ -70,7 +72,7 @@ def plan_layout(
     replaces: bool,
     is_empty: Callable[[str], bool],
 ) -> Layout:
-    """Fit a batch's `columns` to a table. Types change only in one that Puppi `created`, and only as it `delivered`."""
+    """Fit a batch's `columns` to a table. A type changes only if Puppi `created` that, and `delivered` the column."""
     fields, retyped = {field.name: field for field in held}, {}
     kinds = {name: kind for name, kind in delivered.items() if name in fields and is_as_delivered(fields[name], kind)}
     if columns and kinds.get(PLACEHOLDER.name) == PLACEHOLDER:

@@ -32,8 +32,9 @@ class Merge:
         self._is_gone = f"n.{self._key[0]} is null" if batch.delete_missing else f"g.{self._key[0]} is not null"
         files = table.files({}) if rewrites_all or batch.delete_missing else self._with_keys() if count + gone else []
         self._old = self._stage_files(files, layout.schema.names)
-        changed = f"select distinct f from {self._joined(self._old)} where {self._is_gone} or {self._differs()}"
-        self._numbers = list(range(len(files))) if rewrites_all else self._numbers_of(changed, files)
+        self._changed = f"{self._joined(self._old)} where {self._is_gone} or {self._differs()}"
+        their_files = f"select distinct f from {self._changed}"
+        self._numbers = list(range(len(files))) if rewrites_all else self._numbers_of(their_files, files)
         self.removed = [files[number] for number in self._numbers]
         # Deleted keys alone may have been the last.
         self.leaves_rows = bool(count) or not (gone or batch.delete_missing)
@@ -52,9 +53,8 @@ class Merge:
     def edits(self) -> pa.RecordBatchReader:
         """Stream the rows that are new, changed or deleted, with a last column that is true on the deleted."""
         schema = self._layout.schema.append(pa.field("_puppi_deleted", pa.bool_()))
-        changed = f"{self._joined(self._old)} where {self._is_gone} or {self._differs()}"
         once = f"distinct on ({', '.join(f'o.{name}' for name in self._key)})"
-        sql = f"(select {once} {self._merged()}, {self._is_gone} from {changed})"
+        sql = f"(select {once} {self._merged()}, {self._is_gone} from {self._changed})"
         sql += f" union all select n.*, false from {self._inserted()}"
         return pa.RecordBatchReader.from_batches(schema, self._stage.stream(sql, schema))
 

@@ -49,7 +49,7 @@ class Stage:
         self._duck.copy_to(sql, file := next(self._files))
         # Its memory is better spent on writing.
         self._duck.close()
-        for batch in read_parquet(pq.ParquetFile(file, pre_buffer=False)):
+        for batch in _batches_of(pq.ParquetFile(file, pre_buffer=False)):
             arrays = [array.cast(field.type) for array, field in zip(batch.columns, schema, strict=True)]
             yield pa.RecordBatch.from_arrays(arrays, schema=schema)
         Path(file).unlink()
@@ -71,7 +71,7 @@ class Stage:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def read_parquet(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+def _batches_of(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         rows = min(_BATCH_ROWS, _BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1)
