@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from deltalake import DeltaTable
 
-_FLOAT_DIGITS = 15
+_FLOAT, _FLOAT_DIGITS = re.compile(r"\d*\.\d+(?:[eE][+-]?\d+)?|\b\d+[eE][+-]?\d+"), 15
 _PLAIN_FEATURES = {"timestampNtz", "appendOnly", "invariants"}
 
 
@@ -90,8 +90,9 @@ class DeltaLakeTable(LakeTable):
     def scan(self, names: Sequence[str], where: str | None, least: Mapping[str, Any]) -> Iterator[pa.RecordBatch]:
         import pyarrow as pa
 
-        for number in re.findall(r"\d*\.\d+", "".join(t.text for t in tokenize(where or "") if t.text[0] not in "'\"")):
-            if len(number.replace(".", "").strip("0")) > _FLOAT_DIGITS:
+        unquoted = "".join(token.text for token in tokenize(where or "") if token.text[0] not in "'\"")
+        for number in _FLOAT.findall(unquoted):
+            if len(number.lower().partition("e")[0].replace(".", "").strip("0")) > _FLOAT_DIGITS:
                 raise PuppiError(
                     f"`where` has {number}, which would be rounded. Write cast('{number}' as decimal(38, N))."
                 )

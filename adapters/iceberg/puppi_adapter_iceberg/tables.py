@@ -10,7 +10,6 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from puppi import PuppiError
@@ -161,8 +160,9 @@ def _expect_exact(test: Any, schema: Any) -> None:
     for part in filter(None, (getattr(test, name, None) for name in ("left", "right", "child"))):
         _expect_exact(part, schema)
     for literal in getattr(test, "literals", None) or ([test.literal] if hasattr(test, "literal") else ()):
-        is_fraction = isinstance(literal.value, Decimal | float) and literal.value % 1
-        if is_fraction and str(schema.find_type(test.term.name)) in _INTEGERS:
+        # A number may also come in quotes.
+        is_whole = re.fullmatch(r"\s*[+-]?\d+(\.0*)?\s*", str(literal.value))
+        if not is_whole and str(schema.find_type(test.term.name)) in _INTEGERS:
             raise PuppiError(
                 f"`where` compares the integers of {test.term.name!r} with {literal.value}. Use a whole number."
             )

@@ -95,9 +95,10 @@ def test_a_number_that_the_library_would_round_is_refused(project, lake):
     lake.write("t", {"id": [1, 2], "s": ["1.000000000000000001", "b"]})
     number = {"iceberg": "1.5", "deltalake": "1.000000000000000001"}[lake.type]
     where = {"a": f"id = 0 or not id > {number}", "b": f"id in ({number}, 2.5)", "c": "s = '1.000000000000000001'"}
+    where["d"] = {"iceberg": "id >= '1.5'", "deltalake": "id = 1000000000000000001e-18"}[lake.type]
     declare(project, lake, **{key: f"where={text!r}" for key, text in where.items()})
     errors = [found["error"] for _, found in sorted(project.attempts(code=1).items())]
-    assert [error and error.startswith("`where`") for error in errors] == [True, True, None]
+    assert [error and error.startswith("`where`") for error in errors] == [True, True, None, True]
 
 
 def test_mistakes_are_named(project, lake):
