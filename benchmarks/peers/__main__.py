@@ -1,6 +1,7 @@
-"""Puppi against dlt, dbt and SQLMesh: `python benchmarks/peers [WORK...]`, with the `dev` extra installed."""
+"""Puppi against dlt, apitap, dbt and SQLMesh: `python benchmarks/peers [WORK...]`, with the `dev` extra installed."""
 
 import argparse
+import functools
 import statistics
 import sys
 import tempfile
@@ -10,6 +11,8 @@ sys.path += [str(Path(__file__).parents[2] / "tests")]
 
 import graphs
 import loads
+import repeats
+import tpch
 from tools import Tools
 
 from support import servers
@@ -20,16 +23,24 @@ WORKS = {
     "parquet": loads.to_parquet,
     "models": graphs.models,
     "help": loads.helping,
-    "again": loads.again,
+    "dicts-again-files": functools.partial(repeats.dicts_again, "files"),
+    "dicts-again-postgres": functools.partial(repeats.dicts_again, "Postgres"),
+    "table-again-files": functools.partial(repeats.table_again, "files"),
+    "table-again-postgres": functools.partial(repeats.table_again, "Postgres"),
+    "keyed-files": functools.partial(repeats.keyed, "files"),
+    "keyed-postgres": functools.partial(repeats.keyed, "Postgres"),
+    "between-postgres": repeats.between_postgres,
+    "onward": repeats.onward,
+    "tpch": tpch.models,
     "more-rows": loads.more_rows,
     "more-models": graphs.more_models,
 }
 
 
-def compare(contenders, repeats, folder):
+def compare(contenders, rounds, folder):
     """Each takes a turn in every round, so that a slow spell of the machine falls on all alike."""
     measures, rows = {}, {}
-    for round_number in range(repeats):
+    for round_number in range(rounds):
         for name, contender in contenders.items():
             if round_number and name.endswith("default"):
                 continue
@@ -51,10 +62,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"Any of {', '.join(WORKS)}. Default: all.")
     parser.add_argument("--repeats", type=int, default=3, help="A peer at its defaults runs only once.")
+    parser.add_argument("--scale", type=int, default=1, help="Multiplies the rows of the works after `help`.")
     parser.add_argument("--only", nargs="*", help="The contenders whose names start so.")
     parser.add_argument("--venvs", type=Path, default=Path(__file__).parent / ".venvs")
     options = parser.parse_args()
-    tools = Tools(options.venvs.resolve())
+    tools = Tools(options.venvs.resolve(), options.scale)
     with tempfile.TemporaryDirectory() as folder, servers.postgres("ssl=off", "timezone=UTC", "datestyle=ISO") as admin:
         for work in options.works or WORKS:
             contenders = WORKS[work](tools, admin)

@@ -20,6 +20,8 @@ _PACKAGES = {
     # Later ones download a binary.
     "dbt": ["dbt-core<1.12", "dbt-duckdb"],
     "sqlmesh": ["sqlmesh"],
+    "apitap": ["apitap"],
+    "tpch": ["tpchgen-cli"],
     "floor": ["duckdb", "pyarrow", "adbc-driver-postgresql"],
     "puppi": ["--reinstall-package", "puppi", str(_CHECKOUT)],
 }
@@ -34,8 +36,8 @@ SUMMARY = f"select count(*) as n, cast(sum(md5_number({_ROW}) % 1000000007) as b
 
 
 class Tools:
-    def __init__(self, folder):
-        self._folder, self._used = folder, []
+    def __init__(self, folder, scale):
+        self._folder, self.scale, self._used = folder, scale, []
         self._install = functools.cache(self._install)
 
     def _install(self, tool):
@@ -49,7 +51,7 @@ class Tools:
     def versions(self):
         names = [path.name for venv in self._used for path in venv.glob("lib/*/site-packages/*.dist-info")]
         found = (
-            re.match(r"(dlt|dbt_core|dbt_duckdb|sqlmesh|connectorx|duckdb|puppi)-(.*)\.dist", name) for name in names
+            re.match(r"(apitap|dlt|dbt_core|dbt_duckdb|sqlmesh|connectorx|duckdb|puppi)-(.*)\.dist", name) for name in names
         )
         return sorted({f"{match[1]} {match[2]}" for match in found if match})
 

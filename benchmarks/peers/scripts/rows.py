@@ -7,7 +7,7 @@ _START, _SECOND = dt.datetime(2026, 1, 1, tzinfo=dt.UTC), dt.timedelta(seconds=1
 _STATUSES = ("new", "paid", "sent", "void")
 
 
-def pages(count):
+def pages(count, changed=-1):
     for first in range(0, count, PAGE):
         yield [
             {
@@ -15,7 +15,7 @@ def pages(count):
                 "account": n % 9973,
                 "name": f"name {n}",
                 "email": f"user{n}@example.com",
-                "status": _STATUSES[n % 4],
+                "status": "lost" if n == changed else _STATUSES[n % 4],
                 "amount": n / 7,
                 "active": n % 3 == 0,
                 "created": _START + n * _SECOND,

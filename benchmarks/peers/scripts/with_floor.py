@@ -37,6 +37,23 @@ def extract(url):
         _to_parquet(cursor.fetch_record_batch(), "out.parquet")
 
 
+def copy(source, target):
+    """A binary COPY, piped from one psql to another."""
+    import subprocess
+
+    columns = "id bigint, account bigint, name text, email text, status text, amount float8, active boolean"
+    out = subprocess.Popen(["psql", source, "-c", "copy events to stdout (format binary)"], stdout=subprocess.PIPE)
+    commands = [f"create table events ({columns}, created timestamptz)", "copy events from stdin (format binary)"]
+    subprocess.run(["psql", target, "-1", "-c", commands[0], "-c", commands[1]], stdin=out.stdout, check=True)
+
+
+def write(models):
+    import duckdb
+
+    for name, sql in json.loads(models).items():
+        duckdb.execute(f"copy ({sql}) to '{name}.parquet'")
+
+
 def build():
     """The models whose text changed, in the order of their names, which is that of their layers."""
     seen = Path("seen.json")
@@ -52,4 +69,4 @@ def build():
         seen.write_text(json.dumps(now))
 
 
-{"load": load, "extract": extract, "build": build}[sys.argv[1]](*sys.argv[2:])
+{"load": load, "extract": extract, "copy": copy, "write": write, "build": build}[sys.argv[1]](*sys.argv[2:])
