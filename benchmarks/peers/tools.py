@@ -51,7 +51,8 @@ class Tools:
     def versions(self):
         names = [path.name for venv in self._used for path in venv.glob("lib/*/site-packages/*.dist-info")]
         found = (
-            re.match(r"(apitap|dlt|dbt_core|dbt_duckdb|sqlmesh|connectorx|duckdb|puppi)-(.*)\.dist", name) for name in names
+            re.match(r"(apitap|dlt|dbt_core|dbt_duckdb|sqlmesh|connectorx|duckdb|puppi)-(.*)\.dist", name)
+            for name in names
         )
         return sorted({f"{match[1]} {match[2]}" for match in found if match})
 

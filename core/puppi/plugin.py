@@ -41,7 +41,7 @@ from puppi.spi.producer import Producer, Production, Provenance, Sibling, Siblin
 from puppi.spi.scaffold import Scaffold
 from puppi.spi.secrets import Secrets
 from puppi.spi.site import Site
-from puppi.spi.storage import Storage, check_widening, projection
+from puppi.spi.storage import RemoteQuery, Storage, check_widening, projection
 from puppi.spi.target import Address, Batch, Changes, Delivery, Difference, Drift, Owner, Receipt, Target, check_owner
 from puppi.sql.dialect import Dialect, literal, quote, quote_all, same_key
 from puppi.sql.relations import in_commits, input_sql
@@ -103,6 +103,7 @@ __all__ = [
     "ProjectFiles",
     "Provenance",
     "Receipt",
+    "RemoteQuery",
     "Rows",
     "RunContext",
     "Scaffold",

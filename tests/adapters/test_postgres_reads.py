@@ -9,8 +9,8 @@ import pytest
 import puppi_adapter_postgres as postgres
 from puppi import PuppiError, TransientError
 from puppi.testing import run_asset
-from puppi_adapter_postgres.bulk import copying
 from puppi_adapter_postgres.client import server_of
+from puppi_adapter_postgres.copying import copying
 from support.servers import wait_for
 
 ENGLISH = 'text collate "en-US-x-icu"'

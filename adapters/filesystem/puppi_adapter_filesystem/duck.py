@@ -35,6 +35,7 @@ class DuckSession:
         self._folder, self._spill = folder, spill
         self._lease: Lease | None = None
         self._cells = CellSizes()
+        self._crowd: int | None = None
 
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
@@ -42,8 +43,13 @@ class DuckSession:
 
     @property
     def _active_lease(self) -> Lease:
-        self._lease = self._lease or Lease(self._folder, self._spill)
+        self._lease = self._lease or Lease(self._folder, self._spill, self._crowd)
         return self._lease
+
+    def share_machine(self, sessions: int) -> None:
+        if self._lease and sessions != self._crowd and not self._cells.are_large:
+            self._lease.size(sessions)
+        self._crowd = sessions
 
     def prevent_reuse(self) -> None:
         """Keep later sessions from reusing this DuckDB instance. Call it before SQL that may outlast the session."""

@@ -39,6 +39,7 @@ from puppi_adapter_filesystem.duck import DuckSession
 from puppi_adapter_filesystem.encoding import decoded_relation, encoded_query, encoded_rows
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.pieces import WHOLE_COPY_FILE, covering, live_pieces, mergeable, piece_name, touches
+from puppi_adapter_filesystem.sameness import first_difference, rough_sum
 from puppi_adapter_filesystem.types import Output, error_if
 
 if TYPE_CHECKING:
@@ -78,6 +79,17 @@ class ParquetStorage(Storage):
 
     def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> int:
         return self._store(dataset, encoded_query(sql, columns), ())
+
+    def same_rows(self, old: Table, new: Table) -> bool | None:
+        if self.handles_types_unlike(ParquetStorage) or self.dialect is not DIALECT:
+            return None
+        before, after = self.select(old), self.select(new)
+        if self._duck.execute(rough_sum(before, new.columns)) != self._duck.execute(rough_sum(after, new.columns)):
+            return False
+        return None if self._duck.execute(first_difference(before, after, new.columns)) else True
+
+    def share_machine(self, sessions: int) -> None:
+        self._duck.share_machine(sessions)
 
     def capture(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> tuple[tuple[Column, ...], int] | None:
         outputs = [self._exact(output) for output in self._duck.describe(sql, params, self.type_policy)]

@@ -9,10 +9,12 @@ from typing import Any
 
 from puppi import PuppiError, QueryResult
 from puppi.plugin import TypePolicy
+from puppi_adapter_postgres.copying import is_large
 from puppi_adapter_postgres.cursors import resuming
 from puppi_adapter_postgres.row_security import RowSecurity
 from puppi_adapter_postgres.server import Server
 from puppi_adapter_postgres.snapshots import Snapshot
+from puppi_adapter_postgres.transfer import remote_query
 from puppi_adapter_postgres.types import is_query
 
 # Starts the name of each replication slot that Puppi makes.
@@ -86,7 +88,7 @@ class Client:
 
     def _stream(self, sql: str) -> QueryResult[dict[str, Any]]:
         from puppi.plugin import Rows
-        from puppi_adapter_postgres.bulk import is_large, stream_copy
+        from puppi_adapter_postgres.bulk import stream_copy
         from puppi_adapter_postgres.results import stream
 
         reader, policy, key, ended = self._reader, self.type_policy, object(), False
@@ -100,7 +102,12 @@ class Client:
             yield from stream(reader, sql, policy, finished)
 
         if is_large(reader, sql):
-            rows = Rows(later(), bulk=lambda: stream_copy(reader, sql, policy, finished), policy=policy)
+            rows = Rows(
+                later(),
+                bulk=lambda: stream_copy(reader, sql, policy, finished),
+                policy=policy,
+                remote=lambda: remote_query(reader, sql, policy, finished),
+            )
         else:
             rows = Rows(stream(reader, sql, policy, finished), policy=policy)
         if not ended:

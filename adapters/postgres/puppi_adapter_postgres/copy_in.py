@@ -2,55 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from puppi import PuppiError
-from puppi.plugin import Column, columns_of, convert_array, map_leaves, quote, quote_all
-from puppi_adapter_postgres.server import Server, check_name
-from puppi_adapter_postgres.types import sql_type
+from puppi.plugin import Column, columns_of, convert_array, map_leaves
+from puppi_adapter_postgres.copying import copying_in
+from puppi_adapter_postgres.row_hash import RowHash
+from puppi_adapter_postgres.server import Server
 
-_PIECE_BYTES = 4_000_000
 _ESCAPED_NUL = r"(^|[^\\])(\\\\)*\\u0000"
 
 
-def definitions(columns: Sequence[Column]) -> str:
-    return ", ".join(f"{quote(check_name(column.name, 'Column'))} {sql_type(column)}" for column in columns)
-
-
-def copy_in(server: Server, table: str, rows: pa.RecordBatchReader) -> int:
-    count, names = 0, rows.schema.names
+def copy_in(server: Server, table: str, rows: pa.RecordBatchReader, *, is_new: bool = False) -> tuple[int, str]:
+    """Add rows to a table, and return their count and their hash."""
+    count, names, columns = 0, rows.schema.names, columns_of(rows.schema)
+    hashed = RowHash(f"csv of pyarrow {pa.__version__}", columns, loose=["numeric", "json"])
     options = pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
-    statement = f"copy {table} ({quote_all(names)}) from stdin (format csv)"
-    with server.explaining(), server.connection.cursor().copy(statement.encode()) as copy:
+    with copying_in(server, table, columns, "csv", is_new=is_new) as send:
         for batch in rows:
             arrays = [
                 _writable(name, array, (count + 1).__add__) for name, array in zip(names, batch.columns, strict=True)
             ]
-            text = pa.BufferOutputStream()
-            pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(arrays, names=names), text, options)
-            data = memoryview(text.getvalue()).cast("B")
-            # In pieces, or libpq would hold a second copy of a large cell.
-            for start in range(0, len(data), _PIECE_BYTES):
-                copy.write(data[start : start + _PIECE_BYTES])
-                _flush(server)
+            sink = io.BytesIO()
+            pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(arrays, names=names), sink, options)
+            send(text := sink.getvalue())
+            hashed.add_csv(text, batch.num_rows)
             count += batch.num_rows
-    return count
-
-
-def _flush(server: Server) -> None:
-    """Wait until the server has taken all that was sent. libpq would buffer it, and memory would grow with the rows."""
-    import selectors
-
-    pgconn = server.connection.pgconn
-    with selectors.DefaultSelector() as selector:
-        selector.register(pgconn.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-        while pgconn.flush():
-            selector.select(1)
-            pgconn.consume_input()
+    return count, str(hashed)
 
 
 def _writable(name: str, array: pa.Array, row_of: Callable[[int], int]) -> pa.Array:

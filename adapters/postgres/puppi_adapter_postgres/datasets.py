@@ -23,6 +23,7 @@ from puppi.plugin import (
 )
 from puppi_adapter_postgres import publications, schemas
 from puppi_adapter_postgres.server import Server, sqlstate
+from puppi_adapter_postgres.types import definitions
 
 # ANALYZE reads about this many rows, so up to here it is quick and exact.
 _SAMPLE_ROWS = 30_000
@@ -53,10 +54,11 @@ class Datasets:
     def table(self, name: str, temporary: bool = False) -> str:
         return schemas.qualified("pg_temp" if temporary else self.schema, name)
 
-    def add(self, dataset: Dataset, columns: Sequence[Column], fill: Callable[[str], int]) -> int:
-        """Create the table if need be, have `fill` add the rows, and record them, in one transaction."""
-        from puppi_adapter_postgres.copy_in import definitions
+    def add(self, dataset: Dataset, columns: Sequence[Column], fill: Callable[[str, bool], int]) -> int:
+        """Create the table if need be, have `fill` add the rows, and record them, in one transaction.
 
+        `fill` is given the table, and whether it is new.
+        """
         server, table = self._server, self.table(dataset.name, dataset.temporary)
         with server.transaction():
             if not server.has(table):
@@ -64,7 +66,7 @@ class Datasets:
             # By a query, since the server's cache of names may not show what came during the wait.
             if new := not self._size(dataset.name, dataset.temporary):
                 server.run(f"create table {table} ({definitions(columns)})")
-            count = fill(table)
+            count = fill(table, new)
             if new and dataset.commits and not dataset.temporary:
                 self._index(table, dataset, columns)
                 publications.identify(server, table)

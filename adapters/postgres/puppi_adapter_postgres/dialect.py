@@ -33,8 +33,15 @@ class PostgresDialect(Dialect):
         return f"cast({self._md5(columns)} as uuid)"
 
     def checksum(self, columns: Sequence[Column]) -> str:
-        halves = [f"sum(('x' || substr({self._md5(columns)}, {start}, 16))::bit(64)::bigint)" for start in (1, 17)]
-        return f"concat({halves[0]}, ':', {halves[1]})"
+        return _sum_of_halves(self._md5(columns))
+
+    def checksums(self, relation: str, columns: Sequence[Column], by: str | None = None) -> str:
+        if self.checksum(columns) != _sum_of_halves(md5 := self._md5(columns)):
+            return super().checksums(relation, columns, by)
+        # Without `offset 0`, each row would be hashed once for each half.
+        key, groups = (f"t.{quote(by)} as k, ", " group by k") if by else ("", "")
+        rows = f"select {key}{md5} as h from {relation} t offset 0"
+        return f"select {'k, ' * bool(by)}count(*) as n, {_sum_of_halves('h')} as c from ({rows}) t{groups}"
 
     def _md5(self, columns: Sequence[Column]) -> str:
         # 1.5 and 1.50 are one number, and a `decimal` that has widened to `numeric` has such zeros.
@@ -44,3 +51,8 @@ class PostgresDialect(Dialect):
             if column.type != "null"
         ]
         return f"md5(record_send(row({', '.join(values)})))"
+
+
+def _sum_of_halves(md5: str) -> str:
+    halves = [f"sum(('x' || substr({md5}, {start}, 16))::bit(64)::bigint)" for start in (1, 17)]
+    return f"concat({halves[0]}, ':', {halves[1]})"

@@ -16,6 +16,7 @@ from puppi.plugin import (
     Dataset,
     Environment,
     Part,
+    RemoteQuery,
     StableName,
     Storage,
     Table,
@@ -25,19 +26,22 @@ from puppi.plugin import (
     tokenize,
 )
 from puppi_adapter_postgres import comments, names, schemas, types
+from puppi_adapter_postgres.copying import has_timeout, is_large
 from puppi_adapter_postgres.datasets import Datasets
 from puppi_adapter_postgres.dialect import PostgresDialect
 from puppi_adapter_postgres.digests import table_digest
 from puppi_adapter_postgres.guards import only_temporary_writes
 from puppi_adapter_postgres.marks import Marks
 from puppi_adapter_postgres.row_security import RowSecurity
-from puppi_adapter_postgres.server import Server
+from puppi_adapter_postgres.server import Server, sqlstate
+from puppi_adapter_postgres.transfer import transfer
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # Follows the digest of a stable name that shows a column in an earlier type than its table's.
 _RETYPED = " retyped"
+_DATA_EXCEPTION = "22"
 
 
 class PostgresStorage(Storage):
@@ -52,6 +56,7 @@ class PostgresStorage(Storage):
         self._marks = Marks(self.server, self._datasets.schema)
         self._security = RowSecurity(self.server)
         self._reading = self._checked = False
+        self._hashes: dict[str, str] = {}
         # The COPY that is being read, which holds the session until it ends or is closed.
         self._copy: Generator[pa.RecordBatch, None, None] | None = None
         self.type_policy = TypePolicy()
@@ -62,14 +67,49 @@ class PostgresStorage(Storage):
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
         from puppi_adapter_postgres.copy_in import copy_in
 
+        def fill(table: str, is_new: bool) -> int:
+            count, self._hashes[dataset.name] = copy_in(self.server, table, rows, is_new=is_new)
+            return count
+
         self._prepare(writes=not dataset.temporary)
-        return self._datasets.add(dataset, columns_of(rows.schema), lambda table: copy_in(self.server, table, rows))
+        return self._datasets.add(dataset, columns_of(rows.schema), fill)
 
     def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> int:
         self._prepare(writes=not dataset.temporary)
         return self._datasets.add(
-            dataset, columns, lambda table: self.server.run(f"insert into {table} {sql}").rowcount
+            dataset, columns, lambda table, _: self.server.run(f"insert into {table} {sql}").rowcount
         )
+
+    def copy_from(self, dataset: Dataset, query: RemoteQuery, progress: Callable[[int], None]) -> int | None:
+        server, columns = self.server, query.columns
+        if not self._writes_as_usual or (source := large_source(query.session, query.sql)) is None:
+            return None
+        self._prepare(writes=not dataset.temporary)
+        if has_timeout(server):
+            return None
+
+        def fill(table: str, is_new: bool) -> int:
+            count, self._hashes[dataset.name] = transfer(
+                source, query.sql, server, table, columns, is_new=is_new, progress=progress
+            )
+            # A storage's values have been looked at before.
+            types.expect_storable(server, table, columns if source is query.session else ())
+            return count
+
+        try:
+            return self._datasets.add(dataset, columns, fill)
+        except PuppiError as error:
+            # Read as text, a bad value is refused by its column and its row.
+            if (sqlstate(error) or "").startswith(_DATA_EXCEPTION):
+                return None
+            raise
+
+    def write_hash(self, dataset: str) -> str | None:
+        return self._hashes.get(dataset) if self._writes_as_usual else None
+
+    @property
+    def _writes_as_usual(self) -> bool:
+        return type(self).write is PostgresStorage.write and not self.handles_types_unlike(PostgresStorage)
 
     def capture(self, dataset: Dataset, sql: str, params: Sequence[Any]) -> tuple[tuple[Column, ...], int] | None:
         self._prepare(writes=not dataset.temporary)
@@ -278,7 +318,7 @@ class PostgresStorage(Storage):
     def _stream(self, sql: str, setup: str = "") -> pa.RecordBatchReader:
         import pyarrow as pa
 
-        from puppi_adapter_postgres.bulk import is_large, stream_copy
+        from puppi_adapter_postgres.bulk import stream_copy
         from puppi_adapter_postgres.results import stream
 
         ended = False
@@ -333,6 +373,16 @@ class PostgresStorage(Storage):
             "for update skip locked"
         )
         return [oid for (oid,) in self.server.rows(sql)]
+
+
+def large_source(session: object, sql: str) -> Server | None:
+    """Return the server of a client's or a storage's session, if COPY should read this query from it."""
+    if isinstance(session, Server):
+        return session
+    if not isinstance(session, PostgresStorage) or not session._writes_as_usual:
+        return None
+    session._prepare()
+    return session.server if is_large(session.server, sql) else None
 
 
 def _stand_ins(wanted: Sequence[StableName], used: Sequence[StableName]) -> dict[StableName, str]:

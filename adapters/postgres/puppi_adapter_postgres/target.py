@@ -27,8 +27,9 @@ from puppi_adapter_postgres import comments, publications, schemas
 from puppi_adapter_postgres.casts import ColumnMapping, target_type
 from puppi_adapter_postgres.row_security import RowSecurity
 from puppi_adapter_postgres.server import Server
-from puppi_adapter_postgres.storage import PostgresStorage
-from puppi_adapter_postgres.types import has_type
+from puppi_adapter_postgres.storage import PostgresStorage, large_source
+from puppi_adapter_postgres.transfer import transfer
+from puppi_adapter_postgres.types import definitions, has_type
 
 _RECEIPTS = "_puppi_deliveries"
 _STAGED = "pg_temp._puppi_batch"
@@ -259,13 +260,15 @@ class TableTarget(Target):
                 server.run(f"create table if not exists {self._receipts} (target regclass primary key, {columns})")
 
     def _stage(self, batch: Batch, staged: str) -> None:
-        from puppi_adapter_postgres.copy_in import copy_in, definitions
+        from puppi_adapter_postgres.copy_in import copy_in
 
         server, source = self._server, batch.source
         server.run(f"create table {staged} ({definitions(batch.columns)}) on commit drop")
         same_server = isinstance(source, PostgresStorage) and source.server.options == server.options
         if batch.columns and same_server and not batch.needs_session:
             server.run(f"insert into {staged} {batch.sql}")
+        elif batch.columns and (other := large_source(source, batch.sql)):
+            transfer(other, batch.sql, server, staged, batch.columns)
         elif batch.columns:
             copy_in(server, staged, batch.rows())
         server.run(f"analyze {staged}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from puppi import PuppiError
 from puppi.plugin import DECIMAL_DIGITS, Column, TypePolicy, check_names, quote, subquery, tokenize
-from puppi_adapter_postgres.server import Server
+from puppi_adapter_postgres.server import Server, check_name
 
 # A column that has held only nulls has this odd length, by which a query's result shows that it still has no type.
 _NULL_LENGTH = 10_485_753
@@ -91,6 +91,10 @@ def sql_type(column: Column) -> str:
     if column.base_type() == "list":
         return f"{sql_type(column.children()[0])}[]"
     return f"numeric({DECIMAL_DIGITS},{column.scale})" if column.type == "decimal" else _SQL_TYPES[column.type]
+
+
+def definitions(columns: Sequence[Column]) -> str:
+    return ", ".join(f"{quote(check_name(column.name, 'Column'))} {sql_type(column)}" for column in columns)
 
 
 def column_of(name: str, oid: int, modifier: int) -> Column:

@@ -26,8 +26,10 @@ class Version:
     table: Table | None
     storage: str | None
     row_count: int
-    # None when it was not worth computing, as for a delta, or a copy that has not been compared with another.
+    # None when it was not worth computing, as for a delta, or a copy that quicker tests told from the one before.
     content_hash: str | None = None
+    # The `Storage.write_hash` of a whole copy.
+    write_hash: str | None = None
     watermark: Watermark | None = None
     state: dict[str, Any] = attrs.field(factory=dict)
     # How many stored rows of a keyed table a later commit has replaced.
@@ -52,6 +54,9 @@ class Version:
     query: str | None = None
     # By a check's name, a hash of the rows that broke it. If the version is published, those were released.
     blamed: dict[str, str] = attrs.field(factory=dict)
+
+    def with_hashes_of(self, other: Version) -> Version:
+        return attrs.evolve(self, content_hash=other.content_hash, write_hash=other.write_hash)
 
 
 def variable_hash(name: str, value: str | None) -> str:

@@ -18,7 +18,7 @@ from puppi.spi.connector import Connection, Environment
 from puppi.spi.producer import Sibling
 
 # Raised when an engine and a worker of different releases could misread each other.
-PROTOCOL = 7
+PROTOCOL = 8
 
 
 class Purpose(TextEnum):
@@ -97,6 +97,8 @@ class AttemptTask(Task):
     partition: str | None = None
     checkpoint: Checkpoint | None = None
     preview_rows: int = 0
+    # For a model: the most attempts that share the machine's memory while this one runs.
+    crowd: int | None = None
     variables: Variables = attrs.field(factory=Variables)
 
 

@@ -127,7 +127,9 @@ class Attempt:
     def emitter(self) -> Emitter:
         if self._emitter is None:
             writer, progress = self._writer, self._reporter.progress
-            self._emitter = Emitter(self._session, progress, staged=writer.stages_rows, may_capture=writer.may_capture)
+            self._emitter = Emitter(
+                self._session, progress, writer.copy_from, staged=writer.stages_rows, may_capture=writer.may_capture
+            )
         return self._emitter
 
     def produce(self, *, define_view: Callable[[str], None] | None = None) -> None:
@@ -167,7 +169,7 @@ class Attempt:
         try:
             if draft.fault:
                 raise draft.fault
-            if draft.written and (key := self._writer.primary_key):
+            if draft.written and not draft.key_is_checked and (key := self._writer.primary_key):
                 added = self._session.relation(draft.added)
                 check_key(self._session.storage, added, key, draft.added.columns, "primary_key")
         except PuppiError as fault:

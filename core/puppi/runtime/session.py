@@ -7,7 +7,7 @@ import functools
 import hashlib
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -26,7 +26,7 @@ from puppi.spi.connector import Environment
 from puppi.spi.generation import ProjectFiles
 from puppi.spi.queries import copy_table, first_row
 from puppi.spi.sessions import Storages
-from puppi.spi.storage import Storage, dialect_of, supported_by
+from puppi.spi.storage import RemoteQuery, Storage, dialect_of, hash_taken, share_machine, supported_by
 from puppi.sql.dialect import Dialect, quote
 from puppi.sql.relations import input_sql, parts_sql, table_sql
 from puppi.sql.tokens import tokenize
@@ -46,6 +46,8 @@ class Session:
         self._storages = storages
         self._numbers = itertools.count(1)
         self._made: list[str] = []
+        # The `Storage.write_hash` of each dataset that a second session wrote.
+        self.write_hashes: dict[str, str | None] = {}
         self._beside: dict[tuple[str, Role], Session] = {}
         self.policy = TypePolicy(self.asset.types is Types.NATIVE, self.supports)
         if (schema := self.asset.schema) and self.policy.native and self.asset.storage:
@@ -72,6 +74,8 @@ class Session:
         if self.asset.storage is None:
             raise PuppiError(f"{self.asset.key!r} has no storage to run SQL on. Give it `storage`.")
         set_policy(storage := self._storages.get(self.asset.storage, self.asset.role), self.policy)
+        if self.task.crowd:
+            share_machine(storage, self.task.crowd)
         return storage
 
     @functools.cached_property
@@ -164,6 +168,17 @@ class Session:
 
     def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> tuple[Table, int]:
         return table_of(dataset, columns), self.storage.copy(dataset, sql, columns)
+
+    def copy_from(
+        self, dataset: Dataset, query: RemoteQuery, progress: Callable[[int], None]
+    ) -> tuple[Table, int] | None:
+        count = self.storage.copy_from(dataset, query, progress) if isinstance(self.storage, Storage) else None
+        return None if count is None else (table_of(dataset, query.columns), count)
+
+    def write_hash(self, table: Table) -> str | None:
+        """Return the hash that was taken of a table of one dataset, as this attempt wrote it."""
+        name = table.parts[0].dataset
+        return self.write_hashes.get(name) or hash_taken(self.storage, name)
 
     def first_row(self, sql: str) -> list[Any]:
         return first_row(self.storage, sql)

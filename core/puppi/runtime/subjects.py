@@ -215,8 +215,7 @@ class Subject:
         # A dialect need not have a checksum. The check then fails again, which is the safe side.
         with contextlib.suppress(NotImplementedError):
             try:
-                checksum = self.dialect.checksum(by_name(self.columns))
-                count, value = self._session.first_row(f"select count(*) as n, {checksum} as c from ({sql}) t")
+                count, value = self._session.first_row(self.dialect.checksums(f"({sql})", by_name(self.columns)))
             except TransientError:
                 raise
             except PuppiError:

@@ -13,7 +13,7 @@ from puppi.data.columns import Column, by_name, layout_of, portable
 from puppi.data.fitting import Numbers, Supports, fit, has_any_digits, needs_values
 from puppi.data.policy import TypePolicy, using_policy
 from puppi.data.tables import Dataset, Table, table_of
-from puppi.spi.storage import Storage, dialect_of, projection, supported_by
+from puppi.spi.storage import RemoteQuery, Storage, dialect_of, projection, supported_by
 
 
 def read_rows(storage: Storage, sql: str, columns: Sequence[Column]) -> pa.RecordBatchReader:
@@ -89,8 +89,7 @@ def value_digest(storage: Storage, table: Table) -> str:
 
 
 def _digest(storage: Storage, rows: str, columns: Sequence[Column]) -> str:
-    sql = f"select count(*) as n, {dialect_of(storage).checksum(by_name(columns))} as c from ({rows}) t"
-    return content_hash(columns, *first_row(storage, sql))
+    return content_hash(columns, *first_row(storage, dialect_of(storage).checksums(f"({rows})", by_name(columns))))
 
 
 def copy_table(table: Table, source: Storage, to: Storage, dataset: Dataset) -> Table:
@@ -100,5 +99,7 @@ def copy_table(table: Table, source: Storage, to: Storage, dataset: Dataset) -> 
         to.copy(dataset, sql, columns)
     else:
         sql, columns = fit_query(source, sql, columns, supported_by(to))
-        to.write(dataset, read_rows(source, sql, columns))
+        query = RemoteQuery(source, sql, columns)
+        if not isinstance(to, Storage) or to.copy_from(dataset, query, lambda rows: None) is None:
+            to.write(dataset, read_rows(source, sql, columns))
     return table_of(dataset, columns)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import uuid
 from pathlib import Path
@@ -50,7 +51,10 @@ class Site:
         """Return the job with this machine's paths. `scratch` is an empty folder, which the caller removes later."""
         paths = {"project": str(self.project(job.digest)), "bundle": str(self.bundle(job.digest))}
         environment = {**job.payload["environment"], "scratch": scratch}
-        return attrs.evolve(job, payload={**job.payload, **paths, "environment": environment})
+        if (task := job.payload["task"]).get("crowd"):
+            # The others are spread over the cluster, with at most one to a core.
+            task = {**task, "crowd": min(task["crowd"], os.cpu_count() or 1)}
+        return attrs.evolve(job, payload={**job.payload, **paths, "environment": environment, "task": task})
 
     def _place(self, digest: str) -> Path:
         return self.folder / digest[:16]

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from puppi.data.columns import COMMIT, DECIMAL_DIGITS, TEXT, TYPES, Column
 from puppi.data.tables import Commits, Dataset, Part, StableName, Table
 from puppi.data.widen import exact_limit
@@ -21,6 +23,19 @@ if TYPE_CHECKING:
 
 # A table's comments, by the name of their column. The table's own is under None.
 Comments = Mapping[str | None, str | None]
+
+
+@attrs.frozen(eq=False)
+class RemoteQuery:
+    """A select that gives exactly `columns`, in another session: a storage, or one that only its plugin knows.
+
+    `done` is called once its rows have been taken that way, and so will not be read.
+    """
+
+    session: object
+    sql: str
+    columns: tuple[Column, ...]
+    done: Callable[[], None] = lambda: None
 
 
 class Storage(ABC):
@@ -44,6 +59,34 @@ class Storage(ABC):
         from puppi.data.arrow import conform_reader
 
         return self.write(dataset, conform_reader(self.query(sql), columns))
+
+    def copy_from(self, dataset: Dataset, query: RemoteQuery, progress: Callable[[int], None]) -> int | None:
+        """Store the rows of another session of the same engine, by a faster way than Arrow, and count them.
+
+        Tell `progress` the count so far. None declines, with nothing stored, and the rows go through `write`.
+        """
+        return None
+
+    def write_hash(self, dataset: str) -> str | None:
+        """Return a hash of the rows that this session wrote to a dataset, if it took one as they passed.
+
+        Equal hashes must mean the same rows, to 128 bits. Two that differ, and have the same text before a colon, must
+        mean other rows. With no colon, a difference proves nothing.
+        """
+        return None
+
+    def same_rows(self, old: Table, new: Table) -> bool | None:
+        """Say whether two tables with the same columns and count have exactly the same rows, in any order.
+
+        Return None if there is no sure way to tell that is quicker than their content hashes.
+        """
+        return None
+
+    def share_machine(self, sessions: int) -> None:  # noqa: B027 - optional
+        """Let users' SQL have this machine's cores and memory, which up to `sessions` share, this one among them.
+
+        It may be called again. A session that is not told so only moves rows, and should stay small.
+        """
 
     def supports_type(self, column: Column) -> bool:
         """Say whether the storage holds a `numeric`, an interval, a time, a UUID, or a list, struct or map.
@@ -215,6 +258,17 @@ def dialect_of(storage: Storage) -> Dialect:
         if getattr(method := getattr(storage, name), "__func__", None) is not default:
             setattr(dialect := copy.copy(dialect), name, method)
     return dialect
+
+
+def share_machine(storage: Storage, sessions: int) -> None:
+    """Call `Storage.share_machine`, which a storage that is no subclass may lack."""
+    if isinstance(storage, Storage):
+        storage.share_machine(sessions)
+
+
+def hash_taken(storage: Storage, dataset: str) -> str | None:
+    """Call `Storage.write_hash`, which a storage that is no subclass may lack."""
+    return storage.write_hash(dataset) if isinstance(storage, Storage) else None
 
 
 def supported_by(place: Any) -> Callable[[Column], bool]:

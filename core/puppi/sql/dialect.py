@@ -118,6 +118,14 @@ class Dialect:
         """Build an aggregate expression for a text hash of the rows, which ignores order and counts duplicates."""
         raise NotImplementedError("Give the storage a `dialect` that implements `checksum`.")
 
+    def checksums(self, relation: str, columns: Sequence[Column], by: str | None = None) -> str:
+        """Build a query for the count and the `checksum` of a `from` item's rows.
+
+        With the column `by`, it has a row for each of that column's values, which comes first.
+        """
+        key, groups = (f"t.{self.quote(by)} as k, ", f" group by t.{self.quote(by)}") if by else ("", "")
+        return f"select {key}count(*) as n, {self.checksum(columns)} as c from {relation} t{groups}"
+
 
 DEFAULT_DIALECT = Dialect()
 

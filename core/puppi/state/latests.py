@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
 import sqlalchemy as sa
 
 from puppi.data.records import dump
@@ -70,7 +69,7 @@ class Latests(Statements):
         """
         sets = [*(each for each in found.input_sets if not same_inputs(each, consumed)), consumed][-_MAX_INPUT_SETS:]
         values = {"input_sets": list(map(_dump_consumed, sets)), "content": dump(content), "verified_at": time.time()}
-        is_same = attrs.evolve(content.version, content_hash=found.version.content_hash) == found.version
+        is_same = content.version.with_hashes_of(found.version) == found.version
         if self._set(materializations, self._here(id=found.id), **values) or is_same:
             return found.id
         self.commit(number := self.add(found.asset, found.partition, content, consumed, found.run, found.id), found.id)

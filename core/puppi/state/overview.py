@@ -32,6 +32,8 @@ from puppi.state.statuses import RunStatus
 _INTERRUPTED = "The process that ran it was killed."
 _RUNS = sa.select(runs, environments.c.name).join(environments, environments.c.id == runs.c.environment)
 
+_RUNS = sa.select(runs.c.id)
+
 
 class Overview(Statements):
     def environments(self) -> dict[str, str]:
@@ -90,6 +92,9 @@ class Overview(Statements):
             values = {"status": RunStatus.RUNNING, "owner": owner, "started_at": time.time()}
             self._connection.execute(runs.update().where(runs.c.id == found["id"]).values(values))
         return found
+
+    def count_running(self) -> int:
+        return len(self._where(_RUNS, runs, {"status": RunStatus.RUNNING}).all())
 
     def owners(self) -> set[str]:
         """List the processes that, as far as the state knows, are running or reading something."""

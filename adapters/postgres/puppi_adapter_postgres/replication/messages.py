@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from puppi.plugin import literal, quote
-from puppi_adapter_postgres.bulk import copying
+from puppi_adapter_postgres.copying import copying
 from puppi_adapter_postgres.fetching import Pages
 from puppi_adapter_postgres.replication.catalog import SourceTable
 from puppi_adapter_postgres.replication.wal import lsn

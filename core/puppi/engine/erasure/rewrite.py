@@ -94,8 +94,10 @@ class Rewrite:
             deleted = max(0, deleted + sum(counts.get(old.history.last, 0) for counts, _ in added))
         elif erased:
             version = attrs.evolve(version, row_count=version.row_count - erased)
-        if erased and version.content_hash:
-            version = attrs.evolve(version, content_hash=digest(storage, table))
+        if erased:
+            version = attrs.evolve(
+                version, content_hash=version.content_hash and digest(storage, table), write_hash=None
+            )
         # A model's watermark is its upstream's.
         if erased and version.watermark and found.content.role is not Role.MODEL:
             watermark = lowered(storage, version.watermark, found.content.cursor, old, table)

@@ -6,6 +6,7 @@ import threading
 
 import attrs
 
+from puppi.engine.execution.crowd import Crowd
 from puppi.engine.execution.recorder import Recorder
 from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import Request
@@ -24,6 +25,7 @@ class ActiveRun:
     # How many attempts may be in workers at once, and the semaphore that holds them to it.
     jobs: int
     slots: threading.Semaphore
+    crowd: Crowd
 
     @property
     def workspace(self) -> Workspace:

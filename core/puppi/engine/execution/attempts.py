@@ -22,7 +22,7 @@ from puppi.engine.versions.candidates import Candidate, Confirmation
 from puppi.engine.versions.holds import last_read
 from puppi.engine.versions.publisher import Publisher
 from puppi.errors import PuppiError, TransientError
-from puppi.project.enums import Reason
+from puppi.project.enums import Reason, Role
 from puppi.project.modes import strategy_of
 from puppi.protocol.assignments import AttemptTask, Checkpoint, Purpose
 from puppi.protocol.results import CheckOutcome, Outcome, Output
@@ -127,7 +127,9 @@ class Attempts:
             checkpoint = state.versions.checkpoint(asset.key, self._slot, token)
         self._result = attrs.evolve(self._result, number=number, note=note)
         allocation = attrs.evolve(task.allocation, attempt=number, commit=commit)
-        return attrs.evolve(task, allocation=allocation, checkpoint=checkpoint and self._if_intact(checkpoint)), token
+        crowd = self._run.crowd.around(asset.key) if asset.role is Role.MODEL else None
+        checkpoint = checkpoint and self._if_intact(checkpoint)
+        return attrs.evolve(task, allocation=allocation, checkpoint=checkpoint, crowd=crowd), token
 
     def _if_intact(self, checkpoint: Checkpoint) -> Checkpoint | None:
         with self._publisher.mutex:

@@ -54,6 +54,7 @@ def preview_asset(workers: Workers, key: str, label: str | None, limit: int, log
         task = attrs.evolve(
             task,
             purpose=Purpose.PREVIEW,
+            crowd=1 if asset.role is Role.MODEL else None,
             preview_rows=min(max(limit, 1), _MAX_PREVIEW_ROWS),
             allocation=attrs.evolve(task.allocation, commit=_PREVIEW_COMMIT),
         )

@@ -12,6 +12,7 @@ import attrs
 from puppi.data.json_text import Json
 from puppi.engine.execution.active import ActiveRun
 from puppi.engine.execution.agenda import Agenda, Results
+from puppi.engine.execution.crowd import Crowd
 from puppi.engine.execution.recorder import AttemptResult, Recorder
 from puppi.engine.execution.siblings import call_after_run
 from puppi.engine.execution.turns import MakeTurn, Turn
@@ -79,7 +80,9 @@ class Run:
             cancel=self.cancel,
             jobs=jobs,
             slots=threading.Semaphore(jobs),
+            crowd=Crowd(self.workers.manifest, self.keys, self.results.keys(), jobs),
         )
+        self._tick(active)
         return self._work(active, make_turn)
 
     def _work(self, active: ActiveRun, make_turn: MakeTurn) -> RunStatus:
@@ -89,7 +92,7 @@ class Run:
         self._give_turns(active, self.keys, make_turn)
         if not self.cancel.is_set():
             if not self._workspace.is_preview:
-                call_after_run(active, self.results, lambda: self._tick(recorder))
+                call_after_run(active, self.results, lambda: self._tick(active))
             wrote = [key for key, results in self.results.items() if any(map(_may_supersede, results))]
             for warning in collect_after_run(self._workspace, manifest, self._due_for_tidying(wrote)):
                 recorder.log(None, "", warning, "warn")
@@ -108,7 +111,7 @@ class Run:
             for warning in follow_renames(self._workspace, manifest, known):
                 active.recorder.log(None, "", warning, "warn")
             self._repair_names([key for key, metadata in known.items() if metadata.name_pending])
-            Agenda(active, keys, self.results, make_turn).work_through(lambda: self._tick(active.recorder))
+            Agenda(active, keys, self.results, make_turn).work_through(lambda: self._tick(active))
         if not self.cancel.is_set():
             self._update_comments(active.recorder, keys, known)
 
@@ -121,11 +124,12 @@ class Run:
         for warning in update_comments(self._workspace, self.workers.manifest, chosen, known):
             recorder.log(None, "", warning, "warn")
 
-    def _tick(self, recorder: Recorder) -> None:
+    def _tick(self, active: ActiveRun) -> None:
         # A restart of a shared state is no reason to stop what the workers are doing.
         with contextlib.suppress(TransientError):
-            recorder.flush()
+            active.recorder.flush()
             with self._workspace.store.reading() as state:
+                active.crowd.runs = max(state.overview.count_running(), 1)
                 if state.journal.run_status(self.number) != (RunStatus.RUNNING, False):
                     self.cancel.set()
 

@@ -9,7 +9,10 @@ from puppi.data.tables import Dataset, Table
 from puppi.engine.versions.workspace import Workspace
 from puppi.protocol.assignments import Input
 from puppi.spi.sessions import Storages, expect_commits
-from puppi.spi.storage import Storage
+from puppi.spi.storage import Storage, share_machine
+
+# A query or a diff may run beside others, and beside runs.
+_READERS = 4
 
 
 def shared_session(storages: Storages, inputs: Sequence[Input]) -> Storage | None:
@@ -18,6 +21,7 @@ def shared_session(storages: Storages, inputs: Sequence[Input]) -> Storage | Non
     for found in inputs:
         if storage:
             expect_commits(storage, found.version)
+            share_machine(storage, _READERS)
     return storage
 
 
@@ -26,6 +30,7 @@ def copy_to_scratch(workspace: Workspace, storages: Storages, inputs: Sequence[I
     from puppi.spi.queries import copy_table
 
     scratch = storages.enter_context(contextlib.closing(workspace.plugins.scratch_storage()))
+    share_machine(scratch, _READERS)
     copies = []
     for index, found in enumerate(inputs):
         assert found.version.table

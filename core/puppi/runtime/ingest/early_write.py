@@ -15,6 +15,7 @@ from puppi.data.tables import Table, table_of
 from puppi.errors import PuppiError
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.session import Session
+from puppi.spi.storage import hash_taken
 
 # A producer this slow gains nothing, and may be waiting on something that an open write holds up.
 _PATIENCE_SECONDS = 3
@@ -55,6 +56,7 @@ class EarlyWrite:
         rows = pa.RecordBatchReader.from_batches(arrow_schema(self._columns), self._batches())
         with contextlib.suppress(Exception), contextlib.closing(self._session.second_storage()) as storage:
             self._count = storage.write(self._dataset, rows)
+            self._session.write_hashes[self._dataset.name] = hash_taken(storage, self._dataset.name)
         sys.setswitchinterval(usual)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:

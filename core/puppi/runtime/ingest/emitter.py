@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import attrs
 import pyarrow as pa
 
 from puppi.data.arrow import batch_rows, empty_batch, with_plain_numbers
@@ -23,11 +24,12 @@ from puppi.project.modes.base import DeltaPlan
 from puppi.protocol.assignments import Purpose
 from puppi.runtime.ingest.early_write import EarlyWrite
 from puppi.runtime.ingest.python_values import PythonValues, size_of
-from puppi.runtime.ingest.results import Result
+from puppi.runtime.ingest.results import Result, Rows
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.ingest.streams import batches_of, is_stream
 from puppi.runtime.session import Session
 from puppi.spi.queries import fit_query, read_rows
+from puppi.spi.storage import RemoteQuery
 from puppi.sql.relations import select_list
 
 PAYLOAD = "payload"
@@ -35,17 +37,22 @@ _BATCH_ROWS = 20_000
 # What a cell takes beside its text or bytes.
 _CELL_BYTES = 20
 _PAGE_ROWS, _PAGE_SAMPLE = 500, 50
+CopyFrom = Callable[[RemoteQuery, Callable[[int], None]], tuple[Table, int] | None]
 
 
 class Emitter:
     """The collector of an attempt's rows. All are spooled, unless the SQL engine may `capture` a lone query.
 
-    `staged` says that the writer will copy the rows again, so that their first dataset is temporary.
+    `staged` says that the writer will copy the rows again, so that their first dataset is temporary. `copy_from` is
+    the writer's way to store a connector's lone query.
     """
 
-    def __init__(self, session: Session, progress: Callable[[int], None], *, staged: bool, may_capture: bool) -> None:
+    def __init__(
+        self, session: Session, progress: Callable[[int], None], copy_from: CopyFrom, *, staged: bool, may_capture: bool
+    ) -> None:
         asset = session.asset
         self._session, self._progress, self._staged = session, progress, staged
+        self._copy_from = copy_from
         self._declared = asset.schema.columns if asset.schema else ()
         self._raw = asset.role is Role.RAW
         self._beside = [name for name in (asset.cursor, *asset.primary_key, asset.partitioning.column) if name]
@@ -74,6 +81,8 @@ class Emitter:
             with self._session.lock:
                 if not self._capture(rows):
                     self._add_batches(rows.spool().originals())
+        elif isinstance(rows, Rows) and rows._hand_over(self._take):
+            return
         elif is_stream(rows):
             with batches_of(rows, self._policy, self._values.array) as batches:
                 if batches is None:
@@ -130,8 +139,36 @@ class Emitter:
         session = self._session
         return Spool(session.scratch, self._declared, supports=session.supports, stay_json=self._stay_json)
 
+    @property
+    def _is_empty(self) -> bool:
+        return not (self._rows or self._captured or len(self._spool))
+
+    def _must_change_type(self, column: Column) -> bool:
+        return column.type not in TYPES and (column.name in self._stay_json or not self._session.supports(column))
+
+    def _is_as_declared(self, columns: Iterable[Column]) -> bool:
+        found = {column.name: column for column in columns}
+        return all(f.name in found and found[f.name] == declared_column(f, found[f.name]) for f in self._declared)
+
+    def _declared_first(self, columns: Iterable[Column]) -> tuple[Column, ...]:
+        found = {column.name: column for column in columns}
+        return (*[found.pop(field.name) for field in self._declared], *found.values())
+
+    def _take(self, query: RemoteQuery) -> bool:
+        """Have the storage copy a connector's query, if that is all so far and its columns need no change."""
+        with self._session.lock:
+            fits = self._is_as_declared(query.columns) and not any(map(self._must_change_type, query.columns))
+            if self._raw or not (fits and self._is_empty):
+                return False
+            check_names([column.name for column in query.columns])
+            if (columns := self._declared_first(query.columns)) != query.columns:
+                listed = self._session.dialect.quote_all(column.name for column in columns)
+                query = attrs.evolve(query, sql=f"select {listed} from ({query.sql}) t", columns=columns)
+            self._captured = self._copy_from(query, self._progress)
+            return self._captured is not None
+
     def _capture(self, result: Result) -> bool:
-        if not self._may_capture or result.ran or self._rows or self._captured or len(self._spool):
+        if not (self._may_capture and self._is_empty) or result.ran:
             return False
         self._may_capture = False
         dataset = self._session.dataset(temporary=self._staged)
@@ -140,7 +177,7 @@ class Emitter:
         result.mark_read()
         check_names([column.name for column in stored[0]])
         self._captured = table_of(dataset, stored[0]), stored[1]
-        if any(c.type not in TYPES and (c.name in self._stay_json or not self._session.supports(c)) for c in stored[0]):
+        if any(map(self._must_change_type, stored[0])):
             self._flush()
         elif self._declared:
             self._apply_schema()
@@ -158,15 +195,13 @@ class Emitter:
             )
             plain |= {old: Column(old.name, kinds[old.name]) for old, new in plain.items() if new.type == "integer"}
             columns = tuple(plain[c] if c in plain and plain[c].type == kinds[c.name] else c for c in columns)
-        found = {column.name: column for column in columns}
-        if any(f.name not in found or found[f.name] != declared_column(f, found[f.name]) for f in self._declared):
+        if not self._is_as_declared(columns):
             self._flush()
             return
         if columns != table.columns:
             sql = f"select {select_list(session.dialect, table.columns, columns)} from ({sql}) t"
             table = session.copy(session.dataset(temporary=self._staged), sql, columns)[0]
-        ordered = [found.pop(field.name) for field in self._declared]
-        self._captured = Table((*ordered, *found.values()), table.parts), count
+        self._captured = Table(self._declared_first(columns), table.parts), count
 
     def _add(self, row: Any) -> None:
         fields = row if type(row) is dict else fields_of(row)

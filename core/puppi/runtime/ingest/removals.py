@@ -13,6 +13,10 @@ class Removals:
         self.deleted, self.kept = Keys(session, "ctx.delete"), Keys(session, "ctx.keep_only")
         self.truncated = bool(session.task.checkpoint and session.task.checkpoint.truncated)
 
+    @property
+    def names_keys(self) -> bool:
+        return self.deleted.called or self.kept.called
+
     def truncate(self) -> None:
         self.truncated = True
         self.deleted.clear()

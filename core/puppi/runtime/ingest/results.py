@@ -16,6 +16,7 @@ from puppi.errors import PuppiError
 from puppi.runtime.ingest.forms import for_arrow, to_pandas, to_polars
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.session import Session
+from puppi.spi.storage import RemoteQuery
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -115,6 +116,7 @@ class Rows(_Spooled):
     Iterating and `ctx.emit` stream it, and use it up. The other forms keep the rows, which can then be read again.
     `bulk` gives the same rows by a faster way. It is called instead when all are read with no user code between.
     `policy` is the client's, if it has one. Without it, lists and the like keep their types only when emitted.
+    `remote` gives the query itself, for `ctx.emit` to offer to `Storage.copy_from`, or None if it cannot be offered.
     """
 
     def __init__(
@@ -123,9 +125,18 @@ class Rows(_Spooled):
         *,
         bulk: Callable[[], Generator[pa.RecordBatch, None, None]] | None = None,
         policy: TypePolicy | None = None,
+        remote: Callable[[], RemoteQuery | None] | None = None,
     ) -> None:
         self._reader: Any = batches
-        self._bulk, self._policy = bulk, policy
+        self._bulk, self._policy, self._remote = bulk, policy, remote
+
+    def _hand_over(self, take: Callable[[RemoteQuery], bool]) -> bool:
+        """Offer the query itself, unless its rows have been read. If it is taken, that uses them up."""
+        if not (self._remote and self._reader is not None and (query := self._remote()) and take(query)):
+            return False
+        self._reader = self._bulk = None
+        query.done()
+        return True
 
     def _batches(self, policy: TypePolicy | None) -> Iterator[pa.RecordBatch]:
         if self._spool is not None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
 import pyarrow as pa
 
-from puppi.data.columns import COMMIT, Column, arrow_schema
+from puppi.data.columns import Column, arrow_schema
 from puppi.data.tables import Table
 from puppi.data.versions import Watermark
 from puppi.data.widen import widen
@@ -22,17 +23,20 @@ from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.session import Session
 from puppi.runtime.write.base import Steps, Written
 from puppi.runtime.write.delta import DeltaWriter
+from puppi.runtime.write.direct import PLAIN_ORDERS, DirectWrite, can_be_first
 from puppi.runtime.write.discard import discard_call, without_discarded
 from puppi.runtime.write.drafts import Draft
 from puppi.runtime.write.ledger import StoredLedger
 from puppi.runtime.write.new_rows import NewRows
+from puppi.runtime.write.stream import Store
 from puppi.spi.ledger import Ledger
+from puppi.spi.storage import RemoteQuery
 
 _log = logging.getLogger("puppi")
 
 
 class AppendWriter(DeltaWriter[AppendPlan]):
-    # Each row's cursor value is read in Python.
+    # Cursor values are read in Python.
     may_capture = False
     picks_among_repeats = True
 
@@ -41,6 +45,8 @@ class AppendWriter(DeltaWriter[AppendPlan]):
         self._discarded = list(session.task.checkpoint.discarded) if session.task.checkpoint else []
         self._ledger = StoredLedger(session, self._before.ledger)
         self._saw_own_rows = self._saw_cursor = False
+        # How the storage took a connector's query, if it did.
+        self._copied: tuple[DirectWrite, Cursor | None] | None = None
 
     def write(self, steps: Steps) -> Written:
         if self._plan.since is not None:
@@ -98,21 +104,56 @@ class AppendWriter(DeltaWriter[AppendPlan]):
             return self._cursor.watermark
         return None if self._replaces_all else self._before.watermark
 
+    def copy_from(self, query: RemoteQuery, progress: Callable[[int], None]) -> tuple[Table, int] | None:
+        """Take a first load as the table's own dataset, if its key and its cursor values turn out to be sound."""
+        found, key = self._cursor_column(query.columns), self._key
+        if self._base.parts or not can_be_first(query.columns, key):
+            return None
+        if self._asset.cursor and not (found and found.type in PLAIN_ORDERS and not self._cannot_widen(found)):
+            return None
+        cursor = Cursor(found, Spool(None), self._before.watermark) if found else None
+        direct = DirectWrite(self._session, query.columns, key)
+        written = direct.from_query(self._stream(cursor).new_dataset(self._allocation.commit), query, progress)
+        if not (written and written[1] and direct.has_sound_key(written[0])):
+            return None
+        if cursor and not direct.note_greatest(cursor, written[0]):
+            return None
+        self._copied = direct, cursor
+        return written
+
     def _draft_of(self, emitter: Emitter) -> Draft:
         if self._discarded and self._before.row_count:
             self._before = without_discarded(self._session, self._before, self._discarded)
+        if self._copied and (written := emitter.captured()):
+            direct, cursor = self._copied
+            if direct.key == self._key and not self.removals.names_keys:
+                return self._direct_draft(direct, cursor, lambda dataset: written)
         return self._unstaged_draft(emitter.spool()) or super()._draft_of(emitter)
 
     def _unstaged_draft(self, spool: Spool) -> Draft | None:
         """Write a large delta just once, if it has the table's columns and none of its rows can be a stored one."""
-        session, columns, has_rows = self._session, spool.columns, bool(self._base.parts)
-        found = next((column for column in columns if column.name == self._asset.cursor), None)
-        if not (spool.is_large and spool.rows and found) or self._base.key or self._breaks_contract(found):
+        session, columns, key, has_rows = self._session, spool.columns, self._key, bool(self._base.parts)
+        found = self._cursor_column(columns)
+        if not (spool.is_large and spool.rows) or self._replaces_all or (self._asset.cursor and not found):
             return None
-        if self._cannot_widen(found) or self._replaces_all or (has_rows and columns != self._base.columns):
+        if has_rows and (key or not found or columns != self._base.columns):
             return None
-        if (cursor := Cursor(found, spool, self._before.watermark)).hidden:
+        if self.removals.names_keys or not can_be_first(columns, key):
             return None
+        if found and (self._breaks_contract(found) or self._cannot_widen(found)):
+            return None
+        cursor = Cursor(found, spool, self._before.watermark) if found else None
+        if cursor and (cursor.hidden or not self._are_all_new(spool, cursor)):
+            return None
+        direct = DirectWrite(session, columns, key)
+        if not key:
+            return self._direct_draft(direct, cursor, lambda dataset: direct.from_spool(dataset, spool))
+        written = direct.from_spool(self._stream(cursor).new_dataset(self._allocation.commit), spool)
+        return self._direct_draft(direct, cursor, lambda _: written) if direct.has_sound_key(written[0]) else None
+
+    def _are_all_new(self, spool: Spool, cursor: Cursor) -> bool:
+        """Raise the watermark to cover the spool, and say whether no stored row has one of its cursor values."""
+        session, found = self._session, cursor.column
 
         def values() -> Iterator[pa.RecordBatch]:
             start = 0
@@ -121,17 +162,20 @@ class AppendWriter(DeltaWriter[AppendPlan]):
                 start += batch.num_rows
                 yield pa.record_batch([batch[0].unique()], batch.schema) if found.type == "string" else batch
 
+        if not self._base.parts:
+            collections.deque(values(), 0)
+            return True
         reader = pa.RecordBatchReader.from_batches(arrow_schema([found]), values())
         seen = session.write(session.dataset(temporary=True), reader, [found])[0]
-        if has_rows and NewRows(session, self._base, seen, [found], cursor).overlaps():
-            return None
-        self._cursor, stored = cursor, (*columns, COMMIT)
-        commit, schema = pa.scalar(self._allocation.commit, pa.int64()), arrow_schema(stored)
-        batches = (
-            pa.record_batch([*each.columns, pa.repeat(commit, len(each))], schema) for each in spool.batches(columns)
-        )
-        rows = pa.RecordBatchReader.from_batches(schema, batches)
-        return self._added(lambda dataset: session.write(dataset, rows, stored), stored, columns, columns)
+        return not NewRows(session, self._base, seen, [found], cursor).overlaps()
+
+    def _direct_draft(self, direct: DirectWrite, cursor: Cursor | None, store: Store) -> Draft:
+        self._cursor = cursor
+        draft = self._added(store, direct.stored, direct.columns, direct.columns)
+        return attrs.evolve(draft, key_is_checked=True)
+
+    def _cursor_column(self, columns: Sequence[Column]) -> Column | None:
+        return next((column for column in columns if column.name == self._asset.cursor), None)
 
     def _stage(self, emitter: Emitter) -> tuple[Table, int]:
         """Stage the new rows with their positions and cursor values."""

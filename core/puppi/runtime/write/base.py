@@ -17,7 +17,7 @@ from puppi.runtime.ingest.removals import Removals
 from puppi.runtime.session import Session
 from puppi.runtime.write.drafts import Draft, Verdicts
 from puppi.spi.ledger import Ledger
-from puppi.spi.storage import Storage
+from puppi.spi.storage import RemoteQuery, Storage
 from puppi.spi.target import Delivery, Target
 
 P = TypeVar("P", bound=WritePlan)
@@ -76,6 +76,12 @@ class Writer(ABC, Generic[P]):
     @abstractmethod
     def write(self, steps: Steps) -> Written:
         """Have the rows produced, store them, and have them checked."""
+
+    def copy_from(self, query: RemoteQuery, progress: Callable[[int], None]) -> tuple[Table, int] | None:
+        """Have the storage take a connector's lone query as the emitted rows, and count them. None declines."""
+        if not self.may_capture:
+            return None
+        return self._session.copy_from(self._session.dataset(temporary=self.stages_rows), query, progress)
 
     def expect_rows(self) -> None:
         """Raise if the producer may not call `ctx.emit`."""

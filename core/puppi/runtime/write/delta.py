@@ -26,9 +26,9 @@ from puppi.runtime.write.drafts import Draft, store_emitted, unchanged_draft
 from puppi.runtime.write.keys import check_key
 from puppi.runtime.write.new_rows import NewRows
 from puppi.runtime.write.restate import can_be_delta, restate
+from puppi.runtime.write.sameness import same_tables
 from puppi.runtime.write.stream import Store, Stream, row_hidden
 from puppi.runtime.write.tombstones import Tombstones
-from puppi.spi.queries import digest
 from puppi.spi.storage import check_widening
 from puppi.sql.relations import commit_item, select_list
 
@@ -340,11 +340,11 @@ class DeltaWriter(Writer[D]):
         assert previous.table and version.table
         if previous.row_count != version.row_count or previous.table.key != version.table.key:
             return False
-        storage = self._session.storage
-        return previous.table == version.table or digest(storage, previous.table) == digest(storage, version.table)
+        old, new = previous.table, version.table
+        return old == new or same_tables(self._session.storage, old, new, version.row_count)
 
-    def _stream(self) -> Stream:
+    def _stream(self, cursor: Cursor | None = None) -> Stream:
         lookups: tuple[tuple[str, ...], ...] = (self._key,) if self._key else ()
-        if self._cursor and not self._key:
-            lookups = ((ORDER if self._cursor.hidden else self._cursor.column.name,),)
+        if (cursor := cursor or self._cursor) and not self._key:
+            lookups = ((ORDER if cursor.hidden else cursor.column.name,),)
         return Stream(self._session, self._base, lookups)

@@ -34,6 +34,7 @@ class Draft:
     upstream: Input | None = None
     # All of the asset's partitions, if one attempt made them.
     whole: Table | None = None
+    key_is_checked: bool = False
     # A fault that stands unless a check quarantines the draft.
     fault: PuppiError | None = None
 

@@ -86,8 +86,8 @@ class SplitWriter(Writer[SplitPlan]):
 
     def _groups(self, staged: Table) -> dict[str, _Group]:
         session, dialect = self._session, self._session.dialect
-        key, checksum = dialect.quote(self._key_column(staged).name), dialect.checksum(by_name(staged.columns))
-        sql = f"select t.{key} as k, count(*) as n, {checksum} as c from {session.relation(staged)} t group by t.{key}"
+        name = self._key_column(staged).name
+        key, sql = dialect.quote(name), dialect.checksums(session.relation(staged), by_name(staged.columns), name)
         groups = [_Group(*row.values()) for row in all_rows(session.storage, dialect.limit(sql, MAX_PARTITIONS + 1))]
         if len(groups) > MAX_PARTITIONS:
             raise too_many(f"The column {key} has over {MAX_PARTITIONS:,} values")

@@ -7,18 +7,16 @@ from collections.abc import Sequence
 
 import attrs
 
-from puppi.data.columns import COMMIT, Column, by_name, layout_of
+from puppi.data.columns import COMMIT, Column, layout_of
 from puppi.data.tables import Dataset, Table
 from puppi.data.versions import Version
-from puppi.errors import PuppiError, TransientError
 from puppi.project.modes.whole_copy import CopyPlan
 from puppi.protocol.assignments import Purpose
 from puppi.runtime.ingest.emitter import Emitter
 from puppi.runtime.session import Session
 from puppi.runtime.write.base import Steps, Writer, Written
 from puppi.runtime.write.drafts import Draft, new_draft, store_emitted, unchanged_draft
-from puppi.spi.queries import digest
-from puppi.spi.storage import Storage
+from puppi.runtime.write.sameness import compare
 from puppi.sql.relations import commit_item
 
 
@@ -41,24 +39,17 @@ class CopyWriter(Writer[CopyPlan]):
         if previous and self.keeps_latest:
             return unchanged_draft(previous, label)
         table, count = store_emitted(session, emitter, temporary=label is not None)
-        hashed = None
-        # Rows are hashed only when nothing cheaper tells them from the latest's.
-        if (
-            previous
-            and previous.table
-            and self._plan.may_be_unchanged
-            and previous.row_count == count
-            and by_name(previous.table.columns) == by_name(table.columns)
-        ):
-            hashed = digest(session.storage, table)
-            if hashed == (previous.content_hash or _digest_if_readable(session.storage, previous.table)):
-                return unchanged_draft(attrs.evolve(previous, content_hash=hashed), label)
+        version = Version(
+            table=table, storage=self._asset.storage, row_count=count, write_hash=session.write_hash(table)
+        )
+        if previous and previous.table and self._plan.may_be_unchanged:
+            same, version = compare(session.storage, previous, version)
+            if same:
+                return unchanged_draft(previous.with_hashes_of(version), label)
         if label is not None:
             commit = commit_item(session.dialect, session.task.allocation.commit)
-            table = write_partitions(
-                session, f"select t.*, {commit} from {session.relation(table)} t", table.columns, 1
-            )
-        version = Version(table=table, storage=self._asset.storage, row_count=count, content_hash=hashed)
+            rows = f"select t.*, {commit} from {session.relation(table)} t"
+            version = attrs.evolve(version, table=write_partitions(session, rows, table.columns, 1))
         return new_draft(version, previous, label)
 
 
@@ -77,12 +68,3 @@ def write_partitions(session: Session, sql: str, columns: Sequence[Column], coun
 def partitions_dataset(prefix: str, columns: Sequence[Column]) -> str:
     """Name the dataset that an asset's partitions with these columns share."""
     return f"{prefix}p{hashlib.sha256(ascii(layout_of(columns)).encode()).hexdigest()[:12]}"
-
-
-def _digest_if_readable(storage: Storage, table: Table) -> str | None:
-    try:
-        return digest(storage, table)
-    except TransientError:
-        raise
-    except PuppiError:
-        return None

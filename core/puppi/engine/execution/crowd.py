@@ -1,0 +1,28 @@
+"""Counts the models that may run at once, among which the machine's memory is divided."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from puppi.project.enums import Role
+from puppi.project.manifest import Manifest
+
+
+class Crowd:
+    """The models of one run. `ended` is a live view of the keys whose turns are over."""
+
+    def __init__(self, manifest: Manifest, keys: Iterable[str], ended: Collection[str], jobs: int) -> None:
+        self._manifest, self._ended, self._jobs = manifest, ended, jobs
+        self._models = [key for key in keys if manifest.by_key[key].role is Role.MODEL]
+        # How many runs the state has under way, with this one.
+        self.runs = 1
+
+    def around(self, key: str) -> int:
+        """Count the most attempts of models that can be in workers at any time during one of this asset's."""
+        count, waiting = 1, set(self._manifest.reach([key], downstream=True)) - {key}
+        for other in self._models:
+            if other not in self._ended and other not in waiting:
+                count += self._jobs if self._manifest.by_key[other].partitioned else other != key
+            if count >= self._jobs:
+                break
+        return min(count, self._jobs) * self.runs
