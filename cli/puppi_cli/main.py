@@ -22,7 +22,7 @@ def cli(context: click.Context) -> None:
     context.ensure_object(Invocation)
     # A brief command mostly loads modules, which the collector would walk again and again.
     if context.invoked_subcommand not in ("serve", "dev"):
-        gc.set_threshold(50_000)
+        gc.set_threshold(300_000)
 
 
 for module in (projects, runs, previews, reports, versions, erasure, servers, settings, connectors):

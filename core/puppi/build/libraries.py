@@ -20,13 +20,18 @@ def is_user_code(file: str) -> bool:
 @functools.cache
 def is_outside_site_packages(file: str) -> bool:
     """Return whether a file is outside the standard library, `site-packages` and Puppi. 0.1.0 hashed all of these."""
-    path = Path(file)
-    if not path.is_absolute() or {"site-packages", "dist-packages"} & set(path.parts):
+    parts = (path := Path(file)).parts
+    if not path.is_absolute() or {"site-packages", "dist-packages"} & set(parts):
         return False
-    packages = (folder for folder in path.parents if folder.name.partition("_")[0] == "puppi")
-    if any(_is_puppi(folder) for folder in packages):
+    if parts[: len(_standard_library())] == _standard_library():
         return False
-    return not path.is_relative_to(sysconfig.get_path("stdlib"))
+    depths = (depth for depth, name in enumerate(parts[:-1], 1) if name.partition("_")[0] == "puppi")
+    return not any(_is_puppi(Path(*parts[:depth])) for depth in depths)
+
+
+@functools.cache
+def _standard_library() -> tuple[str, ...]:
+    return Path(sysconfig.get_path("stdlib")).parts
 
 
 def _is_puppi(folder: Path) -> bool:

@@ -44,7 +44,7 @@ def expand_check(sql: str, replace: Callable[[str, str, int], str]) -> str:
 def quoted_vars(sql: str) -> list[int]:
     """List the lines on which `{{ var(...) }}` stands inside quotes, where it is only text."""
     lines, at = [], 0
-    for token in tokenize(sql):
+    for token in tokenize(sql) if _VAR.search(sql) else ():
         if token.kind in ("string", "quoted") and (found := _VAR.search(token.text)):
             lines.append(sql.count("\n", 0, at + found.start()) + 1)
         at += len(token.text)

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import re
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ import sqlalchemy as sa
 
 from puppi.errors import PuppiError, TransientError
 from puppi.state import postgres
+from puppi.state.group_commit import GroupCommit
 from puppi.state.schema import REVISION, metadata
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
@@ -52,8 +52,8 @@ class Database:
         if not self.shared:
             sa.event.listen(self._engine, "do_connect", _connect_sqlite)
             sa.event.listen(self._engine, "checkin", _close_if_exclusive)
-        self._writer = threading.Lock()
-        self._patience = 0
+        self._patience, begin = 0, postgres.BEGIN_WRITING if self.shared else "begin immediate"
+        self._writers = GroupCommit(lambda: self._transaction(begin, self._patience))
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             with self.reading() as connection:
@@ -68,20 +68,19 @@ class Database:
     @contextlib.contextmanager
     def reading(self, *, wait: bool = True) -> Iterator[sa.Connection]:
         begin = postgres.BEGIN_READING if self.shared else "begin"
-        with self._transaction(begin, self._patience * wait) as connection:
+        with self._explaining(), self._transaction(begin, self._patience * wait) as connection:
             yield connection
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        begin = postgres.BEGIN_WRITING if self.shared else "begin immediate"
-        with self._writer, self._transaction(begin, self._patience) as connection:
+        with self._explaining(), self._writers.writing() as connection:
             yield connection
 
     def compact(self) -> bool:
         """Rewrite a SQLite file without its free space, and empty its log. Return False if a reader prevents that."""
         if self.shared:
             return True
-        with self._writer, self._explaining(), self._connect(0) as connection:
+        with self._writers.alone(), self._explaining(), self._connect(0) as connection:
             connection.exec_driver_sql("vacuum")
             connection.exec_driver_sql(f"pragma busy_timeout = {_READER_SECONDS * 1000}")
             is_busy = connection.exec_driver_sql("pragma wal_checkpoint(truncate)").scalar()
@@ -93,7 +92,7 @@ class Database:
 
     @contextlib.contextmanager
     def _transaction(self, begin: str, patience: float) -> Iterator[sa.Connection]:
-        with self._explaining(), self._connect(patience) as connection, connection.begin():
+        with self._connect(patience) as connection, connection.begin():
             connection.exec_driver_sql(begin)
             yield connection
 

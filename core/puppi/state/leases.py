@@ -9,11 +9,15 @@ from puppi.state.statements import Statements
 
 _NOW = sa.extract("epoch", sa.func.clock_timestamp())
 _SERVER_START = sa.extract("epoch", sa.func.pg_postmaster_start_time())
+_BEAT = owners.update().where(owners.c.id == sa.bindparam("owner")).values(beat=_NOW)
+_RELEASE = locks.delete().where(
+    locks.c.owner == sa.bindparam("holder"), locks.c.name.not_in(sa.bindparam("kept", expanding=True))
+)
 
 
 class Leases(Statements):
     def beat(self, owner: str) -> None:
-        if not self._connection.execute(owners.update().where(owners.c.id == owner).values(beat=_NOW)).rowcount:
+        if not self._connection.execute(_BEAT, {"owner": owner}).rowcount:
             self._connection.execute(owners.insert().values(id=owner, beat=_NOW))
 
     def silences(self) -> dict[str, float]:
@@ -22,14 +26,14 @@ class Leases(Statements):
         return {owner: float(seconds) for owner, seconds in self._connection.execute(query)}
 
     def acquire(self, name: str, owner: str) -> bool:
-        holder = self._connection.scalar(sa.select(locks.c.owner).where(locks.c.name == name))
+        holder = next((row.owner for row in self._find(locks, {"name": name})), None)
         if holder is None:
             self.beat(owner)
-            self._connection.execute(locks.insert().values(name=name, owner=owner))
+            self._add(locks, name=name, owner=owner)
         return holder in (None, owner)
 
     def keep_only(self, owner: str, names: set[str]) -> None:
-        self._connection.execute(locks.delete().where(locks.c.owner == owner, locks.c.name.not_in(names)))
+        self._connection.execute(_RELEASE, {"holder": owner, "kept": list(names)})
 
     def forget(self, owner: str) -> None:
         self.keep_only(owner, set())

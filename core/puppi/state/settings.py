@@ -15,6 +15,8 @@ from puppi.state.statements import Record, Statements
 ROTATED = " rotated "
 IS_ROTATED = secrets.c.name.startswith(ROTATED)
 
+_ROTATED_SECRETS = sa.select(secrets).where(IS_ROTATED).order_by(secrets.c.updated_at.desc())
+
 
 class Settings(Statements):
     def environment(self) -> Record:
@@ -54,8 +56,7 @@ class Settings(Statements):
 
     def rotated_secrets(self) -> dict[str, Record]:
         """Return the values that services have rotated, by name, newest first."""
-        query = sa.select(secrets).where(secrets.c.environment == self._environment, IS_ROTATED)
-        return {row["name"]: row for row in self._all(query.order_by(secrets.c.updated_at.desc()))}
+        return {row["name"]: row for row in self._where(_ROTATED_SECRETS, secrets, self._here()).mappings()}
 
     def set_secret(self, name: str, sealed: bytes | None) -> None:
         self._connection.execute(

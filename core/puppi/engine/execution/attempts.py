@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import shutil
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -28,7 +29,7 @@ from puppi.protocol.assignments import AttemptTask, Checkpoint, Purpose
 from puppi.protocol.results import CheckOutcome, Outcome, Output
 from puppi.spi.executor import Cancelled
 from puppi.spi.sessions import Storages
-from puppi.state.records import Content, Materialization, partition_set_of, scheme_of, slot
+from puppi.state.records import AssetMetadata, Content, Materialization, partition_set_of, scheme_of, slot
 from puppi.state.statuses import AttemptStatus, RunStatus
 from puppi.state.store import Transaction
 
@@ -110,7 +111,7 @@ class Attempts:
                 reasons=list(unit.reasons),
                 started_at=self._result.started_at,
             )
-            metadata = state.versions.metadata(asset.key)
+            known = metadata = state.versions.metadata(asset.key)
             storages = tuple(sorted({*metadata.storages, *filter(None, [asset.storage])}))
             unstamped = metadata.unstamped or asset.former_code_version is None
             used = [(asset.producer, asset.connection)] if asset.connection else []
@@ -122,7 +123,9 @@ class Attempts:
                 renamed_to="",
                 producers=tuple(sorted({*metadata.producers, *used})),
             )
-            state.versions.set_metadata(asset.key, metadata)
+            # One that has no record yet has the default.
+            if metadata != known or known == AssetMetadata():
+                state.versions.set_metadata(asset.key, metadata)
             commit = state.versions.take_commits(asset.key, task.plan.commits_needed(asset))
             checkpoint = state.versions.checkpoint(asset.key, self._slot, token)
         self._result = attrs.evolve(self._result, number=number, note=note)
@@ -164,7 +167,7 @@ class Attempts:
                 f"Cannot write to {run.workers.scratch}: {error.strerror}. Free some space there."
             ) from None
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            _remove(scratch)
         if outcome.error is None:
             return outcome
         with self._store.writing() as state:
@@ -208,10 +211,10 @@ class Attempts:
         def finish(state: Transaction, ids: Mapping[str | None, int]) -> None:
             if state.journal.run_status(self._recorder.run)[0] is not RunStatus.RUNNING:
                 raise PuppiError("Another engine took this one for dead and ended the run, so nothing was published.")
-            results.extend(self._results(outputs, ids))
+            results[:] = self._results(outputs, ids)
             state.versions.clear_checkpoint(asset.key, self._slot)
             self._return_commits(state, task, outcome)
-            reports.extend(self._recorder.store_results(state, results))
+            reports[:] = self._recorder.store_results(state, results)
 
         built = attrs.evolve(
             partition_set_of(asset, inputs), vars=outcome.vars, read_environment=outcome.read_environment
@@ -306,6 +309,14 @@ class Attempts:
             checks=output.checks,
             error="\n".join(faults) or None,
         )
+
+
+def _remove(folder: Path) -> None:
+    try:
+        # Most are empty, and this is far quicker.
+        folder.rmdir()
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _failure_of(check: CheckOutcome) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -23,7 +24,7 @@ from puppi.spi.executor import Executor, Job
 from puppi.spi.site import Site
 
 
-@attrs.frozen(kw_only=True, eq=False)
+@attrs.frozen(kw_only=True, eq=False, slots=False)
 class Workers:
     """What it takes to send one deployment's tasks to workers, in one environment."""
 
@@ -43,7 +44,7 @@ class Workers:
 
     def open_executor(self) -> contextlib.closing[Executor]:
         """Open an executor for this deployment alone, so that no two ever share a worker."""
-        return contextlib.closing(self._make_executor(self._unpack()[0]))
+        return contextlib.closing(self._make_executor(self._unpacked[0]))
 
     def expect_bound(self, keys: Iterable[str]) -> None:
         """Raise unless every connection that these assets need is bound, and within the workers' reach."""
@@ -53,7 +54,7 @@ class Workers:
         self, task: Task, connections: Iterable[str], *, name: str, timeout: float | None, scratch: Path | None = None
     ) -> Job:
         """Build the job for a task, with the named connections bound. `scratch` is a folder for the job alone."""
-        (project, bundle), environment = self._unpack(), self.workspace.environment
+        (project, bundle), environment = self._unpacked, self.workspace.environment
         assignment = Assignment(
             task=task,
             environment=attrs.evolve(environment, scratch=str(scratch)) if scratch else environment,
@@ -103,8 +104,9 @@ class Workers:
             raise PuppiError(outcome.error)
         return outcome
 
-    def _unpack(self) -> tuple[Path, Path]:
-        """Return the folder that attempts run in, and the file of the bundle. Each is written on first use."""
+    @functools.cached_property
+    def _unpacked(self) -> tuple[Path, Path]:
+        """The folder that attempts run in, and the file of the bundle. Each is written on first use."""
         is_local, digest = self.workspace.is_local, self.deployment.digest
         site = Site(self.scratch / ("local" if is_local else ""))
         if not site.has(digest):

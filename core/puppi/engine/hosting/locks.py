@@ -105,17 +105,24 @@ class LeasedLocks(Locks):
         with self._guard:
             if name in self._held:
                 return False
+            # Before its row is there, so that no beat can remove that.
+            self._held.add(name)
+        acquired = False
+        try:
             with self._store.writing() as state:
-                acquired = state.leases.acquire(name, self._owner)
-            self._held |= {name} if acquired else set()
-            return acquired
+                is_ours = state.leases.acquire(name, self._owner)
+            acquired = is_ours
+        finally:
+            with self._guard:
+                self._held -= set() if acquired else {name}
+        return acquired
 
     def release(self, name: str) -> None:
         with self._guard:
             self._held.discard(name)
         # If this fails, the next beat releases it.
-        with contextlib.suppress(PuppiError):
-            self._beat()
+        with contextlib.suppress(PuppiError), self._store.writing() as state:
+            self._release_others(state)
 
     def dead_owners(self, state: Transaction, owners: Iterable[str], silence: float = LEASE_SECONDS) -> set[str]:
         silences = state.leases.silences()
@@ -126,14 +133,19 @@ class LeasedLocks(Locks):
 
     def close(self) -> None:
         self._closed.set()
-        with contextlib.suppress(PuppiError), self._guard, self._store.writing() as state:
+        with contextlib.suppress(PuppiError), self._store.writing() as state:
             self.forget(state, self._owner)
 
     def _beat(self) -> None:
-        with self._guard, self._store.writing() as state:
+        with self._store.writing() as state:
             if not self._closed.is_set():
                 state.leases.beat(self._owner)
-                state.leases.keep_only(self._owner, self._held)
+                self._release_others(state)
+
+    def _release_others(self, state: Transaction) -> None:
+        with self._guard:
+            held = set(self._held)
+        state.leases.keep_only(self._owner, held)
 
     def _keep_beating(self) -> None:
         while not self._closed.wait(BEAT_SECONDS):

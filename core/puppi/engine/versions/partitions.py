@@ -23,10 +23,11 @@ def _has_same_code(one: Content, other: Content) -> bool:
 
 def expect_one_type(state: AssetState, label: str | None, content: Content) -> None:
     """Refuse a partition whose types cannot widen to those of the others that the same code wrote."""
-    others = [each for key, each in state.contents.items() if key not in (label, None)]
-    alike = [each.version for each in others if _has_same_code(each, content)]
     for table in _filled([content.version]):
-        for layout in {each.columns for each in _filled(alike)} - {table.columns, (PLACEHOLDER,)}:
+        others = (each for key, each in state.contents.items() if key not in (label, None))
+        unlike = (each for each in others if each.version.table and each.version.table.columns != table.columns)
+        alike = [each.version for each in unlike if _has_same_code(each, content)]
+        for layout in {each.columns for each in _filled(alike)} - {(PLACEHOLDER,)}:
             widen_columns(layout, table.columns, _REMEDY)
 
 

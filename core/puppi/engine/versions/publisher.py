@@ -14,6 +14,7 @@ from puppi.engine.versions.candidates import Candidate, Confirmation
 from puppi.engine.versions.marks import StoredMark, advanced
 from puppi.engine.versions.names import Changes, NameSwitch, StableNameOf
 from puppi.engine.versions.partitions import expect_exact_together, expect_one_type
+from puppi.engine.versions.publications import Publication, Publications
 from puppi.engine.versions.workspace import AssetLock, Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
@@ -46,6 +47,7 @@ class Publisher:
         self.key, self.state = state.key, state
         # Partitions that are built in parallel share this object and its storages.
         self.mutex = threading.RLock()
+        self._publications = Publications(self.mutex)
 
     def claim(self, storage: str) -> str | None:
         """Make sure that the asset's datasets on a storage are this state's to change. Warn if they were not."""
@@ -75,8 +77,17 @@ class Publisher:
         """Record new versions, and make each that is not quarantined a latest.
 
         An attempt that made all the partitions gives its `partition_set`, and confirms those that were `unchanged`.
-        `also` is given the id of each candidate, by label.
+        `also` is given the id of each candidate, by label. It is called again if its transaction is taken back.
         """
+        own = Publication(
+            scheme=scheme, candidates=candidates, unchanged=unchanged, partition_set=partition_set, also=also
+        )
+        self._publications.make(own, self._publish, lambda: self.state.metadata.mark.count)
+
+    def _publish(self, batch: Sequence[Publication]) -> None:
+        scheme, partition_set = batch[0].scheme, batch[0].partition_set
+        candidates = [candidate for each in batch for candidate in each.candidates]
+        unchanged = [confirmation for each in batch for confirmation in each.unchanged]
         changes = {each.label: each.content.version for each in candidates if not each.quarantined}
         complete = partition_set if len(changes) == len(candidates) else None
 
@@ -88,15 +99,15 @@ class Publisher:
             ids = {each.label: self._add(state, latests, scheme, each) for each in candidates}
             if partition_set:
                 state.versions.update_metadata(self.key, partition_set=complete)
-            also(state, ids)
+            for publication in batch:
+                publication.also(state, ids)
 
-        with self.mutex:
-            for each in candidates:
-                if each.built_alone and not each.quarantined and self.state.scheme == scheme:
-                    expect_one_type(self.state, each.label, each.content)
-            touched = [each.label for each in unchanged]
-            held = [each.content.version for each in candidates if each.quarantined]
-            self._swap(scheme, changes, apply, touched=touched, held=held, settles_scheme=complete is not None)
+        for each in candidates:
+            if each.built_alone and not each.quarantined and self.state.scheme == scheme:
+                expect_one_type(self.state, each.label, each.content)
+        touched = [each.label for each in unchanged]
+        held = [each.content.version for each in candidates if each.quarantined]
+        self._swap(scheme, changes, apply, touched=touched, held=held, settles_scheme=complete is not None)
 
     def confirm(self, labels: Sequence[str | None], checked_at: float, also: Also) -> None:
         """Note that these latests were found to be current, with no producer run."""

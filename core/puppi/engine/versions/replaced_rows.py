@@ -12,7 +12,6 @@ from puppi.data.tables import Commits, Dataset, Table, commits_through, table_of
 from puppi.project.enums import Mode
 from puppi.project.manifest import Manifest
 from puppi.project.modes import strategy_of
-from puppi.spi.queries import first_row
 from puppi.spi.removals import last_commit, record_removal, stored_tables
 from puppi.spi.storage import Storage, dialect_of
 from puppi.sql.relations import parts_sql
@@ -63,6 +62,9 @@ def remove_replaced_rows(storage: Storage, dataset: str, keep: Commits, kept: It
     count = storage.copy(unwanted, sql, columns)
     rows = parts_sql(dialect, storage, table_of(unwanted, columns).parts, columns)
     if count and not dry_run:
+        # Late, since it loads Arrow, which a plain run's engine does not need.
+        from puppi.spi.queries import first_row
+
         first = first_row(storage, f"select min({dialect.quote(COMMIT.name)}) as n from ({rows}) r")[0]
         record_removal(storage, dataset, first, tables)
     return count if dry_run or storage.remove_rows(part, rows, names) else 0
