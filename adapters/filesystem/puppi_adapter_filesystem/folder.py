@@ -128,7 +128,7 @@ class Folder:
             try:
                 if not self.local:
                     return bytes(self.fs.cat_file(self.path(name), start=start))
-                with Path(self.path(name)).open("rb", buffering=0) as file:
+                with open(self.path(name), "rb", buffering=0) as file:  # noqa: PTH123 - a run reads two for each asset
                     file.seek(max(file.seek(0, os.SEEK_END) + start, 0) if start and start < 0 else start or 0)
                     return file.read()
             except (FileNotFoundError, NotADirectoryError):

@@ -76,8 +76,9 @@ class Build:
 def build(root: Path, plugins: Plugins) -> Build:
     expect_project(root)
     reads = Reads(root)
-    with contextlib.chdir(root), reads.recording():
-        config = load_config(root)
+    with contextlib.chdir(root):
+        with reads.recording():
+            config = load_config(root)
         sources = Sources(root)
         entry = sources.relative(config.entry)
         if entry is None or not entry.endswith(".py") or not sources.exists(entry):
@@ -88,7 +89,7 @@ def build(root: Path, plugins: Plugins) -> Build:
         out = Path(os.path.normpath(root / config.out))
         bundle.gather(sources, entry, out)
         problems = Problems()
-        with sources.importable(sources.import_folders(entry)):
+        with reads.recording(), sources.importable(sources.import_folders(entry)):
             manifest = _describe(config, entry, sources, plugins, problems, reads)
             stub = write_stub(manifest, _client_modules(manifest.connections))
             bundle.gather_imported(sources)

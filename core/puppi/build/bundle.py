@@ -26,9 +26,10 @@ def gather(sources: Sources, entry: str, out: Path) -> None:
         folders[:] = [name for name in folders if not name.startswith(".") and name not in _FOREIGN_FOLDERS]
         near = here.is_relative_to(code)
         if near or here.is_relative_to(sources.root / "sql"):
+            prefix = "".join(f"{part}/" for part in here.relative_to(sources.root).parts)
             for name in files:
                 if name.endswith((".py", ".sql") if near else ".sql") and name[0] != "." and name != CONFIG_FILE:
-                    _read_if_code(sources, (here / name).relative_to(sources.root).as_posix())
+                    _read_if_code(sources, prefix + name)
         elif here != sources.root and not code.is_relative_to(here):
             folders.clear()
 

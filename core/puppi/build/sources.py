@@ -28,11 +28,17 @@ class Sources:
         self.files = dict(bundle or {})
         self._live = bundle is None
         self._owned: dict[str, str | None] = {}
+        self._relative: dict[str, str | None] = {}
 
     def relative(self, path: str | os.PathLike[str]) -> str | None:
         """Return a path relative to the project folder, or None if it is outside that."""
-        full = Path(os.path.normpath(self.root / path))
-        return full.relative_to(self.root).as_posix() if full.is_relative_to(self.root) else None
+        if (given := os.fspath(path)) not in self._relative:
+            full = Path(os.path.normpath(self.root / given))
+            try:
+                self._relative[given] = full.relative_to(self.root).as_posix()
+            except ValueError:
+                self._relative[given] = None
+        return self._relative[given]
 
     def exists(self, name: str) -> bool:
         return name in self.files or (self._live and os.path.isfile(self.root / name))  # noqa: PTH113 - never raises

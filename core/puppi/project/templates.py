@@ -56,7 +56,7 @@ def _expand(sql: str, replace: Callable[[str, str, int], str], forms: Sequence[s
     at = resume = 0
     for token in tokenize(sql):
         if at >= resume:
-            if token.kind == "symbol" and _OPENING.match(sql, at):
+            if token.text == "{" and _OPENING.match(sql, at):
                 line = sql.count("\n", 0, at) + 1
                 if not (form := _FORM.match(sql, at)) or (name := form[1] or "output") not in forms:
                     raise TemplateError(sql[at : at + 40].splitlines()[0], line, forms)

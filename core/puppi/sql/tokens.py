@@ -48,7 +48,13 @@ def tokenize(sql: str) -> Iterator[Token]:
 
 @functools.lru_cache(16)
 def _remembered(sql: str) -> tuple[Token, ...]:
-    return tuple(_split(sql))
+    if "/*" in sql:
+        return tuple(_split(sql))
+    return tuple([_token(match.lastgroup, match[0]) for match in _TOKEN.finditer(sql)])
+
+
+# Most tokens come again and again, and looking one up is quicker than making it.
+_token = functools.lru_cache(1024)(Token)
 
 
 def _split(sql: str) -> Iterator[Token]:
