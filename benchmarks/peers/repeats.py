@@ -10,7 +10,7 @@ _DELIVERED = f"""{TABLE}
     from puppi import destination, model
 
     model("shop/copy", storage="other", sql='select * from {{{{ input("shop/events") }}}}')
-    destination("shop/out", from_="shop/events", connection="other", write="replace", target="public.out")
+    destination("shop/out", from_="shop/events", connection="other", write="replace", table="public.out")
 """
 
 

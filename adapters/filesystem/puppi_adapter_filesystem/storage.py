@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import filecmp
 import shutil
 import tempfile
 import uuid
@@ -84,6 +86,10 @@ class ParquetStorage(Storage):
         if self.handles_types_unlike(ParquetStorage) or self.dialect is not DIALECT:
             return None
         before, after = self.select(old), self.select(new)
+        if (first := self._only_file(old)) and (second := self._only_file(new)):
+            with contextlib.suppress(OSError):
+                if filecmp.cmp(first, second, shallow=False):
+                    return True
         if self._duck.execute(rough_sum(before, new.columns)) != self._duck.execute(rough_sum(after, new.columns)):
             return False
         return None if self._duck.execute(first_difference(before, after, new.columns)) else True
@@ -264,6 +270,13 @@ class ParquetStorage(Storage):
             return None
         pieces = covering(live_pieces(entries), part.commits)
         return [f"{place}/{piece.name}" for piece in pieces or ()]
+
+    def _only_file(self, table: Table) -> str | None:
+        """Return the path of the local file that is exactly a table, if it has one."""
+        if len(table.parts) != 1 or (part := table.parts[0]).commits is not None or part.columns != table.columns:
+            return None
+        folder, place = self._place(part.dataset, part.temporary)
+        return folder.path(f"{place}/{WHOLE_COPY_FILE}") if folder.local else None
 
     def _writing(self, dataset: Dataset, edition: int = 0) -> Any:
         if not dataset.temporary:

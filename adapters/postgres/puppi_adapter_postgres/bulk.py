@@ -13,7 +13,7 @@ from puppi_adapter_postgres.copying import copying, pages
 from puppi_adapter_postgres.results import nested_as_json, parse_batch
 from puppi_adapter_postgres.server import Server
 
-_BATCH_BYTES = 2_000_000
+_BATCH_BYTES = 3_000_000
 _CSV = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 
 

@@ -12,6 +12,8 @@ from puppi.plugin import Column, quote_all, subquery
 from puppi_adapter_postgres.server import Server
 
 _LARGE_ROWS, _PIECE_BYTES = 50_000, 4_000_000
+# What Python takes for a row, beside its data.
+_ROW_BYTES = 50
 
 
 def is_large(server: Server, sql: str) -> bool:
@@ -54,13 +56,14 @@ def pages(pgconn: Any, page_bytes: int) -> Iterator[list[bytes]]:
         while True:
             size, row = take(1)
             if size > 0:
-                rows.append(row)
-                held += size
+                # Not the view itself, which the garbage collector would walk.
+                rows.append(row.tobytes())
+                # By size alone, and not by what has arrived, so that the same rows make the same Parquet file.
+                if (held := held + size + _ROW_BYTES) >= page_bytes:
+                    yield rows
+                    rows, held = [], 0
             elif size:
                 break
-            elif held >= page_bytes or len(rows) >= _LARGE_ROWS:
-                yield rows
-                rows, held = [], 0
             else:
                 selector.select()
                 pgconn.consume_input()

@@ -13,7 +13,7 @@ from puppi_adapter_postgres.types import describe, sql_type, wrap
 
 # What the server puts before the first row, and what it sends after the last.
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
-_PAGE_BYTES = 200_000
+_PAGE_BYTES = 300_000
 # Postgres has values of these types that Puppi lacks, and only reading them as text finds those.
 _VETTED = ("list", "struct", "interval", "time", "null")
 
