@@ -20,6 +20,7 @@ from puppi.state.database import Database
 from puppi.state.records import Content
 from puppi.state.store import Store
 from puppi_adapter_postgres.digests import table_digest
+from puppi_adapter_postgres.row_hash import RowHash
 from support.records import BY_KEY, model, planner, source, version
 from support.releases import FOLDER
 
@@ -49,6 +50,13 @@ def test_the_digest_of_a_stable_name_on_postgres():
 def test_the_content_hash_and_the_name_of_a_partitions_dataset():
     assert content_hash(COLUMNS, 2, "1:2") == "345333e614b283672fc91b606e1b6adc"
     assert partitions_dataset("a_", COLUMNS) == "a_p54e8332c930a"
+
+
+def test_the_hash_of_rows_that_pass_into_postgres():
+    """This came after 0.1.0. Under another spelling, the same rows would count as changed."""
+    hashed = RowHash("binary", COLUMNS, loose=["numeric"])
+    hashed.add([b"a", b""])
+    assert str(hashed) == "666cc425a30eea9a:4319b6435c39010d46c7f5da6523979e"
 
 
 def test_the_token_of_a_checkpoint():

@@ -89,8 +89,10 @@ class GroupCommit:
                 marked = True
             yield
         except BaseException as fault:
-            if not (marked and _went_back(group.connection)):
+            if not marked:
                 self._end(fault)
+            elif failure := _go_back(group.connection):
+                self._end(fault if isinstance(fault, sa.exc.DBAPIError) else failure)
             raise
 
     def _end(self, fault: BaseException | None = None) -> None:
@@ -99,9 +101,10 @@ class GroupCommit:
             group.end(fault)
 
 
-def _went_back(connection: sa.Connection) -> bool:
+def _go_back(connection: sa.Connection) -> Exception | None:
+    """Take back the last writer's changes, or return why that failed."""
     try:
         connection.exec_driver_sql("rollback to savepoint writer")
-    except sa.exc.SQLAlchemyError:
-        return False
-    return True
+    except sa.exc.SQLAlchemyError as error:
+        return error
+    return None

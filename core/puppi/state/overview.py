@@ -32,7 +32,7 @@ from puppi.state.statuses import RunStatus
 _INTERRUPTED = "The process that ran it was killed."
 _RUNS = sa.select(runs, environments.c.name).join(environments, environments.c.id == runs.c.environment)
 
-_RUNS = sa.select(runs.c.id)
+_RUN_IDS = sa.select(runs.c.id)
 
 
 class Overview(Statements):
@@ -94,7 +94,7 @@ class Overview(Statements):
         return found
 
     def count_running(self) -> int:
-        return len(self._where(_RUNS, runs, {"status": RunStatus.RUNNING}).all())
+        return len(self._where(_RUN_IDS, runs, {"status": RunStatus.RUNNING}).all())
 
     def owners(self) -> set[str]:
         """List the processes that, as far as the state knows, are running or reading something."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -17,12 +18,14 @@ from puppi.data.columns import COMMIT, REPLACES, Column, arrow_schema
 from puppi.data.native import native_array
 from puppi.data.policy import TypePolicy, set_policy
 from puppi.data.tables import Dataset, StableName, Table, View
+from puppi.data.versions import Version
 from puppi.discovery import Plugins
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
+from puppi.runtime.write.sameness import compare
 from puppi.spi.connector import Connection, Environment
 from puppi.spi.queries import all_rows, digest, first_row, read_rows
-from puppi.spi.storage import Storage, dialect_of, supported_by
+from puppi.spi.storage import Storage, dialect_of, hash_taken, supported_by
 from puppi.testing.pipelines import PipelineTests
 from puppi.testing.samples import FURTHER_SAMPLES, NAMES, SAMPLES
 from puppi.testing.suites import (
@@ -130,6 +133,21 @@ class _Suite:
         hashes = [hashed(*rows) for rows in different]
         alike = [rows for rows, found in zip(different, hashes, strict=True) if hashes.count(found) > 1]
         expect_equal(alike, [], "the different tables that share a hash")
+
+    @every_type
+    def test_a_quick_comparison_is_never_wrong(self, storage: Storage, column: Column) -> None:
+        def stored(rows: Sequence[Sequence[Any]]) -> Version:
+            table = store(storage, [_N, column], rows)
+            hashed = hash_taken(storage, table.parts[0].dataset)
+            return Version(table=table, storage=None, row_count=len(rows), write_hash=hashed)
+
+        rows = sample_rows(column)
+        old = stored(rows)
+        same = [compare(storage, old, stored(each))[0] for each in (rows, rows[::-1])]
+        expect_equal(same, [True, True], "the verdicts on the same rows, in the same order and in another")
+        for (n, a), (m, b) in itertools.pairwise(rows):
+            swapped = stored([*rows[:n], [n, b], [m, a], *rows[m + 1 :]])
+            expect_equal(compare(storage, old, swapped)[0], False, f"the verdict once rows {n} and {m} swap values")
 
     def test_names_are_plain_data(self, storage: Storage) -> None:
         table = store(storage, [Column(name, "integer") for name in NAMES], [range(len(NAMES))])

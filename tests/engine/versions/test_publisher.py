@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from puppi.project.enums import Role
 from puppi.spi.sessions import Storages
 from puppi.state.records import partition_set_of, scheme_of
 from support.records import BY_KEY, content, source
+from support.servers import wait_for
 
 A, SPLIT = source(), source(partitioning=BY_KEY)
 SCHEME = scheme_of(SPLIT)
@@ -193,3 +195,24 @@ def test_no_other_module_moves_a_stable_name_or_writes_the_table_of_latests():
     writers = matching(r"_(add|set|delete|insert)\(\s*latests\b|latests\.(insert|update|delete)\(")
     # A rename changes the keys in the table, and points no latest at another version.
     assert sorted(writers) == ["state/latests.py", "state/renames.py"]
+
+
+@pytest.mark.parametrize("refused", [None, "q"])
+def test_partitions_that_wait_are_published_together_and_fail_apart(asset, refused):
+    publisher, before = asset.publisher(), asset.state.metadata.mark.count
+
+    def publish(number, label):
+        def also(state, ids):
+            if label == refused:
+                raise PuppiError("Not this one.")
+
+        publisher.publish(SCHEME, [candidate(number, label)], also=also)
+
+    with ThreadPoolExecutor(3) as pool, publisher.mutex:
+        futures = {label: pool.submit(publish, number, label) for number, label in enumerate("pqr", 10)}
+        wait_for(lambda: len(publisher._publications._waiting) == 3)
+    assert [label for label, future in futures.items() if future.exception()] == [refused] * bool(refused)
+    assert set(asset.latests()) == set("pqrxy") - {refused}
+    assert len(asset.workspace.history("s/a")) == 6 - bool(refused)
+    assert asset.state.metadata.mark.count - before == (2 if refused else 1)
+    assert len(asset.names.reads) == len(asset.latests())

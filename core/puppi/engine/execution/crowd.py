@@ -13,7 +13,8 @@ class Crowd:
 
     def __init__(self, manifest: Manifest, keys: Iterable[str], ended: Collection[str], jobs: int) -> None:
         self._manifest, self._ended, self._jobs = manifest, ended, jobs
-        self._models = [key for key in keys if manifest.by_key[key].role is Role.MODEL]
+        # An erasure's run may name an asset that is no longer declared.
+        self._models = set(keys) & {asset.key for asset in manifest.assets if asset.role is Role.MODEL}
         # How many runs the state has under way, with this one.
         self.runs = 1
 
