@@ -29,12 +29,12 @@ _FILL = """
 _COLUMNS = "id, account, name, email, status, amount, active, created"
 
 
-def run_puppi(tools, place, pipeline, rows=0, changed=-1, select="shop/events", **connections):
+def run_puppi(tools, place, pipeline, rows=0, changed=-1, step=1, select="shop/events", **connections):
     project = Project(place)
     for name, db in connections.items():
         project.connect(name, "postgres", db.config, db.secrets)
     project.write("src/pipeline.py", pipeline)
-    return tools.run("puppi", "puppi", "run", select, cwd=place, ROWS=f"{rows} {changed}")[0]
+    return tools.run("puppi", "puppi", "run", select, cwd=place, ROWS=f"{rows} {changed} {step}")[0]
 
 
 def stored(place):
@@ -45,6 +45,7 @@ def in_postgres(db, table):
     return db.sql(f"select count(*), sum(hash_record_extended(row({_COLUMNS}), 0)) from {table}")[0]
 
 
+@functools.cache
 def filled(admin, rows):
     db = admin.sibling()
     for statement in (_FILL.format(rows), "vacuum (freeze, analyze) events", "checkpoint"):

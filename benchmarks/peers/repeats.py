@@ -4,11 +4,19 @@ import functools
 
 from loads import DICTS, MILLION, TABLE, database, filled, in_postgres, run_puppi, run_script, stored
 
-_RUNS = ("first run", "the same again", "the same a third time", "one row changed")
+_RUNS = ("first run", "the same again", "one row changed")
 _KEYED = TABLE.replace('connection="db"', 'connection="db", mode="append", cursor="created", primary_key="id"')
+_REPEATED = """
+    from puppi import source
+
+    SQL = "select * from events union all select * from events where id = 0"
+    rows = lambda ctx: ctx.connection("db").query(SQL)
+    source("shop/events", mode="append", cursor="created", primary_key="id", run=rows)
+"""
 _DELIVERED = f"""{TABLE}
     from puppi import destination, model
 
+    model("shop/near", sql='select * from {{{{ input("shop/events") }}}}')
     model("shop/copy", storage="other", sql='select * from {{{{ input("shop/events") }}}}')
     destination("shop/out", from_="shop/events", connection="other", write="replace", table="public.out")
 """
@@ -30,9 +38,9 @@ def dicts_again(kind, tools, admin):
     rows = tools.scale * MILLION
 
     def load(place, storage):
-        for run in _RUNS:
-            changed = rows // 2 if run == _RUNS[-1] else -1
-            yield f"{rows:,} dicts to {kind}, {run}", run_puppi(tools, place, DICTS, rows, changed, **storage)
+        ways = [(), (), (rows // 2,), (rows // 2, -1)]
+        for run, way in zip((*_RUNS, "those in another order"), ways, strict=True):
+            yield f"{rows:,} dicts to {kind}, {run}", run_puppi(tools, place, DICTS, rows, *way, **storage)
 
     return {"Puppi": _landing(kind, admin, load)}
 
@@ -43,8 +51,7 @@ def table_again(kind, tools, admin):
 
     def load(place, storage):
         for run in _RUNS:
-            status = "lost" if run == _RUNS[-1] else "new"
-            source.sql(f"update events set status = '{status}' where id = 0 and status <> '{status}'")
+            _change(source, run)
             yield f"{rows:,} Postgres rows to {kind}, {run}", run_puppi(tools, place, TABLE, db=source, **storage)
 
     return {"Puppi": _landing(kind, admin, load)}
@@ -57,10 +64,8 @@ def keyed(kind, tools, admin):
     def load(pipeline, place, storage):
         yield f"{rows:,} Postgres rows to {kind}", run_puppi(tools, place, pipeline, db=source, **storage)
 
-    return {
-        name: _landing(kind, admin, functools.partial(load, pipeline))
-        for name, pipeline in (("Puppi", TABLE), ("Puppi, cursor and key", _KEYED))
-    }
+    pipelines = {"Puppi": TABLE, "Puppi, cursor and key": _KEYED, "Puppi, a repeated key": _REPEATED}
+    return {name: _landing(kind, admin, functools.partial(load, each)) for name, each in pipelines.items()}
 
 
 def between_postgres(tools, admin):
@@ -88,15 +93,23 @@ def between_postgres(tools, admin):
 
 
 def onward(tools, admin):
-    """A stored table goes on to another Postgres, as a model's input and as a destination's."""
+    """A table that is stored on Postgres goes on to a model there, and to a model and a destination elsewhere."""
     rows = 2 * tools.scale * MILLION
     source = filled(admin, rows)
 
     def puppi(place):
         with database(admin) as db, database(admin) as other:
-            for key, table in (("events", "dev_shop.events"), ("copy", "dev_shop.copy"), ("out", "public.out")):
-                bound = {"db": source, "warehouse": db, "other": other}
-                measure = run_puppi(tools, place, _DELIVERED, select=f"shop/{key}", **bound)
-                yield f"{rows:,} rows, shop/{key}", measure, in_postgres(db if key == "events" else other, table)
+            run = functools.partial(run_puppi, tools, place, _DELIVERED, db=source, warehouse=db, other=other)
+            ends = {"near": (db, "dev_shop.near"), "copy": (other, "dev_shop.copy"), "out": (other, "public.out")}
+            for step in (_RUNS[0], _RUNS[-1]):
+                _change(source, step)
+                run()
+                for key, end in ends.items():
+                    yield f"{rows:,} rows, shop/{key}, {step}", run(select=f"shop/{key}"), in_postgres(*end)
 
     return {"Puppi": puppi}
+
+
+def _change(source, run):
+    status = "lost" if run == _RUNS[-1] else "new"
+    source.sql(f"update events set status = '{status}' where id = 0 and status <> '{status}'")

@@ -74,7 +74,9 @@ def layout(db, name):
     columns = (
         f"select attname, format_type(atttypid, atttypmod) from pg_attribute where attrelid = 'dev_s.{name}'::regclass"
     )
-    return db.sql(f"{columns} and attnum > 0 order by attnum"), db.sql(f"select r::text from dev_s.{name} r where id = 1")
+    return db.sql(f"{columns} and attnum > 0 order by attnum"), db.sql(
+        f"select r::text from dev_s.{name} r where id = 1"
+    )
 
 
 @pytest.mark.parametrize("types", ["portable", "native"])

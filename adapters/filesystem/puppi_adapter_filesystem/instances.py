@@ -57,7 +57,9 @@ class _Instance:
         self.database = duckdb.connect(config=settings | {"memory_limit": "100%"})
         self.database.execute("set global TimeZone = 'UTC'")
         found = "select current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit')) // 1000000"
-        self.cores, self.megabytes = self.database.execute(found).fetchall()[0]
+        cores, self.megabytes = self.database.execute(found).fetchall()[0]
+        # DuckDB goes by a container's quota, and not by which cores the process may use.
+        self.cores = min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
         # What its limits were last set to.
         self.limits = ""
 

@@ -7,8 +7,8 @@ _START, _SECOND = dt.datetime(2026, 1, 1, tzinfo=dt.UTC), dt.timedelta(seconds=1
 _STATUSES = ("new", "paid", "sent", "void")
 
 
-def pages(count, changed=-1):
-    for first in range(0, count, PAGE):
+def pages(count, changed=-1, step=1):
+    for first in range(0, count, PAGE)[::step]:
         yield [
             {
                 "id": n,
