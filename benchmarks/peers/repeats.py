@@ -64,7 +64,7 @@ def keyed(kind, tools, admin):
     def load(pipeline, place, storage):
         yield f"{rows:,} Postgres rows to {kind}", run_puppi(tools, place, pipeline, db=source, **storage)
 
-    pipelines = {"Puppi": TABLE, "Puppi, cursor and key": _KEYED, "Puppi, a repeated key": _REPEATED}
+    pipelines = {"Puppi": TABLE, "cursor and key": _KEYED, "a repeated key": _REPEATED}
     return {name: _landing(kind, admin, functools.partial(load, each)) for name, each in pipelines.items()}
 
 

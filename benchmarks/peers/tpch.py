@@ -38,7 +38,7 @@ _SUMMARY = "select count(*) as n, cast(sum(revenue) as text) as a, cast(sum(runn
 
 
 def _steps(scale, reference, build, sum_up):
-    for edit, step in enumerate(("first build", "the first model edited", "edited again")):
+    for edit, step in enumerate(("first build", "the first model edited")):
         texts = {name: sql.replace("EDIT", str(edit)) for name, sql in _MODELS.items()}
         for name in (*_TABLES, *_MODELS):
             texts = {model: sql.replace(f"<{name}>", reference(name)) for model, sql in texts.items()}

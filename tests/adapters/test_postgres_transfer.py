@@ -126,6 +126,34 @@ def test_a_fault_late_in_the_source_stores_nothing(project, source):
     assert project.json("history", "s/a") == []
 
 
+def test_a_producer_that_goes_on_after_such_a_fault_is_warned(project, source):
+    fill(source, {"pad": "repeat('x', 99)"})
+    project.declare(f"""
+        @source("s/a")
+        def rows(ctx):
+            try:
+                ctx.emit(ctx.connection("db").query("select pad, 1 / ({ROWS} - id) as n from t"))
+            except PuppiError:
+                pass
+    """)
+    result = project.puppi("run")
+    assert result.code == 0
+    assert "A ctx.emit failed part of the way" in result.err
+
+
+def test_rows_keeps_a_result(project, source):
+    fill(source)
+    project.declare("""
+        @source("s/a")
+        def rows(ctx):
+            found = ctx.connection("db").query("select * from t")
+            ctx.emit(found.rows[:1])
+            ctx.emit(found)
+            ctx.emit(found.rows[:1])
+    """)
+    assert project.attempts()["s/a"]["row_count"] == ROWS + 2
+
+
 def test_a_schema_orders_the_columns_and_converts_them(project, db, source):
     fill(source)
     copies = watch_copies(db)
@@ -183,7 +211,7 @@ def test_a_first_load_refuses_a_null_cursor(project, source):
     fill(source)
     source.sql("insert into t values (0, null)")
     declare(project, ("a", 'mode="append", cursor="t"'))
-    mentions(project.fails("run"), f"'t' is null in row {ROWS + 1}")
+    assert mentions(project.fails("run"), f"'t' is null in row {ROWS + 1}")
 
 
 def test_a_model_and_a_destination_on_another_server(project, db, source):

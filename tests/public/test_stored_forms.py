@@ -54,7 +54,7 @@ def test_the_content_hash_and_the_name_of_a_partitions_dataset():
 
 def test_the_hash_of_rows_that_pass_into_postgres():
     """This came after 0.1.0. Under another spelling, the same rows would count as changed."""
-    hashed = RowHash("binary", COLUMNS, loose=["numeric"])
+    hashed = RowHash("binary", COLUMNS)
     hashed.add([b"a", b""])
     assert str(hashed) == "666cc425a30eea9a:4319b6435c39010d46c7f5da6523979e"
 

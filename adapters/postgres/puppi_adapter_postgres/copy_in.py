@@ -21,7 +21,7 @@ _ESCAPED_NUL = r"(^|[^\\])(\\\\)*\\u0000"
 def copy_in(server: Server, table: str, rows: pa.RecordBatchReader, *, is_new: bool = False) -> tuple[int, str]:
     """Add rows to a table, and return their count and their hash."""
     count, names, columns = 0, rows.schema.names, columns_of(rows.schema)
-    hashed = RowHash(f"csv of pyarrow {pa.__version__}", columns, loose=["numeric", "json"])
+    hashed = RowHash(f"csv of pyarrow {pa.__version__}", columns, loose=["json"])
     options = pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
     with copying_in(server, table, columns, "csv", is_new=is_new) as send:
         for batch in rows:

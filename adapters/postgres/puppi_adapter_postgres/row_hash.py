@@ -16,7 +16,7 @@ class RowHash:
     `spelling` names the way that rows become bytes. In it, a value of one of the `loose` kinds has several forms.
     """
 
-    def __init__(self, spelling: str, columns: Sequence[Column], loose: Sequence[str]) -> None:
+    def __init__(self, spelling: str, columns: Sequence[Column], loose: Sequence[str] = ()) -> None:
         layout = ascii((spelling, [(column.name, column.type, column.scale) for column in columns]))
         self._prefix = hashlib.sha256(layout.encode()).hexdigest()[:16]
         self._prefix += "-" if any(column.holds(*loose) for column in columns) else ":"

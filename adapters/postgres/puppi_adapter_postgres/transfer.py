@@ -40,7 +40,7 @@ def transfer(
     """Copy the rows of a query into a table that has `columns`, and return their count and their hash."""
     # The target takes any bytes of the right length for a value of its own type, so both must have the same.
     listed = ", ".join(f"cast({quote(column.name)} as {sql_type(column)})" for column in columns)
-    count, hashed = 0, RowHash("binary", columns, loose=["numeric"])
+    count, hashed = 0, RowHash("binary", columns)
     with (
         contextlib.closing(_rows(source, f"select {listed} from {subquery(sql)} t")) as found,
         copying_in(target, table, columns, "binary", is_new=is_new) as send,

@@ -25,7 +25,7 @@ GRAPH = manifest(
         ("m/left", ["m/top"], 8, 3),
         ("m/left", ["m/top"], 2, 2),
         ("m/left", ["m/top", "m/right", "m/after"], 8, 1),
-        ("m/days", ["m/top", "m/left", "m/right", "m/after"], 8, 8),
+        ("m/days", ["m/top", "m/left", "m/right", "m/after"], 8, 1),
     ],
 )
 def test_the_models_that_may_overlap(key, ended, jobs, count):
@@ -33,6 +33,14 @@ def test_the_models_that_may_overlap(key, ended, jobs, count):
     assert crowd.around(key) == count
     crowd.runs = 3
     assert crowd.around(key) == 3 * count
+
+
+def test_each_partition_counts():
+    crowd = Crowd(GRAPH, ["m/days"], (), 8)
+    crowd.planned["m/days"] = 3
+    assert crowd.around("m/days") == 3
+    beside = manifest(source(), model("m/one"), model("m/days", partitioning=BY_KEY))
+    assert Crowd(beside, beside.by_key, (), 8).around("m/one") == 8
 
 
 @pytest.mark.parametrize(

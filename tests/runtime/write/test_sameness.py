@@ -84,6 +84,12 @@ def test_postgres_respells_json_and_that_is_no_change(project, connect):
     assert statuses(project, *copies) == ["unchanged", "materialized"]
 
 
+def test_a_number_s_scale_is_a_change(stored, connect):
+    connect("db", "postgres")
+    stored.declare('source("s/a", run=lambda ctx: ctx.connection("db").query(f"select {fed()}::numeric as n"))')
+    assert statuses(stored, "1.0", "1.0", "1.00") == ["unchanged", "materialized"]
+
+
 def test_a_partition_that_is_built_again(stored):
     stored.declare('source("s/a", run=lambda ctx: fed(), partitioning={"by": "time", "grain": "day"})')
     found = [stored.load(rows, "--partition", "2026-01-01") for rows in ([A, B], [A, B], [B, A], [A, A])]
@@ -115,7 +121,7 @@ def test_what_two_write_hashes_prove(old, new, verdict):
 
 def test_a_row_hash_is_blind_to_batches_that_have_line_breaks():
     def hashed(*batches):
-        found = RowHash("csv", [Column("t", "string")], loose=())
+        found = RowHash("csv", [Column("t", "string")])
         for rows in batches:
             found.add_csv(b"".join(row + b"\n" for row in rows), len(rows))
         return str(found)

@@ -17,13 +17,15 @@ class Crowd:
         self._models = set(keys) & {asset.key for asset in manifest.assets if asset.role is Role.MODEL}
         # How many runs the state has under way, with this one.
         self.runs = 1
+        # By key: how many attempts an asset's turn has planned.
+        self.planned: dict[str, int] = {}
 
     def around(self, key: str) -> int:
         """Count the most attempts of models that can be in workers at any time during one of this asset's."""
-        count, waiting = 1, set(self._manifest.reach([key], downstream=True)) - {key}
-        for other in self._models:
-            if other not in self._ended and other not in waiting:
-                count += self._jobs if self._manifest.by_key[other].partitioned else other != key
+        count = self.planned.get(key, 1)
+        for other in self._models.difference(self._manifest.reach([key], downstream=True)):
+            if other not in self._ended:
+                count += self._jobs if self._manifest.by_key[other].partitioned else 1
             if count >= self._jobs:
                 break
         return min(count, self._jobs) * self.runs

@@ -109,6 +109,7 @@ class Turn:
         if not plan.work:
             return
         self._run.recorder.announce("asset_planned", self._asset.key, None, attempts=len(plan.work))
+        self._run.crowd.planned[self._asset.key] = len(plan.work)
         work, last = plan.work, None
         if len(work) > 1 and (waiting := tuple(waiting_for_partitions(self._planner))):
             *work, last = sorted(work, key=lambda unit: unit.due)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import logging
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -39,6 +40,8 @@ _CELL_BYTES = 20
 _PAGE_ROWS, _PAGE_SAMPLE = 500, 50
 CopyFrom = Callable[[RemoteQuery, Callable[[int], None]], tuple[Table, int] | None]
 
+_log = logging.getLogger("puppi")
+
 
 class Emitter:
     """The collector of an attempt's rows. All are spooled, unless the SQL engine may `capture` a lone query.
@@ -59,6 +62,8 @@ class Emitter:
         self._may_capture = may_capture and not self._raw
         self._rows: list[dict[Any, Any]] = []
         self._characters = 0
+        # How many rows came from streams that then failed.
+        self._torn = 0
         self._captured: tuple[Table, int] | None = None
         self._policy, plan = session.policy, session.task.plan
         stored = plan.previous.table if isinstance(plan, DeltaPlan) and plan.extends and plan.previous else None
@@ -84,10 +89,7 @@ class Emitter:
         elif isinstance(rows, Rows) and rows._hand_over(self._take):
             return
         elif is_stream(rows):
-            with batches_of(rows, self._policy, self._values.array) as batches:
-                if batches is None:
-                    raise _not_rows(rows)
-                self._add_batches(batches)
+            self._add_stream(rows)
         elif fields_of(rows) is not None:
             self._add(rows)
         elif type(rows) is list and len(rows) >= _PAGE_ROWS and not self._raw and set(map(type, rows)) == {dict}:
@@ -112,6 +114,7 @@ class Emitter:
     def clear(self) -> None:
         """Forget the rows so far, and their columns. What comes next is a whole table, which settles its own types."""
         self._stay_json.clear()
+        self._torn = 0
         self._rows, self._characters, self._captured, self._spool = [], 0, None, self._new_spool()
 
     def restore(self, batches: Iterable[pa.RecordBatch]) -> None:
@@ -127,7 +130,13 @@ class Emitter:
         return self._early.finish() if self._early else None
 
     def note_losses(self) -> None:
-        """Tell of the columns that no type could hold. Call it once all the rows are stored."""
+        """Tell of half-read streams, and of columns that no type could hold. Call it once all rows are stored."""
+        if self._torn:
+            _log.warning(
+                "A ctx.emit failed part of the way, and the producer went on. The %s rows that it had added are kept. "
+                "For all or nothing, emit the result's `.arrow()`.",
+                f"{self._torn:,}",
+            )
         self._values.note_losses(self._spool)
         self._session.warn_of_long_numbers(self._spool.columns)
 
@@ -234,6 +243,17 @@ class Emitter:
         length = max(min(BATCH_BYTES // (size + 1), _BATCH_ROWS), 1)
         batches = (self._batch_of(rows[start : start + length]) for start in range(0, len(rows), length))
         self._add_batches(piece for batch in batches for piece in slices(batch, _BATCH_ROWS))
+
+    def _add_stream(self, rows: Any) -> None:
+        before = self.count
+        try:
+            with batches_of(rows, self._policy, self._values.array) as batches:
+                if batches is None:
+                    raise _not_rows(rows)
+                self._add_batches(batches)
+        except Exception:
+            self._torn += self.count - before
+            raise
 
     def _add_batches(self, batches: Iterable[pa.RecordBatch]) -> None:
         for batch in batches:

@@ -129,6 +129,7 @@ class Rows(_Spooled):
     ) -> None:
         self._reader: Any = batches
         self._bulk, self._policy, self._remote = bulk, policy, remote
+        self._kept: list[pa.RecordBatch] | None = None
 
     def _hand_over(self, take: Callable[[RemoteQuery], bool]) -> bool:
         """Offer the query itself, unless its rows have been read. If it is taken, that uses them up."""
@@ -141,6 +142,8 @@ class Rows(_Spooled):
     def _batches(self, policy: TypePolicy | None) -> Iterator[pa.RecordBatch]:
         if self._spool is not None:
             return self._spool.originals()
+        if self._kept is not None:
+            return iter(self._kept)
         reader, self._reader, self._bulk = self._reader, None, None
         if reader is None:
             raise PuppiError("These rows were a stream, and have been read. Ask for them again, or use `.rows` first.")
@@ -160,6 +163,11 @@ class Rows(_Spooled):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self._batches(self._policy):
             yield from batch_rows(with_plain_numbers(batch))
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        self._kept = list(self._batches(self._policy))
+        return list(self)
 
     def spool(self) -> Spool:
         if self._spool is None:
