@@ -36,8 +36,6 @@ class DuckSession:
         self._lease: Lease | None = None
         self._cells = CellSizes()
         self._crowd: int | None = None
-        # The last statement that ran, if that was a `describe`, with its rows.
-        self._described: tuple[str, list[Any]] = "", []
 
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
@@ -125,12 +123,7 @@ class DuckSession:
         inner = subquery(sql)
         # Bare where possible, since a subquery renames duplicate columns and so would hide them.
         bare = not {token.name for token in tokenize(sql)} & {"pivot", "describe", "show", "summarize"}
-        statement = f"describe {inner[1:-1]}" if bare else f"describe select * from {inner}"
-        # A model's select is described when it is given, and again when it is stored.
-        if params or self._described[0] != statement:
-            rows = self.execute(statement, params)
-            self._described = "" if params else statement, rows
-        found = self._described[1]
+        found = self.execute(f"describe {inner[1:-1]}" if bare else f"describe select * from {inner}", params)
         check_names([row[0] for row in found], allow_hidden=True)
         return [output_of(row[0], row[1], policy, self._connection.sqltype) for row in found]
 
@@ -140,14 +133,13 @@ class DuckSession:
         return f"select {listed} from {subquery(sql)} q"
 
     def close(self) -> None:
-        lease, self._lease, self._cells, self._described = self._lease, None, CellSizes(), ("", [])
+        lease, self._lease, self._cells = self._lease, None, CellSizes()
         if lease:
             lease.end()
 
     def _run(self, sql: str, action: Callable[[], T]) -> T:
         import duckdb
 
-        self._described = "", []
         if self._cells.note(self._connection, sql):
             self._active_lease.spare_memory(self._cells.read_bytes)
         try:
