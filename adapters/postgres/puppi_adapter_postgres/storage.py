@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 # Follows the digest of a stable name that shows a column in an earlier type than its table's.
 _RETYPED = " retyped"
 _DATA_EXCEPTION = "22"
+# The first release of Postgres that has `hash_record_extended`.
+_HASHES_RECORDS = 140_000
 
 
 class PostgresStorage(Storage):
@@ -106,6 +108,18 @@ class PostgresStorage(Storage):
 
     def write_hash(self, dataset: str) -> str | None:
         return self._hashes.get(dataset) if self._writes_as_usual else None
+
+    def same_rows(self, old: Table, new: Table) -> bool | None:
+        self._prepare()
+        if not self._writes_as_usual or self.server.connection.info.server_version < _HASHES_RECORDS:
+            return None
+        # With 64 weak bits, these sums prove a difference and nothing else.
+        values = ", ".join(self.dialect.cast(quote(c.name), c) for c in new.columns if c.type != "null")
+        sums = (
+            self.server.value(f"select sum(hash_record_extended(row({values or 0}), 0)) from ({self.select(table)}) t")
+            for table in (old, new)
+        )
+        return False if len(set(sums)) > 1 else None
 
     @property
     def _writes_as_usual(self) -> bool:

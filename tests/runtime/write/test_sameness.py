@@ -28,10 +28,10 @@ def statuses(project, *copies):
     return [project.load(pages)["s/a"] for pages in copies][1:]
 
 
-def latest_hash(project):
+def latest_hash(project, key="s/a"):
     with sqlite3.connect(project.root / ".puppi/state.db") as state:
-        query = "select content from materializations where asset = 's/a' order by id desc"
-        return json.loads(state.execute(query).fetchone()[0])["version"]["content_hash"]
+        query = "select content from materializations where asset = ? order by id desc"
+        return json.loads(state.execute(query, [key]).fetchone()[0])["version"]["content_hash"]
 
 
 def test_order_batching_and_the_order_of_columns_do_not_count(stored):
@@ -82,6 +82,13 @@ def test_postgres_respells_json_and_that_is_no_change(project, connect):
     project.declare(PIPELINE)
     copies = [[[{"v": value, "d": Decimal("1.5")}]] for value in ({"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 1, "b": 3})]
     assert statuses(project, *copies) == ["unchanged", "materialized"]
+
+
+def test_a_model_whose_input_has_changed(stored):
+    stored.declare(PIPELINE.replace("select *", "select n"))
+    copies = ([A, B], [A, B | {"t": "c"}], [A, A])
+    assert [stored.load([rows])["m/b"] for rows in copies] == ["materialized", "unchanged", "materialized"]
+    assert latest_hash(stored, "m/b") is None
 
 
 def test_a_number_s_scale_is_a_change(stored, connect):
