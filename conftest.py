@@ -24,7 +24,7 @@ os.environ["PYTEST_ADDOPTS"] = " ".join(
 )
 
 # The tests of one group run in one process, so that the slow server that they share starts once.
-GROUPS = ("seaweedfs", "test_api", "test_console", "test_browser", "test_dask")
+GROUPS = ("seaweedfs", "test_api", "test_console", "test_dask")
 
 
 @pytest.hookimpl(tryfirst=True)

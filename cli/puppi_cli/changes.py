@@ -19,7 +19,7 @@ _TITLES = ("asset", "rows", "added", "removed", "changed", "columns")
 
 
 def print_changes(report: Json) -> None:
-    say(f"\n{_headline(report, str)}")
+    say(f"\n{headline(report, str)}")
     if report["diffs"]:
         say()
         table(_TITLES, [_line(each, str) for each in report["diffs"]], styled=False)
@@ -29,7 +29,7 @@ def print_changes(report: Json) -> None:
             say(f"\n{each['asset']}{_by_column(each, str)}")
         if rows:
             table(["", *titles], rows, styled=False)
-    for sentence, items in _remarks(report, str):
+    for sentence, items in remarks(report, str):
         say("\n".join(["", sentence, *map(indented, items)]))
 
 
@@ -39,12 +39,12 @@ def markdown(report: Json) -> str:
     tally = ", ".join(f"{n:,} {status}" for status, n in Counter(a["status"] for a in run["attempts"]).items())
     blocks = [
         f"### Preview {_code(report['preview'])} of {_code(report['base'])}: {run['status']}",
-        f"Run {run['id']}: {tally or 'nothing to build'}. {_headline(report, _code)}",
+        f"Run {run['id']}: {tally or 'nothing to build'}. {headline(report, _code)}",
     ]
     blocks += ["\n".join(f"- {line}" for line in _some(faults))] if (faults := list(_faults(run))) else []
     if report["diffs"]:
         blocks.append(_grid(_TITLES, [_line(each, _code) for each in report["diffs"]]))
-    blocks += ["\n".join([sentence, "", *(f"- {i}" for i in items)]) for sentence, items in _remarks(report, _code)]
+    blocks += ["\n".join([sentence, "", *(f"- {i}" for i in items)]) for sentence, items in remarks(report, _code)]
     for each in report["diffs"]:
         titles, rows = sample_lines(each["samples"])
         if rows or each["by_column"]:
@@ -57,7 +57,7 @@ def markdown(report: Json) -> str:
     return text + "\n"
 
 
-def _headline(report: Json, text: Callable[[str], str]) -> str:
+def headline(report: Json, text: Callable[[str], str]) -> str:
     number, base, unbuilt = len(report["diffs"]), text(report["base"]), len(report["unbuilt"])
     found = f"The rows of {count(number, 'asset')} differ from those of {base}."
     if unbuilt:
@@ -113,7 +113,7 @@ def _faults(run: Json) -> Iterator[str]:
             yield f"{name}: a warning from {checks}"
 
 
-def _remarks(report: Json, text: Callable[[str], str]) -> Iterator[tuple[str, list[str]]]:
+def remarks(report: Json, text: Callable[[str], str]) -> Iterator[tuple[str, list[str]]]:
     """Yield each further sentence of a report, with the items that it introduces."""
     base, name = text(report["base"]), report["preview"]
     delivering = [

@@ -26,7 +26,7 @@ _WHY = {
     "definition_changed": "its code changed",
     "rollback_unfinished": "an input was rolled back",
 }
-_MAX_LISTED = 8
+_MAX_LISTED, _MAX_MOVES = 8, 20
 
 
 def in_words(reasons: Iterable[str], note: str | None = None) -> list[str]:
@@ -122,6 +122,13 @@ def summarize(run: dict[str, Any], environment: str | None = None) -> None:
             lines += [[named(asset, each["partition"]), status, each["row_count"], _why(each)] for each in attempts]
     if lines:
         table(["asset", "status", "rows", "why"], lines)
+    # A server of release 0.1.0 gives neither.
+    for move in (moves := run.get("moves", ()))[:_MAX_MOVES]:
+        say(f"{named(move['asset'], move['partition'])} moved from {move['from'] or 'none'} to {move['to'] or 'none'}.")
+    if moves[_MAX_MOVES:]:
+        say(f"And {count(len(moves) - _MAX_MOVES, 'other move')}.")
+    for wait in run.get("waiting_for", ()):
+        say(f"{wait['asset']} is waiting for {'run ' + wait['run'] if wait['run'] else 'another command'}.")
     for attempts in groups.values():
         for attempt in attempts[:_MAX_LISTED]:
             _explain(attempt, f" --env {environment}" if environment else "")

@@ -162,16 +162,21 @@ class RemoteEngine(Engine):
         return self._post("/runs", self._body(request))
 
     def _body(self, request: Request) -> Json:
-        # A server of release 0.1.0 would pass over these in silence.
-        if (request.exclude or request.failed or request.since is not None) and "base" not in self._get(""):
-            raise PuppiError(
-                f"The server at {self._client.name} is too old for --exclude, --failed and --since. Upgrade it."
-            )
+        if request.exclude or request.failed or request.since is not None:
+            self._expect_upgraded("--exclude, --failed and --since")
         return dict(dump(request))
 
+    def _expect_upgraded(self, options: str) -> None:
+        """Refuse a server of release 0.1.0, which would pass over these options in silence."""
+        if "base" not in self._get(""):
+            raise PuppiError(f"The server at {self._client.name} is too old for {options}. Upgrade it.")
+
     def run(self, request: Request) -> Json:
-        run, cursor, cancelled = self.submit(request)["id"], "0", False
-        heard = time.monotonic()
+        return self._follow(self.submit(request)["id"], self._observe)
+
+    def _follow(self, run: str, observe: Callable[[Event], None]) -> Json:
+        """Pass a run's events on until it ends, and return its report."""
+        cursor, cancelled, heard = "0", False, time.monotonic()
         while True:
             try:
                 if self.cancel.is_set() and not cancelled:
@@ -180,23 +185,36 @@ class RemoteEngine(Engine):
                         self.request_cancel(run)
                 found = self._get(f"/runs/{run}/events", cursor=cursor)
                 for event in found["items"]:
-                    self._observe(load(event, Event))
+                    observe(load(event, Event))
                 cursor, heard = found["next"], time.monotonic()
                 if found["done"]:
                     report = self.status(run)
-                    self._observe(Event(kind="run_finished", run=run, environment=self._environment, data=report))
+                    observe(Event(kind="run_finished", run=run, environment=self._environment, data=report))
                     return report
             except TransientError as error:
                 if cancelled or time.monotonic() - heard > _OUTAGE_SECONDS:
                     raise PuppiError(f"{error} To see how the run went: `puppi status {run}`.") from None
             time.sleep(_POLL_SECONDS)
 
+    def _act(self, starts: str, waits: str, body: Json, observe: Callable[[Event], None]) -> Json:
+        """Start an action as a run, and return its result. A server of release 0.1.0 has only a route that `waits`."""
+        try:
+            run = self._post(starts, body)["id"]
+        except NotFound:
+            return self._post(waits, body)
+        self._follow(run, observe)
+        return self._get(f"/runs/{run}/result")
+
     def plan(self, request: Request) -> list[Json]:
         return list(self._client.call("POST", f"{self._base}/plan", self._body(request)))
 
     def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
-        report = self._post("/preview", {"key": key, "partition": partition, "limit": limit})
-        for line in report.pop("logs"):
+        def observe(event: Event) -> None:
+            if event.kind == "log":
+                log(event.data["level"], event.data["message"])
+
+        report = self._act("/trials", "/preview", {"key": key, "partition": partition, "limit": limit}, observe)
+        for line in report.pop("logs", ()):
             log(line["level"], line["message"])
         return report
 
@@ -258,7 +276,8 @@ class RemoteEngine(Engine):
         return self._post(f"/runs/{segment(run)}/cancel")
 
     def release(self, key: str, materialization: str, *, if_latest: str | None = None) -> Json:
-        return self._post("/release", {"key": key, "materialization": materialization, "if_latest": if_latest})
+        body = {"key": key, "materialization": materialization, "if_latest": if_latest}
+        return self._act("/releases", "/release", body, self._observe)
 
     def rollback(
         self,
@@ -268,9 +287,19 @@ class RemoteEngine(Engine):
         *,
         dry_run: bool = False,
         if_latest: str | None = None,
+        finish: bool = False,
     ) -> Json:
-        choice = {"to": to, "partition": partition, "if_latest": if_latest}
-        return self._post("/rollback", {"key": key, **choice, "dry_run": dry_run})
+        if finish:
+            self._expect_upgraded("--finish")
+        body = {
+            "key": key,
+            "to": to,
+            "partition": partition,
+            "if_latest": if_latest,
+            "finish": finish,
+            "dry_run": dry_run,
+        }
+        return self._post("/rollback", body) if dry_run else self._act("/rollbacks", "/rollback", body, self._observe)
 
     def erase(self, key: str, where: str, *, dry_run: bool = False) -> Json:
         # In the body, since a URL is logged.

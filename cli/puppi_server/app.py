@@ -19,7 +19,7 @@ from puppi.engine.api.administration import SCOPES
 from puppi_server import console
 from puppi_server.backend import Backend
 from puppi_server.endpoints import status_of
-from puppi_server.routes import assets, environments, previews, runs, system
+from puppi_server.routes import actions, assets, environments, previews, runs, system
 
 API = "/api/v1"
 MAX_BODY_BYTES = 1_000_000
@@ -32,18 +32,21 @@ def make_app(backend: Backend) -> Litestar:
         if (needed := handler.opt.get("scope", "read")) is None:
             return
         kind, _, token = connection.headers.get("authorization", "").partition(" ")
-        scope = backend.administration.scope_of(token.strip()) if kind.lower() == "bearer" else None
-        if scope is None:
+        found = backend.administration.find_token(token.strip()) if kind.lower() == "bearer" else None
+        if found is None:
             raise NotAuthorizedException("The token is missing, wrong or revoked. Set PUPPI_API_TOKEN to a valid one.")
-        if SCOPES.index(scope) < SCOPES.index(needed):
+        if SCOPES.index(scope := found["scope"]) < SCOPES.index(needed):
             raise PermissionDeniedException(f"This needs a token with the scope {needed}, and this one has {scope}.")
-        connection.scope["auth"] = scope
+        connection.scope["auth"], connection.scope["user"] = scope, found["name"]
 
-    routes = [route for module in (system, environments, previews, assets, runs) for route in module.ROUTES]
+    def backend_of(request: Request[Any, Any, Any]) -> Backend:
+        return backend.acting_for(request.scope.get("user"))
+
+    routes = [route for module in (system, environments, previews, assets, runs, actions) for route in module.ROUTES]
     return Litestar(
         [Router(API, route_handlers=routes, before_request=_refuse_nul), *console.ROUTES],
         guards=[guard],
-        dependencies={"backend": Provide(lambda: backend, sync_to_thread=False)},
+        dependencies={"backend": Provide(backend_of, sync_to_thread=False)},
         exception_handlers={Exception: _error_response},
         request_max_body_size=MAX_BODY_BYTES,
         response_headers=[ResponseHeader(name="Cache-Control", value="no-store")],

@@ -106,7 +106,7 @@ def _ensure_admin_token(host: Host, given: str | None) -> str | None:
         if administration.create_token(None, "admin", given.strip())["revoked_at"]:
             _log.warning("The token in PUPPI_API_TOKEN has been revoked. Give a new one.")
         return None
-    if file.exists() and administration.scope_of(held := file.read_text().strip()):
+    if file.exists() and administration.find_token(held := file.read_text().strip()):
         return held
     if any(token["scope"] == "admin" and not token["revoked_at"] for token in administration.tokens()):
         return None

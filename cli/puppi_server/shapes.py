@@ -20,17 +20,22 @@ class RunRequest:
     exclude: list[str] = attrs.field(factory=list)
     failed: bool = False
     since: str | None = None
+    failed_in: str | None = None
 
 
 @attrs.define
 class RollbackRequest:
-    """With `if_latest`, from the answer to a dry run, it is refused if the latest has moved since."""
+    """With `if_latest`, from the answer to a dry run, it is refused if the latest has moved since.
+
+    With `finish`, the asset stays, and only the downstream that an earlier rollback did not reach moves.
+    """
 
     key: str
     to: str | None = None
     partition: str | None = None
     dry_run: bool = False
     if_latest: str | None = None
+    finish: bool = False
 
 
 @attrs.define
@@ -141,6 +146,8 @@ class Run(TypedDict):
     trigger: str
     deployment: str
     attempts: list[Attempt]
+    asked_by: str | None
+    moves: list[Json]
 
 
 class Version(TypedDict):

@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import itertools
 import re
 
 import httpx
@@ -10,6 +11,7 @@ import pytest
 from puppi_server import console
 from support.engines import TOKEN, Server
 from support.projects import Pipeline, mentions
+from support.servers import wait_for
 
 MARKUP = '"><i>x</i>{{ 7 * 7 }}'
 PIPELINE = f"""
@@ -73,11 +75,10 @@ def test_every_link_leads_to_a_page_that_shows_text_as_text(server):
     with visiting(server, TOKEN) as client:
         pages, todo = {}, {"/"}
         while todo:
-            response = client.get(path := todo.pop(), follow_redirects=path.startswith("/env/fix/runs/"))
+            response = client.get(path := todo.pop(), follow_redirects=bool(re.search("^/env/fix/runs/|again=", path)))
             pages[path] = text = response.text
-            # Such as a rollback with nothing older, which says so.
-            assert response.status_code == 200 or re.search("/(rollback|plan)", path), (path, text)
-            assert response.status_code in (200, 400) and "<i>" not in text and "the-s3cret" not in text, path
+            assert response.status_code == 200, (path, text)
+            assert "<i>" not in text and "the-s3cret" not in text, path
             assert "unsafe" not in response.headers["content-security-policy"]
             todo |= {html.unescape(link) for link in re.findall(r'<a [^>]*href="([^"]+)"', text)} - pages.keys()
     assert len(pages) > 80
@@ -87,7 +88,7 @@ def test_every_link_leads_to_a_page_that_shows_text_as_text(server):
         "/env/fix": ["This is a preview of dev"],
         "/env/fix/runs/1": ["Run 1"],
         "/env/fix/assets/s/gr%C3%B6%C3%9Fe?tab=data": [MARKUP],
-        "/env/dev": [MARKUP, "1 failed", "1 quarantined", "1 stale", "4 current"],
+        "/env/dev": [MARKUP, "1 failed", "1 quarantined", "1 blocked", "4 current"],
         "/env/dev/assets/s/gr%C3%B6%C3%9Fe?tab=code": ["def helper(ctx)", f"The {MARKUP} in a comment", "run=helper"],
         "/env/dev/assets/s/gr%C3%B6%C3%9Fe?tab=data": [MARKUP, '{"a": [1.5]}'],
         "/env/dev/assets/s/gr%C3%B6%C3%9Fe?tab=overview": ["Next fires", "02-29"],
@@ -154,13 +155,18 @@ def test_signing_in_sets_a_guarded_cookie_and_stays_on_this_site(server, onward)
 
 def test_bad_input_gets_a_page_that_says_so(server):
     fields = ("tab", "start", "before", "focus", "a", "to", "from", "partition", "against", "select", "asset", "cause")
+    fields += ("again", "failed_in", "exclude", "since", "jobs", "column", "tag", "kind", "only", "finish")
     paths = [*routes("GET"), "/env/dev/rollback/s/split", "/env/dev/diff/s/split", "/env/dev/assets/s/split"]
     with visiting(server, TOKEN) as client:
         for path in paths:
             for value in ("9" * 30, "\0", f"{MARKUP}%s\udcff".encode(errors="surrogateescape").decode("latin-1")):
-                for params in (dict.fromkeys(fields, value), dict.fromkeys(fields[3:], value)):
+                for params in (dict.fromkeys(fields, value), dict.fromkeys(fields[3:12], value)):
                     response = client.get(path, params=params)
                     assert response.status_code < 500 and "<i>" not in response.text, (path, value)
+        for path, name, value in itertools.product(
+            paths[-3:] + ["/env/dev/plan"], fields[7:], ('"', '"\\u0000"', '"\\ud800"')
+        ):
+            assert client.get(path, params={name: value}).status_code < 500, (path, name, value)
         assert "Did you mean" in client.get("/env/dev/assets/s/splat").text
         assert {client.get(path).status_code for path in ("/none", "/env/none", "/static/..%2Fcontext.py")} == {404}
 
@@ -179,6 +185,13 @@ def test_a_poll_is_answered_only_once_something_changed(server):
         assert "Schedules are paused" in client.get("/env/empty", headers=headers).text
 
 
+def post(client, project, path, form):
+    """Take an action, and wait for the end of its run."""
+    response = client.post(f"/env/dev/{path}", data=form)
+    wait_for(lambda: project.json("status")["finished_at"])
+    return response
+
+
 def test_a_link_works_once_and_only_the_walk_that_was_shown_is_taken(project):
     project.declare('source("s/a", run=lambda ctx: fed(), checks=[check("not_null", columns=["n"])])')
     for n in (1, 2):
@@ -191,14 +204,15 @@ def test_a_link_works_once_and_only_the_walk_that_was_shown_is_taken(project):
         response = first.post("/env/dev/rollback/s/a", data=form)
         assert (response.status_code, project.rows("s/a")) == (409, [{"n": 3}])
         form = dict(re.findall(r'name="(\w+)" value="(\w+)"', response.text))
-        assert [first.post("/env/dev/rollback/s/a", data=form).status_code for _ in range(2)] == [303, 409]
+        assert post(first, project, "rollback/s/a", form).status_code == 303
+        assert post(first, project, "rollback/s/a", form).status_code == 409
         assert project.rows("s/a") == [{"n": 2}]
 
         project.load([{"n": None}], code=1)
         page = first.get(f"/env/dev/versions/{project.json('history', 's/a')[0]['id']}/s/a")
         project.load([{"n": 4}])
         for status, rows in ((409, [{"n": 4}]), (303, [{"n": None}])):
-            page = first.post("/env/dev/release/s/a", data=dict(re.findall(r'name="(\w+)" value="(\w+)"', page.text)))
+            page = post(first, project, "release/s/a", dict(re.findall(r'name="(\w+)" value="(\w+)"', page.text)))
             assert (page.status_code, project.rows("s/a")) == (status, rows)
             assert ("nothing was released" in page.text) == (status == 409)
 

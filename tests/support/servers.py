@@ -9,6 +9,7 @@ import select
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -144,7 +145,7 @@ def postgres(*settings):
         for command in (setup, certificate.split()):
             subprocess.run(command, cwd=folder, check=True, capture_output=True, **user)
         admin = Database(free_ports(1)[0], "postgres")
-        admin.certificate = f"{folder}/cert"
+        admin.certificate, admin.key = f"{folder}/cert", f"{folder}/key"
         # The zone and the date style are unusual on purpose: nothing may depend on them.
         usual = [f"listen_addresses={HOST}", "unix_socket_directories=", "timezone=Asia/Kathmandu", "datestyle=SQL,DMY"]
         tls = ["ssl=on", f"ssl_cert_file={folder}/cert", f"ssl_key_file={folder}/key"]
@@ -317,10 +318,16 @@ class Cluster(contextlib.ExitStack):
 
 
 class Proxy:
-    """Passes connections on to a test's server. It drops each that sends more than `limit` bytes."""
+    """Passes connections on to a test's server. It drops each that sends more than `limit` bytes.
 
-    def __init__(self, port):
-        self._to, self.limit = port, None
+    Given the files of a certificate and its key, it speaks TLS to its clients.
+    """
+
+    def __init__(self, port, *tls_files):
+        self._to, self.limit, self._tls = port, None, None
+        if tls_files:
+            self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self._tls.load_cert_chain(*tls_files)
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -336,7 +343,11 @@ class Proxy:
 
     def _pass(self, client):
         sent = 0
-        with contextlib.suppress(OSError), client, socket.create_connection((HOST, self._to)) as server:
+        with (
+            contextlib.suppress(OSError),
+            self._tls.wrap_socket(client, server_side=True) if self._tls else client as client,
+            socket.create_connection((HOST, self._to)) as server,
+        ):
             for side in (client, server):
                 side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := (side := select.select([client, server], [], [])[0][0]).recv(65_536):

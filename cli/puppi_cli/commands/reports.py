@@ -195,10 +195,12 @@ def runs(invocation: Invocation, limit: int) -> None:
             " ".join(
                 [(run["kind"] if run["trigger"] == "manual" else run["trigger"]) + ":", *(run["select"] or ["all"])]
             ),
+            # A server of release 0.1.0 does not say.
+            run.get("asked_by"),
             tally,
         ]
 
-    return table(["id", "status", "started", "asked", "attempts"], map(line, found))
+    return table(["id", "status", "started", "asked", "by", "attempts"], map(line, found))
 
 
 @command("status")

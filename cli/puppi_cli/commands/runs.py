@@ -112,11 +112,14 @@ def plan(invocation: Invocation, **fields: Any) -> None:
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True, help="How many rows to show.")
 def try_asset(invocation: Invocation, key: str, partition: str | None, limit: int) -> int:
     """Preview one producer and its checks, and store nothing."""
-    from puppi_cli.engines import open_engine
+    from puppi_cli.engines import cancelling_on_signals, open_engine
     from puppi_cli.output import count, indented, say, write_json, write_rows
     from puppi_cli.terminal import printable
 
-    with open_engine(invocation, "current", report_build=True, needs_worker=True) as engine:
+    with (
+        open_engine(invocation, "current", report_build=True, needs_worker=True) as engine,
+        cancelling_on_signals(engine),
+    ):
         report = engine.preview(key, partition, limit, lambda _, text: click.echo(printable(text), err=True))
     if invocation.as_json:
         write_json(invocation, report)

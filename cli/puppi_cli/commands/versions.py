@@ -77,6 +77,10 @@ def diff(
         f"{key}, from {found['from']} to {found['to']}: {count(found['added'], 'row')} added, {found['removed']:,} "
         f"removed{changed}."
     )
+    # A server of release 0.1.0 does not say.
+    for side, version in found.get("versions", {}).items():
+        if version["partition"] is not None or version["status"] != "published":
+            say(f"{named(found[side], version['partition'])} is {version['status']}.")
     for kind in ("added", "removed"):
         for name in found["columns"][kind]:
             say(f"Column {name} was {kind}.")
@@ -97,7 +101,7 @@ def diff(
 @if_latest_option
 def release(invocation: Invocation, key: str, materialization: str, if_latest: str | None) -> None:
     """Publish a quarantined materialization on purpose."""
-    with open_engine(invocation, "any") as engine:
+    with ProgressDisplay() as display, open_engine(invocation, "any", display) as engine, cancelling_on_signals(engine):
         found = engine.release(key, materialization, if_latest=if_latest)
     if invocation.as_json:
         return write_json(invocation, found)
@@ -110,15 +114,22 @@ def release(invocation: Invocation, key: str, materialization: str, if_latest: s
 @key_argument()
 @click.option("--to", metavar="ID", help="Default: the materialization that latest replaced.")
 @partition_option
+@click.option("--finish", is_flag=True, help="Move only the downstream that a stopped rollback did not reach.")
 @dry_run_option
 @if_latest_option
 @executor_options
 def rollback(
-    invocation: Invocation, key: str, to: str | None, partition: str | None, dry_run: bool, if_latest: str | None
+    invocation: Invocation,
+    key: str,
+    to: str | None,
+    partition: str | None,
+    finish: bool,
+    dry_run: bool,
+    if_latest: str | None,
 ) -> int:
     """Move an asset back to an older version, and its downstream with it."""
     with ProgressDisplay() as display, open_engine(invocation, "any", display) as engine, cancelling_on_signals(engine):
-        report = engine.rollback(key, to, partition, dry_run=dry_run, if_latest=if_latest)
+        report = engine.rollback(key, to, partition, dry_run=dry_run, if_latest=if_latest, finish=finish)
     if invocation.as_json:
         write_json(invocation, report)
     else:
@@ -134,9 +145,11 @@ def rollback(
                 )
         for line in report["warnings"]:
             say(f"\n{line}")
+        if report.get("status", RunStatus.SUCCEEDED) != RunStatus.SUCCEEDED:
+            say(f"\n{key} has moved, but not all its downstream. Go on with `puppi rollback {key} --finish`.")
         if dry_run:
             # An older server gives no tag.
-            tag = report.get("if_latest")
+            tag = not finish and report.get("if_latest")
             advice = f" To do this only if latest has not moved since, add --if-latest {tag}." if tag else ""
             say(f"\nNothing was changed.{advice}")
     return int(report.get("status", RunStatus.SUCCEEDED) != RunStatus.SUCCEEDED)

@@ -1,7 +1,8 @@
 """The web console: pages that are rendered on the server, from the same engine that the command line calls."""
 
-from puppi_server.console.pages import actions, assets, entry, graph, runs, settings, versions
+from puppi_server.console.pages import actions, assets, entry, graph, plans, previews, runs, settings, versions
 from puppi_server.console.responses import fault_page
 
-ROUTES = [route for module in (entry, graph, assets, versions, runs, settings, actions) for route in module.ROUTES]
+_MODULES = entry, graph, assets, versions, runs, plans, settings, previews, actions
+ROUTES = [route for module in _MODULES for route in module.ROUTES]
 __all__ = ["ROUTES", "fault_page"]

@@ -15,13 +15,14 @@ from litestar import Request, Response, route
 from litestar.handlers import HTTPRouteHandler
 
 from puppi import PuppiError
-from puppi.engine.api.activity import ActivityReports
 from puppi.engine.api.administration import SCOPES
 from puppi.engine.api.engines import engine_for
 from puppi.engine.api.local import LocalEngine
+from puppi.engine.reports.activity import ActivityReports
 from puppi.engine.versions.lookup import is_id
 from puppi.engine.versions.workspace import Workspace
 from puppi_server.backend import Backend
+from puppi_server.console.labels import read_partition, spell_partition
 from puppi_server.console.responses import HEADERS, redirect, render
 from puppi_server.endpoints import InjectedBackend, status_of
 
@@ -34,7 +35,7 @@ class PageContext:
     """One request to the console, with its session, its fields and its environment's engine."""
 
     def __init__(self, request: Request[Any, Any, Any], backend: Backend, body: bytes) -> None:
-        self.request, self.backend, self.administration = request, backend, backend.administration
+        self.request, self.administration = request, backend.administration
         self.is_action = request.method == "POST"
         self._fields = parse_qs((body if self.is_action else request.scope["query_string"]).decode(errors="replace"))
         self.environment: str = request.path_params.get("environment", "")
@@ -43,11 +44,20 @@ class PageContext:
         self.cookie = f"puppi_session_{''.join(filter(str.isdigit, request.headers.get('host', '').split(':')[-1]))}"
         self.secret = request.cookies.get(self.cookie, "")
         self.session = self.administration.session(self.secret) if self.secret else None
+        self.backend = backend.acting_for(self.session["name"] if self.session else None)
         self.change_token = ""
 
     def get(self, name: str) -> str | None:
         """Return a field of the query, or of an action's form. An empty one counts as absent."""
         return self._fields.get(name, [None])[0]
+
+    def get_all(self, name: str) -> list[str]:
+        return self._fields.get(name, [])
+
+    @property
+    def partition(self) -> str | None:
+        """The label of the partition that the request names. It may be empty text."""
+        return None if (text := self.get("partition")) is None else read_partition(text)
 
     def number(self, name: str) -> int | None:
         if (text := self.get(name)) is not None and not is_id(text):
@@ -69,7 +79,7 @@ class PageContext:
 
     @functools.cached_property
     def engine(self) -> LocalEngine:
-        return engine_for(self.backend.host, self.workspace, None, self.backend.observe)
+        return engine_for(self.backend.host, self.workspace, None, self.backend.observe, self.backend.asked_by)
 
     @functools.cached_property
     def activity(self) -> ActivityReports:
@@ -81,13 +91,23 @@ class PageContext:
 
     def url(self, *parts: str, **query: Any) -> str:
         """Build the URL of a page in this environment."""
-        given = {name: value for name, value in query.items() if value is not None}
+        given = self.pairs(query)
         return quote("/".join(["/env", self.environment, *parts])) + (f"?{urlencode(given)}" if given else "")
+
+    @staticmethod
+    def pairs(fields: Json) -> list[tuple[str, Any]]:
+        """Spell the fields of a link or a form. None is left out, and a list repeats its field."""
+        listed = [
+            (name, each) for name, value in fields.items() for each in (value if isinstance(value, list) else [value])
+        ]
+        return [
+            (name, spell_partition(each) if name == "partition" else each) for name, each in listed if each is not None
+        ]
 
     def current_url(self, **changes: Any) -> str:
         """Build the URL of this page, with some of its query fields changed or removed."""
-        given = {name: value for name, value in ({n: v[0] for n, v in self._fields.items()} | changes).items() if value}
-        return quote(self.request.scope["path"]) + (f"?{urlencode(given)}" if given else "")
+        given = {name: value for name, value in (self._fields | changes).items() if value}
+        return quote(self.request.scope["path"]) + (f"?{urlencode(given, doseq=True)}" if given else "")
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> Page:
         return render(template, status, context=self, url=self.url, **values)
@@ -149,9 +169,8 @@ def _answer(context: PageContext, function: Callable[[PageContext], Page], scope
                 return Response(b"", status_code=204, headers=HEADERS)
         return function(context)
     except PuppiError as error:
-        return context.refuse(
-            status_of(error), context.workspace.redactor.text(str(error)) if context.environment else str(error)
-        )
+        message = context.workspace.redactor.text(str(error)) if context.environment else str(error)
+        return context.refuse(status_of(error), message)
 
 
 def _is_cross_site(request: Request[Any, Any, Any]) -> bool:

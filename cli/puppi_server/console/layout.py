@@ -11,8 +11,7 @@ from collections import Counter
 
 import attrs
 
-WIDTH, HEIGHT = 224, 54
-_COLUMN, _ROW, _MARGIN = 296, 74, 48
+_HEIGHT, _GAP, _ROW, _MARGIN = 54, 72, 74, 48
 _SWEEPS = 4
 # Each is a key, its group and its upstreams, in dependency order.
 Nodes = tuple[tuple[str, str, tuple[str, ...]], ...]
@@ -23,6 +22,8 @@ Cell = tuple[int, int]
 class Layout:
     width: int
     height: int
+    # The width and the height of a node.
+    size: tuple[int, int]
     # The top left corner of each node.
     places: dict[str, Cell]
     # For each group: x, y, width and height.
@@ -31,8 +32,13 @@ class Layout:
     edges: list[tuple[str, str, str]]
 
 
+def width_for(characters: int) -> int:
+    """Return the width of a node whose name is this long."""
+    return max(224, 64 + math.ceil(8.6 * characters))
+
+
 @functools.lru_cache(32)
-def lay_out(nodes: Nodes) -> Layout:
+def lay_out(nodes: Nodes, width: int) -> Layout:
     deps = {key: upstreams for key, _, upstreams in nodes}
     columns = _columns(nodes)
     groups: dict[str, dict[int, list[str]]] = {}
@@ -47,18 +53,18 @@ def lay_out(nodes: Nodes) -> Layout:
         wanted = round(statistics.mean(feeders) - (height - 1) / 2) if feeders else 0
         top = _free_rows(taken, range(first, last + 1), height, max(wanted, 0))
         _arrange(stacks, deps, rows, top, height)
-        x, y = _corner(first, top)
-        boxes[group] = x - 14, y - 32, (last - first) * _COLUMN + WIDTH + 28, (height - 1) * _ROW + HEIGHT + 46
+        x, y = _corner(first, top, width)
+        boxes[group] = x - 14, y - 32, (last - first) * (width + _GAP) + width + 28, (height - 1) * _ROW + _HEIGHT + 46
     cells = {key: (columns[key], rows[key]) for key in deps}
     filled = set(cells.values())
-    edges = [(dep, key, _route(cells[dep], cells[key], filled)) for key in deps for dep in deps[key]]
-    right, bottom = _corner(max(columns.values(), default=0), max(rows.values(), default=0))
-    places = {key: _corner(*cell) for key, cell in cells.items()}
-    return Layout(right + WIDTH + _MARGIN, bottom + HEIGHT + _MARGIN, places, boxes, edges)
+    edges = [(dep, key, _route(cells[dep], cells[key], filled, width)) for key in deps for dep in deps[key]]
+    right, bottom = _corner(max(columns.values(), default=0), max(rows.values(), default=0), width)
+    places = {key: _corner(*cell, width) for key, cell in cells.items()}
+    return Layout(right + width + _MARGIN, bottom + _HEIGHT + _MARGIN, (width, _HEIGHT), places, boxes, edges)
 
 
-def _corner(column: int, row: int) -> Cell:
-    return _MARGIN + column * _COLUMN, _MARGIN + row * _ROW
+def _corner(column: int, row: int, width: int) -> Cell:
+    return _MARGIN + column * (width + _GAP), _MARGIN + row * _ROW
 
 
 def _columns(nodes: Nodes) -> dict[str, int]:
@@ -127,17 +133,16 @@ def _arrange(
                 least = rows[key] + 1
 
 
-def _route(start: Cell, end: Cell, filled: set[Cell]) -> str:
+def _route(start: Cell, end: Cell, filled: set[Cell], width: int) -> str:
     """Build an edge's SVG path. A long edge runs along a row that is clear, or else in the gap between two rows."""
-    (x, y), (to_x, to_y) = _corner(*start), _corner(*end)
-    x, y, to_y, gap = x + WIDTH, y + HEIGHT // 2, to_y + HEIGHT // 2, _COLUMN - WIDTH
+    (x, y), (to_x, to_y) = _corner(*start, width), _corner(*end, width)
+    x, y, to_y = x + width, y + _HEIGHT // 2, to_y + _HEIGHT // 2
     if end[0] - start[0] == 1:
         return f"M{x} {y}{_bend(x, y, to_y)}"
     clear = [row for row in (start[1], end[1]) if filled.isdisjoint((n, row) for n in range(start[0] + 1, end[0]))]
-    lane = _corner(0, clear[0])[1] + HEIGHT // 2 if clear else y + _ROW // 2 + (start[0] % 3 - 1) * 4
-    return f"M{x} {y}{_bend(x, y, lane)}H{to_x - gap}{_bend(to_x - gap, lane, to_y)}"
+    lane = _corner(0, clear[0], width)[1] + _HEIGHT // 2 if clear else y + _ROW // 2 + (start[0] % 3 - 1) * 4
+    return f"M{x} {y}{_bend(x, y, lane)}H{to_x - _GAP}{_bend(to_x - _GAP, lane, to_y)}"
 
 
 def _bend(x: int, y: int, to_y: int) -> str:
-    gap = _COLUMN - WIDTH
-    return f"C{x + gap // 2} {y} {x + gap // 2 - 6} {to_y} {x + gap - 6} {to_y}h6"
+    return f"C{x + _GAP // 2} {y} {x + _GAP // 2 - 6} {to_y} {x + _GAP - 6} {to_y}h6"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +9,8 @@ from typing import Any
 from pygments.lexers.python import PythonLexer
 from pygments.lexers.sql import SqlLexer
 from pygments.token import Token
+
+from puppi.engine.reports.code import lines_of
 
 _MAX_LINES = 1000
 _MAX_COMPARED_LINES = 10_000
@@ -21,35 +22,10 @@ _KINDS: dict[Any, str] = {
 }
 
 
-def excerpts(places: Sequence[str], files: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Make a highlighted excerpt for each `file:line`: a whole SQL file, or the top-level Python statement there."""
-    spans = {}
-    for name, _, line in (place.rpartition(":") for place in places):
-        if name in files and line.isdecimal():
-            lines = _lines(files[name])
-            first, last = _statement(files[name], int(line)) if name.endswith(".py") else (1, len(lines))
-            spans[name, first] = lines[first - 1 : last]
-    return [
-        {"file": name, "first": first, "lines": _coloured(name, lines[:_MAX_LINES]), "cut": len(lines) > _MAX_LINES}
-        for (name, first), lines in spans.items()
-    ]
-
-
-def _lines(text: str) -> list[str]:
-    # Not splitlines, which also breaks at characters that Python's line numbers do not.
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
-
-
-def _statement(text: str, line: int) -> tuple[int, int]:
-    try:
-        body = ast.parse(text).body
-    except (SyntaxError, ValueError, RecursionError):
-        body = []
-    for node in body:
-        first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-        if first <= line <= (node.end_lineno or first):
-            return first, node.end_lineno or first
-    return max(line, 1), line + 30
+def highlighted(excerpt: Mapping[str, Any]) -> dict[str, Any]:
+    """Split each of an excerpt's `lines` into pieces, each with the kind of its token."""
+    lines = excerpt["lines"]
+    return {**excerpt, "lines": _coloured(excerpt["file"], lines[:_MAX_LINES]), "cut": len(lines) > _MAX_LINES}
 
 
 def _coloured(name: str, lines: Sequence[str]) -> list[list[tuple[str, str]]]:
@@ -68,7 +44,7 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str
     found = {}
     for name in sorted(before.keys() | after.keys()):
         if before.get(name) != after.get(name):
-            old, new = _lines(before.get(name, "")), _lines(after.get(name, ""))
+            old, new = lines_of(before.get(name, "")), lines_of(after.get(name, ""))
             if max(len(old), len(new)) > _MAX_COMPARED_LINES:
                 found[name] = [f"@@ Past {_MAX_COMPARED_LINES:,} lines, a file is not compared."]
                 continue

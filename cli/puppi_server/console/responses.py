@@ -8,20 +8,20 @@ from __future__ import annotations
 import datetime as dt
 import functools
 import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from litestar import Response
 
-from puppi.data.json_text import shown
-from puppi_cli.output import count, named
+from puppi_cli.output import count
 from puppi_cli.progress import in_words
 from puppi_cli.terminal import printable
+from puppi_server.console import cells
+from puppi_server.console.labels import named, spell_partition
+from puppi_server.console.wording import options_of, without_flags
 
 _HERE = Path(__file__).parent
-_CELL_LENGTH = 2000
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -71,16 +71,6 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def _cell(value: Any) -> str:
-    value = shown(value)
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _CELL_LENGTH else f"{text[:_CELL_LENGTH]}… ({len(text):,} characters)"
-
-
-def _clip(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-(length // 2) :]}"
-
-
 def _visible(value: Any) -> Any:
     """Escape the characters that would hide or reorder text. Markup, a subclass of str, is our own and is kept."""
     return printable(value) if type(value) is str else "" if value is None else value
@@ -97,7 +87,12 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"number": "{:,}".format, "counted": count, "duration": duration, "cell": _cell}
-    templates.filters |= {"clip": _clip, "in_words": in_words}
-    templates.globals |= {"static": _static, "named": named, "seconds_between": seconds_between}
+    templates.filters |= {"number": "{:,}".format, "counted": count, "duration": duration, "cell": cells.cell}
+    templates.filters |= {
+        "in_words": in_words,
+        "without_flags": without_flags,
+        "partition": spell_partition,
+        "options": options_of,
+    }
+    templates.globals |= {"static": _static, "named": named, "seconds_between": seconds_between, "cells": cells}
     return templates

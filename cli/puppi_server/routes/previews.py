@@ -1,5 +1,6 @@
 """Previews, their promotion, and the removal of environments."""
 
+import logging
 from typing import Annotated, Any, TypedDict
 
 import attrs
@@ -77,7 +78,11 @@ def promote_preview(backend: InjectedBackend, environment: str, data: PromoteReq
 @endpoint("DELETE", ENVIRONMENT, "admin", returns=Json)
 def drop_environment(backend: InjectedBackend, environment: str, dry_run: bool = False) -> Any:
     """Remove an environment, with its data and its previews."""
-    return backend.previews.drop(environment, dry_run=dry_run)
+    report = backend.previews.drop(environment, dry_run=dry_run)
+    if not dry_run:
+        # Its runs have gone with it, so the log is the only place for a record.
+        logging.getLogger("puppi").info("The environment %s was dropped by %s.", environment, backend.asked_by)
+    return report
 
 
 ROUTES = (open_preview, get_changes, promote_preview, drop_environment)

@@ -1,4 +1,4 @@
-"""Runs, and the other actions that use workers or move latests."""
+"""Runs: starting, listing, following and cancelling them."""
 
 from typing import Annotated, Any, Literal
 
@@ -6,18 +6,7 @@ from litestar.params import Parameter
 
 from puppi.engine.planning.requests import Request
 from puppi_server.endpoints import ENVIRONMENT, Cursor, InjectedBackend, Limit, endpoint, page_by_id
-from puppi_server.shapes import (
-    EraseRequest,
-    GcRequest,
-    Json,
-    Page,
-    PreviewRequest,
-    ReleaseRequest,
-    RollbackRequest,
-    Run,
-    RunRequest,
-    Version,
-)
+from puppi_server.shapes import Json, Page, Run, RunRequest
 
 RUN = f"{ENVIRONMENT}/runs/{{run:str}}"
 
@@ -31,7 +20,8 @@ def _request(data: RunRequest) -> Request:
         jobs=data.jobs,
         partitions=tuple(data.partitions),
         span=data.span,
-        failed=data.failed,
+        failed=data.failed or data.failed_in is not None,
+        failed_in=data.failed_in,
         since=data.since,
     )
 
@@ -59,11 +49,13 @@ def list_runs(
     backend: InjectedBackend,
     environment: str,
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"] | None = None,
+    cause: Literal["manual", "schedule", "rollback", "release", "promote", "erase", "drop", "gc", "try"] | None = None,
+    asset: str | None = None,
     cursor: Cursor = 0,
     limit: Annotated[int, Parameter(ge=1, le=200)] = 50,
 ) -> Any:
-    """Runs, newest first."""
-    return page_by_id(backend.engine(environment).runs(limit, cursor, status), limit)
+    """Runs, newest first. Trials are listed only by their `cause`."""
+    return page_by_id(backend.engine(environment).runs(limit, cursor, status, cause, asset), limit)
 
 
 @endpoint("GET", RUN, "read", returns=Run)
@@ -97,60 +89,10 @@ def cancel_run(backend: InjectedBackend, environment: str, run: str) -> Any:
     return backend.engine(environment).request_cancel(_run_id(run))
 
 
-@endpoint("POST", f"{ENVIRONMENT}/preview", "admin", returns=Json)
-def preview_asset(backend: InjectedBackend, environment: str, data: PreviewRequest) -> Any:
-    """Run one producer and its checks, and store nothing."""
-    lines: list[Json] = []
-    report = backend.engine(environment).preview(
-        data.key, data.partition, data.limit, lambda level, message: lines.append({"level": level, "message": message})
-    )
-    return {**report, "logs": lines}
+@endpoint("GET", f"{RUN}/result", "read", returns=Json)
+def get_result(backend: InjectedBackend, environment: str, run: str) -> Any:
+    """What a rollback, a release or a trial has answered, or the error that stopped it. It is kept for ten minutes."""
+    return backend.engine(environment).result(run)
 
 
-@endpoint("POST", f"{ENVIRONMENT}/release", "admin", returns=Version, may_conflict=True)
-def release_version(backend: InjectedBackend, environment: str, data: ReleaseRequest) -> Any:
-    """Publish a quarantined materialization."""
-    return backend.engine(environment).release(data.key, data.materialization, if_latest=data.if_latest)
-
-
-@endpoint("POST", f"{ENVIRONMENT}/rollback", "admin", returns=Json, may_conflict=True)
-def roll_back(backend: InjectedBackend, environment: str, data: RollbackRequest) -> Any:
-    """Move an asset back, with its downstream. It answers when the walk has ended."""
-    return backend.engine(environment).rollback(
-        data.key, data.to, data.partition, dry_run=data.dry_run, if_latest=data.if_latest
-    )
-
-
-@endpoint("POST", f"{ENVIRONMENT}/erase", "admin", returns=Json)
-def erase_rows(backend: InjectedBackend, environment: str, data: EraseRequest) -> Any:
-    """Remove rows from every version of an asset, and from its downstream. It answers when it can go no further."""
-    return backend.engine(environment).erase(data.key, data.where, dry_run=data.dry_run)
-
-
-@endpoint("POST", f"{ENVIRONMENT}/gc", "admin", returns=Json)
-def collect_garbage(backend: InjectedBackend, environment: str, data: GcRequest) -> Any:
-    """Remove what nothing needs."""
-    return backend.engine(environment).gc(dry_run=data.dry_run, reclaim=data.reclaim)
-
-
-@endpoint("POST", f"{ENVIRONMENT}/doctor", "admin")
-def check_connections(backend: InjectedBackend, environment: str) -> list[Json]:
-    """Test each connection."""
-    return backend.engine(environment).doctor()
-
-
-ROUTES = (
-    start_run,
-    plan_run,
-    list_runs,
-    get_run,
-    get_logs,
-    get_events,
-    cancel_run,
-    preview_asset,
-    release_version,
-    roll_back,
-    erase_rows,
-    collect_garbage,
-    check_connections,
-)
+ROUTES = (start_run, plan_run, list_runs, get_run, get_logs, get_events, cancel_run, get_result)

@@ -18,7 +18,7 @@ from puppi.spi.connector import Connection, Environment
 from puppi.spi.producer import Sibling
 
 # Raised when an engine and a worker of different releases could misread each other.
-PROTOCOL = 8
+PROTOCOL = 9
 
 
 class Purpose(TextEnum):
@@ -112,7 +112,7 @@ class ProbeTask(Task):
 
 @attrs.frozen(kw_only=True)
 class SiblingsTask(Task):
-    """Call a producer's `after_run`, `diagnose` or `retire`, for its assets on one connection."""
+    """Call a producer's `after_run`, `diagnose`, `inspect` or `retire`, for its assets on one connection."""
 
     producer: str
     method: str

@@ -64,3 +64,5 @@ class Outcome:
     # For a `LoadTask`: the keys that the pipeline declared. For a `ProbeTask`: what answered.
     declared: tuple[str, ...] = ()
     detail: str = ""
+    # What `Producer.inspect` gave.
+    facts: dict[str, dict[str, str]] = attrs.field(factory=dict)

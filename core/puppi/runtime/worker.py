@@ -81,7 +81,14 @@ class Worker:
                 declared = self._load(assignment)[1]
                 send({"kind": "started"})
                 with Reporter(send, redactor).capturing():
-                    outcome = Outcome(detail=redactor.text(self._call_producer(assignment, task, declared)))
+                    said = self._call_producer(assignment, task, declared)
+                if task.method == "inspect":
+                    facts = {
+                        key: {str(name): str(text) for name, text in own.items()} for key, own in (said or {}).items()
+                    }
+                    outcome = Outcome(facts=redactor.data(facts))
+                else:
+                    outcome = Outcome(detail=redactor.text(str(said or "")))
             else:
                 send({"kind": "started"})
                 outcome = Outcome(declared=tuple(asset.key for asset in self._load_and_check(assignment).assets))
@@ -158,7 +165,7 @@ class Worker:
             check = getattr(clients.get(task.connection), "check", None)
             return str(check() or "answers") if callable(check) else "has a client, which offers no check()"
 
-    def _call_producer(self, assignment: Assignment, task: SiblingsTask, declared: Registry) -> str:
+    def _call_producer(self, assignment: Assignment, task: SiblingsTask, declared: Registry) -> Any:
         method = getattr(self._plugins.producer(task.producer), task.method, None)
         with contextlib.closing(self._clients(assignment, declared)) as clients:
             siblings = Siblings(
@@ -169,7 +176,7 @@ class Worker:
                 leaving=task.leaving,
                 dry_run=task.dry_run,
             )
-            return str((method and method(siblings)) or "")
+            return method and method(siblings)
 
     def _clients(self, assignment: Assignment, declared: Registry) -> Clients:
         return Clients(functools.partial(self._client, assignment, declared))

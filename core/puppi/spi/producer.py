@@ -121,3 +121,10 @@ class Producer(ABC):
     def diagnose(self, siblings: Siblings) -> str | None:
         """Return what `puppi doctor` should add about the connection, or raise `PuppiError` to fail it."""
         return None
+
+    def inspect(self, siblings: Siblings) -> Mapping[str, Mapping[str, str]]:
+        """Say how each asset stands outside Puppi right now, as in `{"app/orders": {"Lag": "3 MB"}}`, by its key.
+
+        A worker calls it when someone views the console, at most twice a minute. It must change nothing.
+        """
+        return {}

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from puppi.state.records import scheme_in
-from puppi.state.schema import attempts, deployments, environments, logs, materializations, runs
+from puppi.state.schema import attempts, deployments, environments, logs, materializations, moves, runs
 from puppi.state.statements import Record, Statements
 from puppi.state.statuses import ACTIVE, AttemptStatus
 
@@ -24,7 +24,7 @@ class Activity(Statements):
         """Read values that change whenever a latest, a run or the environment does."""
         active = sa.select(runs.c.id).where(runs.c.environment == self._environment, runs.c.status.in_(ACTIVE))
         measures: list[sa.Select[Any]] = [
-            *(sa.select(sa.func.max(table.c.id)) for table in (runs, attempts, deployments)),
+            *(sa.select(sa.func.max(table.c.id)) for table in (runs, attempts, moves, deployments)),
             *(sa.select(sa.func.count()).select_from(runs).where(runs.c.status == status) for status in ACTIVE),
             sa.select(sa.func.count(attempts.c.finished_at)).where(attempts.c.run.in_(active)),
         ]
@@ -32,11 +32,10 @@ class Activity(Statements):
         query = sa.select(*own, *(each.scalar_subquery() for each in measures))
         return list(self._connection.execute(query.where(environments.c.id == self._environment)).one())
 
-    def open_problems(self, key: str | None) -> list[Record]:
+    def open_problems(self) -> list[Record]:
         """List the attempts under way, and each failure or quarantine that is not yet resolved. Oldest first."""
         conclusive = attempts.c.status.not_in((AttemptStatus.BLOCKED, AttemptStatus.CANCELLED))
         newest = self._attempts(sa.func.max(attempts.c.id)).where(conclusive)
-        newest = newest.where(attempts.c.asset == key) if key else newest
         last = attempts.alias("last")
         found = self._all(
             sa.select(last, materializations.c.sequence)

@@ -8,12 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from puppi.state.schema import attempts, deployments, environments, erasures, feed, logs, pins, runs
+from puppi.state.schema import attempts, deployments, environments, erasures, feed, logs, moves, pins, runs
 from puppi.state.statements import Record, Statements
 from puppi.state.statuses import ACTIVE, AttemptStatus, RunStatus
 
 _ADD_ATTEMPTS = attempts.insert().returning(attempts.c.id, sort_by_parameter_order=True)
 _STATUS = sa.select(runs.c.status, runs.c.cancel_requested)
+_KIND = runs.c.request["kind"].as_string()
+_TRIGGER = sa.func.coalesce(runs.c.request["trigger"].as_string(), "manual")
 _SHARERS = sa.select(environments.c.id).where(
     sa.or_(*(environments.c[name] == sa.bindparam("environment") for name in ("id", "base")))
 )
@@ -26,10 +28,21 @@ class Journal(Statements):
         query = sa.select(runs, deployments.c.digest).join(deployments, deployments.c.id == runs.c.deployment)
         return query.where(runs.c.environment == self._environment)
 
-    def add_run(self, deployment: int, request: dict[str, Any], keys: Sequence[str], owner: str | None) -> int:
-        """Record a run, and return its id. With no owner, it is queued."""
+    def add_run(
+        self,
+        deployment: int,
+        request: dict[str, Any],
+        keys: Sequence[str],
+        owner: str | None,
+        asked_by: str | None = None,
+    ) -> int:
+        """Record a run, and return its id. With no owner, it is queued. `asked_by` is the name of a token."""
         values = {"deployment": deployment, "request": request, "assets": list(keys), "cancel_requested": False}
-        values |= {"status": RunStatus.RUNNING if owner else RunStatus.QUEUED, "owner": owner or ""}
+        values |= {
+            "status": RunStatus.RUNNING if owner else RunStatus.QUEUED,
+            "owner": owner or "",
+            "asked_by": asked_by,
+        }
         return self._insert(runs, environment=self._environment, started_at=time.time(), **values)
 
     def finish_run(self, number: int, status: RunStatus, error: str | None = None) -> None:
@@ -40,8 +53,21 @@ class Journal(Statements):
             attempts.update().where(attempts.c.run == number, attempts.c.status == AttemptStatus.RUNNING).values(values)
         )
 
-    def request_cancel(self, number: int) -> None:
-        self._connection.execute(runs.update().where(runs.c.id == number).values(cancel_requested=True))
+    def request_cancel(self, number: int, asked_by: str | None = None) -> None:
+        self._set(runs, {"id": number}, cancel_requested=True, cancelled_by=asked_by)
+
+    def set_waiting(self, number: int, holders: Mapping[str, int | None]) -> None:
+        self._set(runs, {"id": number}, waiting=dict(holders))
+
+    def holder_of(self, key: str, waiter: int) -> int | None:
+        """Find the run that is likeliest to hold an asset's lock: one at work on it, or else one that is to be."""
+        others = [run for run in self.active_runs() if run["status"] == RunStatus.RUNNING and run["id"] != waiter]
+        others = [run for run in others if key in (*(run["assets"] or ()), *run["request"]["select"])]
+        others = [run for run in others if key not in (run["waiting"] or ()) and run["request"]["kind"] != "try"]
+        mine = attempts.c.asset == key, attempts.c.run.in_([run["id"] for run in others])
+        is_over = attempts.c.status != AttemptStatus.RUNNING
+        at_work = self._first(sa.select(attempts.c.run).where(*mine).order_by(is_over, attempts.c.id.desc()))
+        return int(at_work["run"]) if at_work else others[0]["id"] if others else None
 
     def run(self, number: int) -> Record | None:
         return self._first(self._runs.where(runs.c.id == number))
@@ -58,17 +84,20 @@ class Journal(Statements):
         status: str | None = None,
         cause: str | None = None,
         asset: str | None = None,
+        without: Collection[str] = (),
     ) -> Sequence[Record]:
-        """List runs, newest first. `cause` is a request's trigger, or its kind."""
+        """List runs, newest first, but for the kinds `without`. `cause` is a plain run's trigger, or another kind."""
         query = self._runs.where(runs.c.id < (before or 2**62)).order_by(runs.c.id.desc()).limit(limit)
+        query = query.where(_KIND.not_in(without)) if without else query
         if cause:
-            query = query.where(sa.or_(*(runs.c.request[name].as_string() == cause for name in ("trigger", "kind"))))
+            query = query.where(sa.case((_KIND == "run", _TRIGGER), else_=_KIND) == cause)
         if asset:
-            query = query.where(runs.c.id.in_(sa.select(attempts.c.run).where(attempts.c.asset == asset)))
+            reached = (runs.c.id.in_(sa.select(each.c.run).where(each.c.asset == asset)) for each in (attempts, moves))
+            query = query.where(sa.or_(runs.c.request["select", 0].as_string() == asset, *reached))
         return self._all(query.where(runs.c.status == status) if status else query)
 
     def last_ended(self, kind: str) -> Record | None:
-        ended = self._runs.where(runs.c.status.not_in(ACTIVE), runs.c.request["kind"].as_string() == kind)
+        ended = self._runs.where(runs.c.status.not_in(ACTIVE), kind == _KIND)
         return self._first(ended.order_by(runs.c.id.desc()))
 
     def active_runs(self) -> Sequence[Record]:
@@ -102,6 +131,10 @@ class Journal(Statements):
     def events(self, run: int, after: int, limit: int) -> Sequence[Record]:
         return self._all(sa.select(feed).where(feed.c.run == run, feed.c.id > after).order_by(feed.c.id).limit(limit))
 
+    def last_event(self, run: int, kind: str) -> Record | None:
+        query = sa.select(feed).where(feed.c.run == run, feed.c.event["kind"].as_string() == kind)
+        return self._first(query.order_by(feed.c.id.desc()))
+
     def pin(self, owner: str, keys: Sequence[str]) -> int:
         return self._insert(pins, environment=self._environment, owner=owner, assets=list(keys))
 
@@ -122,18 +155,12 @@ class Journal(Statements):
         return self._connection.execute(_PINS, {"environment": self._environment}).all()
 
     def expire(self, before: float, *, dry_run: bool) -> int:
-        """Remove and count the finished runs that began before a time, with their logs and unused deployments."""
+        """Remove and count the finished runs that began before a time, with their attempts and logs."""
         ours = runs.c.environment == self._environment
         old = sa.select(runs.c.id).where(ours, runs.c.status.not_in(ACTIVE), runs.c.started_at < before)
         count = self._connection.scalar(sa.select(sa.func.count()).select_from(old.subquery())) or 0
         if count and not dry_run:
-            for table in (logs, attempts):
+            for table in (logs, attempts, moves):
                 self._connection.execute(table.delete().where(table.c.run.in_(old)))
             self._connection.execute(runs.delete().where(runs.c.id.in_(old)))
-            # The newest few stay, to go back to.
-            ours = deployments.c.environment == self._environment
-            newest = sa.select(deployments.c.id).where(ours).order_by(deployments.c.id.desc()).limit(10).correlate(None)
-            active = sa.select(environments.c.deployment).where(environments.c.deployment.is_not(None))
-            unused = [deployments.c.id.not_in(kept) for kept in (newest, active, sa.select(runs.c.deployment))]
-            self._connection.execute(deployments.delete().where(ours, *unused, deployments.c.created_at < before))
         return count

@@ -18,6 +18,7 @@ from puppi.state.schema import (
     latests,
     logs,
     metadata,
+    moves,
     pins,
     runs,
     schedules,
@@ -49,7 +50,7 @@ class Overview(Statements):
     def remove_environment(self, environment: str, origin: str) -> None:
         """Delete all that the state holds of an environment, and of its `origin` if it is a preview."""
         own_runs = sa.select(runs.c.id).where(runs.c.environment == environment)
-        for table in (logs, attempts, feed):
+        for table in (logs, attempts, moves, feed):
             self._connection.execute(table.delete().where(table.c.run.in_(own_runs)))
         for table in reversed(metadata.sorted_tables):
             if "environment" in table.c:
@@ -92,6 +93,11 @@ class Overview(Statements):
             values = {"status": RunStatus.RUNNING, "owner": owner, "started_at": time.time()}
             self._connection.execute(runs.update().where(runs.c.id == found["id"]).values(values))
         return found
+
+    def ahead_of(self, number: int) -> Sequence[Record]:
+        """List the runs that are under way, and those that were queued before this one."""
+        earlier = sa.and_(runs.c.status == RunStatus.QUEUED, runs.c.id < number)
+        return self._all(_RUNS.where(sa.or_(runs.c.status == RunStatus.RUNNING, earlier)).order_by(runs.c.id))
 
     def count_running(self) -> int:
         return len(self._where(_RUN_IDS, runs, {"status": RunStatus.RUNNING}).all())

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from puppi.data.records import dump
 from puppi.state.latests import Latests
+from puppi.state.moves import Moves
 from puppi.state.preview_store import PreviewRecord, origin_id, read_record
 from puppi.state.records import AssetMetadata, Content, Latest
 from puppi.state.renames import with_keys
@@ -138,6 +139,7 @@ class Previews(Statements):
             else:
                 base.add_input_set(found, latest.consumed, found.content)
             base.point(key, found.partition, found.id, latest.consumed, latest.checked_at)
+        Moves(self._connection).add(run, key, parents, Versions(self._connection, self._base).latest_ids(key))
         taken = max(own.next_commit(key), Versions(self._connection, self._base).next_commit(key))
         self._set(assets, {"environment": self._base, "asset": key}, next_commit=taken)
 

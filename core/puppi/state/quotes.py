@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from puppi.state.records import label_of
-from puppi.state.schema import attempts, feed, logs, materializations, runs
+from puppi.state.schema import attempts, feed, logs, materializations, moves, runs
 from puppi.state.statements import Statements, chunks
 
 ERASED = "An erasure removed this text, since it may have quoted rows."
@@ -49,16 +49,20 @@ class Quotes(Statements):
         failed, alarming = attempts.c.error.is_not(None), logs.c.level.in_(("warn", "error"))
         self._connection.execute(attempts.update().where(*self._of(attempts, key), failed).values(error=ERASED))
         self._connection.execute(logs.update().where(*self._of(logs, key), alarming).values(message=ERASED))
-        announced = feed.c.event["asset"].as_string() == key
+        tried = runs.c.request["kind"].as_string() == "try", runs.c.request["select", 0].as_string() == key
+        ours = runs.c.environment == self._environment
+        self._connection.execute(runs.update().where(ours, *tried, runs.c.error.is_not(None)).values(error=ERASED))
+        # The result of a rollback quotes the errors of other assets than its own.
+        announced = sa.or_(feed.c.event["asset"].as_string() == key, feed.c.event["kind"].as_string() == "result")
         self._connection.execute(feed.delete().where(feed.c.run.in_(self._runs), announced))
 
     def forget_keys(self, key: str) -> None:
-        """Remove the attempts and logs of each partition by key that no longer has a version. Its label is a value."""
+        """Remove what runs say of each partition by key that no longer has a version, since its label is a value."""
         versions = sa.select(materializations.c.partition).where(
             materializations.c.environment == self._environment, materializations.c.asset == key
         )
         labels: set[str | None] = set()
-        for table in (attempts, logs):
+        for table in (attempts, logs, moves):
             gone = (*self._of(table, key), table.c.partition.startswith("key:"), table.c.partition.not_in(versions))
             labels.update(map(label_of, self._connection.scalars(sa.select(table.c.partition).where(*gone).distinct())))
             self._connection.execute(table.delete().where(*gone))

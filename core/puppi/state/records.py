@@ -108,6 +108,10 @@ class Materialization:
     def published(self) -> bool:
         return self.sequence is not None
 
+    @property
+    def status(self) -> str:
+        return "published" if self.published else "quarantined"
+
 
 @attrs.frozen
 class Latest:

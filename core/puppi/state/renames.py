@@ -9,7 +9,7 @@ import attrs
 import sqlalchemy as sa
 
 from puppi.state.records import AssetMetadata, PartitionSet
-from puppi.state.schema import assets, attempts, checkpoints, latests, logs, materializations, runs
+from puppi.state.schema import assets, attempts, checkpoints, latests, logs, materializations, moves, runs
 from puppi.state.statements import Statements
 from puppi.state.versions import Versions
 
@@ -59,7 +59,7 @@ class Renames(Statements):
         for table in (materializations, latests, checkpoints):
             self._set(table, self._here(asset=old), asset=new)
         ours = sa.select(runs.c.id).where(runs.c.environment == self._environment)
-        for table in (attempts, logs):
+        for table in (attempts, logs, moves):
             self._connection.execute(
                 table.update().where(table.c.asset == old, table.c.run.in_(ours)).values(asset=new)
             )

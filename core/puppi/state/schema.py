@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlalchemy as sa
 
 # The newest migration. Change both together.
-REVISION = "0007"
+REVISION = "0008"
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -43,6 +43,17 @@ deployments = sa.Table(
     sa.Column("created_at", sa.Double, nullable=False),
     sqlite_autoincrement=True,
 )
+# Each time that a deployment became the active one, in place of `previous`.
+activations = sa.Table(
+    "activations",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    _environment(),
+    sa.Column("deployment", _ID, nullable=False),
+    sa.Column("previous", _ID),
+    sa.Column("asked_by", sa.Text),
+    sa.Column("time", sa.Double, nullable=False),
+)
 runs = sa.Table(
     "runs",
     metadata,
@@ -58,7 +69,23 @@ runs = sa.Table(
     sa.Column("finished_at", sa.Double),
     # The keys that it is to give a turn.
     sa.Column("assets", sa.JSON),
+    # The names of tokens. A schedule and a local command have none.
+    sa.Column("asked_by", sa.Text),
+    sa.Column("cancelled_by", sa.Text),
+    # By the key of each asset whose lock it is waiting for: the run that holds that, or null if that is no run.
+    sa.Column("waiting", sa.JSON),
     sqlite_autoincrement=True,
+)
+# Each latest that a rollback, a release or a promotion moved. `old` and `new` are materializations, or null for none.
+moves = sa.Table(
+    "moves",
+    metadata,
+    sa.Column("id", _ID, primary_key=True),
+    sa.Column("run", _ID, nullable=False, index=True),
+    sa.Column("asset", sa.Text, nullable=False),
+    sa.Column("partition", sa.Text, nullable=False),
+    sa.Column("old", _ID),
+    sa.Column("new", _ID),
 )
 
 attempts = sa.Table(

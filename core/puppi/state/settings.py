@@ -8,13 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from puppi.state.schema import deployments, environments, schedules, secrets
+from puppi.state.schema import activations, deployments, environments, runs, schedules, secrets
 from puppi.state.statements import Record, Statements
 
 # Starts the name of each rotated value in `secrets`. A name that a user gives cannot start with a space.
 ROTATED = " rotated "
 IS_ROTATED = secrets.c.name.startswith(ROTATED)
 
+_KEPT = 10
 _ROTATED_SECRETS = sa.select(secrets).where(IS_ROTATED).order_by(secrets.c.updated_at.desc())
 
 
@@ -48,6 +49,30 @@ class Settings(Statements):
         values = {"digest": digest, "manifest": manifest, "bundle": bundle, "created_at": time.time()}
         found: int | None = self._connection.scalar(sa.select(deployments.c.id).where(same))
         return found or self._insert(deployments, environment=self._environment, **values)
+
+    def activate(self, deployment: int, asked_by: str | None) -> None:
+        """Make a stored deployment the active one, and record which it replaces."""
+        values = {"deployment": deployment, "previous": self.environment()["deployment"], "asked_by": asked_by}
+        self._add(activations, environment=self._environment, time=time.time(), **values)
+        self.update(deployment=deployment)
+
+    def activations(self) -> Sequence[Record]:
+        """List the times that a deployment became active, newest first."""
+        query = sa.select(activations).where(activations.c.environment == self._environment)
+        return self._all(query.order_by(activations.c.id.desc()))
+
+    def expire_deployments(self, before: float) -> None:
+        """Remove the activations and the unused deployments from before a time. The newest few of each stay."""
+
+        def older(table: sa.Table, made: sa.Column[float]) -> list[Any]:
+            ours = table.c.environment == self._environment
+            newest = sa.select(table.c.id).where(ours).order_by(table.c.id.desc()).limit(_KEPT).correlate(None)
+            return [ours, made < before, table.c.id.not_in(newest)]
+
+        self._connection.execute(activations.delete().where(*older(activations, activations.c.time)))
+        users = environments.c.deployment, runs.c.deployment, activations.c.deployment, activations.c.previous
+        unused = [deployments.c.id.not_in(sa.select(column).where(column.is_not(None))) for column in users]
+        self._connection.execute(deployments.delete().where(*older(deployments, deployments.c.created_at), *unused))
 
     def secrets(self) -> dict[str, Record]:
         """Return the secrets that users have set, by name."""

@@ -14,6 +14,7 @@ from puppi.state.database import Database
 from puppi.state.erasures import Erasures
 from puppi.state.journal import Journal
 from puppi.state.leases import Leases
+from puppi.state.moves import Moves
 from puppi.state.overview import Overview
 from puppi.state.quotes import Quotes
 from puppi.state.records import AssetState
@@ -30,6 +31,7 @@ class Transaction:
         self.settings, self.activity = Settings(connection, environment), Activity(connection, environment)
         self.overview, self.leases = Overview(connection), Leases(connection)
         self.erasures, self.quotes = Erasures(connection, environment), Quotes(connection, environment)
+        self.moves = Moves(connection)
 
 
 class Store:

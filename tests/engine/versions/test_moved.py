@@ -25,11 +25,11 @@ def newest(project, key="s/a"):
 def meanwhile(project, monkeypatch):
     """Has another process carry out a run while this one is about to take a lock, as if it had waited for it."""
 
-    def arrange(*arguments, after=0):
+    def arrange(*arguments):
         take, calls = Workspace.lock, []
 
         def lock(*given):
-            if len(calls) == after:
+            if not calls:
                 assert project.start("run", *arguments).result().code == 0
             calls.append(given)
             return take(*given)
@@ -54,7 +54,7 @@ def test_a_destinations_release_checks_again_in_its_turn(project, meanwhile):
     project.load(False, code=1)
     project.feed(True)
     held = newest(project, "d/a")
-    meanwhile("d/a", after=1)
+    meanwhile("d/a")
     assert "nothing was released" in project.fails("release", "d/a", held)
 
 

@@ -78,3 +78,8 @@ class Replication(Producer):
         from puppi_adapter_postgres.replication.upkeep import diagnose
 
         return diagnose(siblings)
+
+    def inspect(self, siblings: Siblings) -> Mapping[str, Mapping[str, str]]:
+        from puppi_adapter_postgres.replication.upkeep import lags
+
+        return lags(siblings)

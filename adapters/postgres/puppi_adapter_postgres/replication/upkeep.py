@@ -152,11 +152,36 @@ def _describe(group: _Group, slot: Slot, assets: Sequence[Sibling]) -> str:
         return f"The next run creates the slot {slot.name}"
     if status.invalid:
         return f"The server has given up the slot {slot.name}, so the next run makes it again and copies its tables"
-    origin, end = origin_of(group.server), flushed(group.server)
-    places = {asset.key: place for asset in assets if (place := Place.of(asset.state))}
-    copied = [key for key, place in places.items() if place.obstacle(slot.name, status.confirmed, origin, end)]
-    lags = {key: end - place.position for key, place in places.items() if key not in copied}
+    behind, copied = _standings(group, slot.name, status.confirmed, assets)
     remarks = [f"The slot {slot.name} holds {size_text(status.held or 0)} of WAL"]
-    remarks += [f"{key} lags most, by {size_text(lags[key])}" for key in sorted(lags, key=lags.__getitem__)[-1:]]
+    remarks += [f"{key} lags most, by {size_text(behind[key])}" for key in sorted(behind, key=behind.__getitem__)[-1:]]
     remarks += [f"{', '.join(copied)} will be copied again"] * bool(copied)
     return ", and ".join(remarks)
+
+
+def lags(siblings: Siblings) -> dict[str, dict[str, str]]:
+    """Say, for each table, how far it lags behind the server, and how much WAL its slot holds."""
+    if siblings.client.read_only:
+        return {asset.key: {"Replication slot": "None is used. Each run copies the table"} for asset in siblings.assets}
+    group, found = _Group(siblings), {}
+    for name, assets in group.slots.items():
+        slot = Slot(group.server, name)
+        status, (behind, copied) = slot.status(), _standings(group, name, slot.confirmed(), assets)
+        held = "It does not exist yet" if status is None else f"{size_text(status.held or 0)} of WAL"
+        for key in (asset.key for asset in assets):
+            if key in behind:
+                lag = f"{size_text(behind[key])} of WAL, where max_wal is {size_text(group.options[key].max_wal)}"
+            else:
+                lag = f"Its next run copies the table, since {copied.get(key, 'it has no position yet')}"
+            found[key] = {"Lag": lag, "Replication slot": name, "The slot holds": held}
+    return found
+
+
+def _standings(
+    group: _Group, slot: str, confirmed: int | None, assets: Sequence[Sibling]
+) -> tuple[dict[str, int], dict[str, str]]:
+    """Return the bytes by which each table lags, and for those that cannot go on from their position, the reason."""
+    origin, end = origin_of(group.server), flushed(group.server)
+    places = {asset.key: place for asset in assets if (place := Place.of(asset.state))}
+    copied = {key: why for key, place in places.items() if (why := place.obstacle(slot, confirmed, origin, end))}
+    return {key: end - place.position for key, place in places.items() if key not in copied}, copied

@@ -36,10 +36,9 @@ def sign_in_form(context: PageContext) -> Page:
 @page("/sign-in", None, "POST")
 def sign_in(context: PageContext) -> Page:
     token = (context.get("token") or "").strip()
-    scope = context.administration.scope_of(token) if token else None
-    if scope is None:
+    if (found := context.administration.find_token(token) if token else None) is None:
         return context.render("sign_in", 401, fault="That token is wrong, or has been revoked.")
-    if scope == "public":
+    if found["scope"] == "public":
         fault = "A token with the scope public only reads rows through the API. The console needs read or admin."
         return context.render("sign_in", 403, fault=fault)
     return _start_session(context, token)

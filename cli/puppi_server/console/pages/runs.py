@@ -1,8 +1,11 @@
 """The list of runs, and one run with its timeline and log."""
 
+import contextlib
 import datetime as dt
 from collections import Counter
 
+from puppi import PuppiError
+from puppi.engine.planning.requests import RunKind
 from puppi.engine.versions.lookup import is_id
 from puppi.state.statuses import AttemptStatus, RunStatus
 from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
@@ -18,7 +21,9 @@ def run_list(context: PageContext) -> Page:
     found = context.activity.runs(
         _RUNS + 1, context.number("before"), context.get("status"), context.get("cause"), asset
     )
-    return context.render("runs", runs=found[:_RUNS], older=found[_RUNS - 1]["id"] if len(found) > _RUNS else None)
+    keys = list(context.engine.deployment.manifest.by_key) if context.settings["deployment"] else []
+    older = found[_RUNS - 1]["id"] if len(found) > _RUNS else None
+    return context.render("runs", runs=found[:_RUNS], older=older, keys=keys)
 
 
 @page(f"{ENVIRONMENT}/runs/{{run:str}}", live=True)
@@ -45,7 +50,8 @@ def run(context: PageContext) -> Page:
         run=found,
         active=active,
         tally=Counter(each["status"] for each in found["attempts"]),
-        waiting=len({*found["planned"]} - {each["asset"] for each in found["tries"]}) if active else 0,
+        trial=_trial(context, found) if found["kind"] == RunKind.TRY and not active else None,
+        left=_left_to_roll_back(context, found) if found["kind"] == RunKind.ROLLBACK and not active else [],
         faults=faults[:_FAULTS],
         more_faults=len(faults[_FAULTS:]),
         seconds=(seconds := seconds_between(found["started_at"], found["finished_at"])),
@@ -54,6 +60,21 @@ def run(context: PageContext) -> Page:
         lines=lines[-_LINES:],
         earlier=lines[1]["id"] if len(lines) > _LINES else None,
     )
+
+
+def _trial(context: PageContext, run: Json) -> Json | None:
+    with contextlib.suppress(PuppiError):
+        return context.engine.result(run["id"])
+    return None
+
+
+def _left_to_roll_back(context: PageContext, run: Json) -> list[str]:
+    """List the assets that have yet to follow a rollback which stopped part of the way, if it can still be finished."""
+    if run["status"] != RunStatus.SUCCEEDED:
+        with contextlib.suppress(PuppiError):
+            steps = context.engine.rollback(run["select"][0], dry_run=True, finish=True)["steps"]
+            return [step["asset"] for step in steps if step["action"] != "kept"]
+    return []
 
 
 def _bars(context: PageContext, run: Json, tries: list[Json], total: float) -> list[Json]:

@@ -1,50 +1,65 @@
-"""An environment's schedules, bindings and deployments."""
+"""An environment's schedules, bindings, previews and deployments."""
 
 from puppi.errors import NotFound
 from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
 from puppi_server.console.listings import differences
 
-_DEPLOYMENTS = 7
+_ACTIVATIONS, _OTHERS = 7, 20
 
 
 @page(f"{ENVIRONMENT}/settings", live=True)
 def settings(context: PageContext) -> Page:
-    found, start = context.engine.deployments(), context.number("start") or 0
-    deployed = bool(context.settings["deployment"])
+    activations, start = context.activity.activations(), context.number("start") or 0
     shown = [
-        found[index] | {"changes": context.activity.changes(_before(found, index), found[index]["id"])}
-        for index in range(start, min(start + _DEPLOYMENTS, len(found)))
+        each | {"changes": context.activity.changes(each["previous"], each["id"])}
+        for each in activations[start : start + _ACTIVATIONS]
     ]
-    types = (
-        {name: spec.type for name, spec in context.engine.deployment.manifest.connections.items()} if deployed else {}
-    )
+    engine, deployed = context.engine, bool(context.settings["deployment"])
     return context.render(
         "settings",
-        deployments=shown,
-        older=start + _DEPLOYMENTS if start + _DEPLOYMENTS < len(found) else None,
-        types=types,
-        scheduled=[asset for asset in context.engine.assets() if asset["schedule"]] if deployed else [],
+        activations=shown,
+        older=start + _ACTIVATIONS if start + _ACTIVATIONS < len(activations) else None,
+        others=[each for each in engine.deployments() if not each["activated_at"]][:_OTHERS],
+        previews=context.administration.previews(context.environment),
+        types={name: spec.type for name, spec in engine.deployment.manifest.connections.items()} if deployed else {},
+        scheduled=[asset for asset in engine.assets() if asset["schedule"]] if deployed else [],
+        has_facts=deployed and bool(engine.keys_with_facts()),
     )
 
 
 @page(f"{ENVIRONMENT}/deployments/{{deployment:str}}")
 def deployment(context: PageContext) -> Page:
-    found, wanted = context.engine.deployments(), context.request.path_params["deployment"]
-    if (index := next((n for n, each in enumerate(found) if each["id"] == wanted), None)) is None:
+    known, wanted = (
+        {each["id"]: each for each in context.engine.deployments()},
+        context.request.path_params["deployment"],
+    )
+    if wanted not in known:
         raise NotFound(f"There is no deployment {wanted!r}. It may have expired.")
-    against = context.get("against") or _before(found, index)
+    against, why = _against(context, known[wanted])
+    if context.get("against") not in (None, against):
+        against, why = context.get("against"), ""
     return context.render(
         "deployment",
-        deployment=found[index],
-        others=[each for each in found if each["id"] != wanted],
+        deployment=known[wanted],
+        others=[each for each in known if each != wanted],
         against=against,
+        why=why,
         changes=context.activity.changes(against, wanted),
         files=differences(context.activity.files(against) if against else {}, context.activity.files(wanted)),
     )
 
 
-def _before(deployments: list[Json], index: int) -> str | None:
-    return deployments[index + 1]["id"] if index + 1 < len(deployments) else None
+def _against(context: PageContext, found: Json) -> tuple[str | None, str]:
+    """Choose the deployment to compare one with, and say why."""
+    if last := next((each for each in context.activity.activations() if each["id"] == found["id"]), None):
+        return last["previous"], "which it replaced when it last became active" if last[
+            "previous"
+        ] else "since it was the first"
+    if found["active"]:
+        return None, "since there is no record of what it replaced"
+    return context.settings["deployment"], "which is active now" if context.settings[
+        "deployment"
+    ] else "since none is active"
 
 
 ROUTES = (settings, deployment)

@@ -1,12 +1,16 @@
 """One version with its checks and rows, and the difference between two."""
 
-import contextlib
-
-from puppi.errors import NotFound
+from puppi import PuppiError
+from puppi.engine.reports.choices import VersionChoices
 from puppi_server.console.context import ENVIRONMENT, Page, PageContext, page
 from puppi_server.console.pages.assets import preview
 
-_SAMPLES = 25
+SAMPLES = 100
+_KINDS = ("changed", "added", "removed")
+
+
+def _choices(context: PageContext) -> VersionChoices:
+    return VersionChoices(context.workspace, context.engine.deployment.manifest, context.key)
 
 
 @page(f"{ENVIRONMENT}/versions/{{number:str}}/{{key:path}}")
@@ -16,22 +20,20 @@ def version(context: PageContext) -> Page:
 
 def version_page(context: PageContext, number: str, *, moved: bool = False) -> Page:
     """Show a version. `moved` adds that its release was refused, since the latest had moved."""
-    tag = None
-    # Read first, so that the form never carries a newer latest than the page shows.
-    with contextlib.suppress(NotFound):
-        tag = context.engine.release_tag(context.key, number)
-    history = context.engine.history(context.key)
-    if (found := next((each for each in history if each["id"] == number), None)) is None:
-        raise NotFound(f"{context.key} has no version {number!r}. Retention may have removed it.")
-    latest = next((each for each in history if each["latest"] and each["partition"] == found["partition"]), None)
-    shown = {"version": found, "latest": latest, "tag": tag, "preview": preview(context, number, None)}
-    return context.render("version", 409 if moved else 200, moved=moved, **shown)
+    found = _choices(context).version(number)
+    return context.render(
+        "version", 409 if moved else 200, moved=moved, version=found, preview=preview(context, number)
+    )
 
 
 @page(f"{ENVIRONMENT}/diff/{{key:path}}")
 def diff(context: PageContext) -> Page:
-    ids = [each for each in (context.get("a"), context.get("b")) if each]
-    return context.render("diff", diff=context.engine.diff(context.key, ids, context.get("partition"), _SAMPLES))
+    ids, start = [each for each in (context.get("a"), context.get("b")) if each], context.number("start") or 0
+    if (kind := context.get("kind")) not in (None, *_KINDS):
+        raise PuppiError(f"`kind` must be one of {', '.join(_KINDS)}.")
+    found, choices = context.engine.diff(context.key, ids, context.partition, SAMPLES, skip=start), _choices(context)
+    sides = {side: choices.version(found[side]) for side in ("from", "to")}
+    return context.render("diff", diff=found, sides=sides, kinds=[kind] if kind else _KINDS, start=start, size=SAMPLES)
 
 
 ROUTES = (version, diff)

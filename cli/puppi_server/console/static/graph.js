@@ -6,12 +6,22 @@
   const camera = document.getElementById("camera");
   const pointers = new Map();
   let view = { x: 0, y: 0, scale: 1 };
-  let [travel, found, turn] = [0, null, 0];
+  let [travel, timer, shown] = [0, null, null];
 
   function look(x, y, scale) {
     view = { x, y, scale };
     camera.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
     graph.classList.toggle("far", scale < 0.35);
+    // Not for each step of a drag, since browsers limit how often the history may be written.
+    clearTimeout(timer);
+    timer = setTimeout(tell, 300);
+  }
+
+  // Gives the point at the centre, which holds for a window of another size too.
+  function tell() {
+    const { x, y, scale } = view;
+    const detail = { x: (graph.clientWidth / 2 - x) / scale, y: (graph.clientHeight / 2 - y) / scale, scale };
+    document.dispatchEvent(new CustomEvent("looked", { detail }));
   }
 
   function centre(x, y, scale) {
@@ -31,7 +41,7 @@
 
   function showNode(node) {
     graph.querySelector(".here")?.classList.remove("here");
-    node.classList.add("here");
+    shown = node.dataset.key;
     centre(node.dataset.x, node.dataset.y, Math.max(view.scale, 0.9));
   }
 
@@ -74,7 +84,10 @@
   // On the parent, since Chromium makes an SVG element with a focus listener a tab stop.
   graph.parentNode.addEventListener("focusin", (event) => {
     light(event);
-    if (event.target.matches(".node a:focus-visible")) showNode(event.target.closest(".node"));
+    const node = event.target.matches(".node a:focus-visible") && event.target.closest(".node");
+    // A live update gives the focus back to the same node, which must not move the camera.
+    if (node && node.dataset.key !== shown) showNode(node);
+    if (node) node.classList.add("here");
   });
   graph.addEventListener("keydown", (event) => {
     const step = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] }[event.key];
@@ -85,20 +98,23 @@
     button.addEventListener("click", () => (button.dataset.zoom === "fit" ? fit() : zoom(Number(button.dataset.zoom))));
   }
 
-  const search = document.getElementById("search");
-  document.addEventListener("filtered", ({ detail }) => {
-    found = detail;
+  document.addEventListener("filtered", ({ detail: found }) => {
     const keys = new Set(found?.map((node) => node.dataset.key));
     for (const edge of graph.querySelectorAll(".edge")) {
       edge.classList.toggle("out", Boolean(found) && !(keys.has(edge.dataset.from) && keys.has(edge.dataset.to)));
     }
-    if (found?.length) document.getElementById("found").textContent += ". Enter goes to each";
+    for (const link of graph.querySelectorAll("a.group")) found ? link.setAttribute("tabindex", -1) : link.removeAttribute("tabindex");
   });
-  search.addEventListener("keydown", ({ key }) => key === "Enter" && found?.length && showNode(found[turn++ % found.length]));
-  document.addEventListener("click", ({ target }) => target.closest("[data-only]") && search.focus());
+  document.addEventListener("click", tell, true);
+  document.getElementById("search")?.addEventListener("focus", () => (shown = null));
 
-  fit();
-  // A phone would show a large graph too small to read, so it starts at what matters most.
-  const first = [".focus", ".failed", ".quarantined", ""].map((kind) => graph.querySelector(`.node${kind}`)).find(Boolean);
-  if (graph.clientWidth < 760 && view.scale < 0.5) centre(first.dataset.x, first.dataset.y, 0.7);
+  // After the search is back, which may change the size of the stage.
+  document.addEventListener("DOMContentLoaded", () => {
+    const saved = history.state?.view;
+    if (saved) return centre(saved.x, saved.y, saved.scale);
+    fit();
+    // A phone would show a large graph too small to read, so it starts at what matters most.
+    const first = [".focus", ".failed", ".quarantined", ""].map((kind) => graph.querySelector(`.node${kind}`)).find(Boolean);
+    if (graph.clientWidth < 760 && view.scale < 0.5) centre(first.dataset.x, first.dataset.y, 0.7);
+  });
 })();

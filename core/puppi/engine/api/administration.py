@@ -44,6 +44,13 @@ class LocalAdministration(Administration):
     def environments(self) -> list[Json]:
         return [self.environment(name) for name in self.names()]
 
+    def previews(self, base: str) -> list[Json]:
+        """List an environment's previews, each with its `name` and when it `expires_at`."""
+        with self._host.store.reading() as state:
+            known = state.overview.records()
+        own = {name: row for name, row in known.items() if row["base"] == known[base]["id"]}
+        return [{"name": name, "expires_at": iso_time(expires_at(row))} for name, row in own.items()]
+
     def create_environment(self, name: str) -> Json:
         self._host.create_environment(name)
         return self.environment(self._ordinary(name).environment.name)
@@ -149,10 +156,11 @@ class LocalAdministration(Administration):
             state.overview.revoke_token(found["digest"])
             return _token_report(state.overview.token(found["digest"]) or {})
 
-    def scope_of(self, token: str) -> str | None:
+    def find_token(self, token: str) -> Json | None:
+        """Return a token's `name` and `scope`, unless it is wrong or revoked."""
         with self._host.store.reading(wait=False) as state:
             found = state.overview.token(_digest(token))
-        return found["scope"] if found and not found["revoked_at"] else None
+        return _token_report(found) if found and not found["revoked_at"] else None
 
     def open_session(self, token: str | None) -> str:
         """Make a secret that stands in for a token, so that no browser holds that. With None, it is an admin's."""

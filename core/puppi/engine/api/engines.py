@@ -16,9 +16,10 @@ def engine_for(
     workspace: Workspace,
     deployment: Deployment | None,
     observe: Callable[[Event], None] = lambda event: None,
+    asked_by: str | None = None,
 ) -> LocalEngine:
     if not workspace.is_preview:
-        return LocalEngine(host, workspace, deployment, observe)
+        return LocalEngine(host, workspace, deployment, observe, asked_by)
     from puppi.engine.api.preview_engine import PreviewEngine
 
-    return PreviewEngine(host, workspace, deployment, observe)
+    return PreviewEngine(host, workspace, deployment, observe, asked_by)

@@ -6,42 +6,53 @@ import contextlib
 import datetime as dt
 import functools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from puppi.data.json_text import Json
 from puppi.data.records import dump
-from puppi.engine.api.plan import asset_report, plan_report
 from puppi.engine.api.protocol import ArrowStream, Engine, RowStream
-from puppi.engine.api.reports import log_report, materialization_report
 from puppi.engine.api.reruns import completed
-from puppi.engine.execution.probes import preview_asset, probe_connections
-from puppi.engine.execution.reports import iso_time, run_report
+from puppi.engine.execution.probes import preview_asset, probe_connections, read_facts
+from puppi.engine.execution.recorder import RESULT
+from puppi.engine.execution.reports import full_report, iso_time, run_report
 from puppi.engine.execution.run import Run
+from puppi.engine.execution.siblings import inspected_keys
 from puppi.engine.execution.workers import Workers
 from puppi.engine.hosting.deployments import active_deployment, deploy, find_deployment, list_deployments, make_active
 from puppi.engine.hosting.erasures import eraser_of, finish_erasures
 from puppi.engine.hosting.host import Host
 from puppi.engine.planning.requests import Request, RunKind
+from puppi.engine.reports.plan import asset_report, plan_report
+from puppi.engine.reports.versions import log_report, materialization_report
 from puppi.engine.versions.lookup import find_run, known_key
 from puppi.engine.versions.renames import expect_no_misspelling, expect_renamed, states_once_renamed
 from puppi.engine.versions.retention import GarbageCollector
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError
 from puppi.project.deployment import Deployment
-from puppi.project.enums import Role
 from puppi.project.manifest import AssetSpec, Manifest
 from puppi.project.schedules import next_fire
 from puppi.protocol.events import Event
+from puppi.state.database import StateFull
 from puppi.state.statuses import ACTIVE, RunStatus
 from puppi.state.store import Transaction
+
+if TYPE_CHECKING:
+    from puppi.engine.actions.base import ActionRun, R
+    from puppi.engine.versions.rollback import Choice
 
 MAX_QUEUED = 1000
 
 
 class LocalEngine(Engine):
-    """An engine that goes by the code of `deployment`, or with None by the environment's active one."""
+    """An engine that goes by the code of `deployment`, or with None by the environment's active one.
+
+    What it changes is recorded as `asked_by` a token's name. Each `start_` method records a run and returns it, for the
+    caller to carry out.
+    """
 
     def __init__(
         self,
@@ -49,9 +60,10 @@ class LocalEngine(Engine):
         workspace: Workspace,
         deployment: Deployment | None,
         observe: Callable[[Event], None] = lambda event: None,
+        asked_by: str | None = None,
     ) -> None:
         self._host, self._workspace, self._given, self._observe = host, workspace, deployment, observe
-        self.cancel = threading.Event()
+        self._asked_by, self.cancel = asked_by, threading.Event()
 
     @property
     def deployment(self) -> Deployment:
@@ -73,7 +85,7 @@ class LocalEngine(Engine):
     def run(self, request: Request) -> Json:
         request, keys = self._select(request)
         finish_erasures(self._host, self._workers, self.cancel)
-        report = self._start_run(request, keys).execute()
+        report = self._start_run(Run, request, keys).execute()
         self._expire_previews()
         return report
 
@@ -86,7 +98,7 @@ class LocalEngine(Engine):
             return run_report(state.journal.run(self._add_run(state, request, keys, None)) or {}, ())
 
     def deploy(self, deployment: Deployment, *, activate: bool = True) -> Json:
-        return deploy(self._host, self._workspace, deployment, activate=activate)
+        return deploy(self._host, self._workspace, deployment, activate=activate, asked_by=self._asked_by)
 
     def deployments(self) -> list[Json]:
         return list_deployments(self._workspace)
@@ -98,8 +110,19 @@ class LocalEngine(Engine):
         return plan_report(self._workspace, self._manifest, *self._select(request))
 
     def preview(self, key: str, partition: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
-        self._workspace.check_variables(self._manifest)
-        return preview_asset(self._workers, key, partition, limit, log)
+        return preview_asset(self._workers, key, partition, limit, log, self.cancel)
+
+    def start_trial(self, key: str, partition: str | None, limit: int) -> ActionRun:
+        from puppi.engine.actions.trial import start_trial
+
+        return start_trial(self._manifest, key, partition, limit, self._start_run)
+
+    def facts(self) -> Json:
+        """Ask the producers how their assets stand outside Puppi, as by the lag of a replication slot."""
+        return read_facts(self._workers)
+
+    def keys_with_facts(self) -> list[str]:
+        return inspected_keys(self._workers)
 
     def doctor(self) -> list[Json]:
         return probe_connections(self._workers)
@@ -126,11 +149,6 @@ class LocalEngine(Engine):
             for asset in chosen
         ]
 
-    def declaration(self, key: str) -> Json:
-        from puppi.engine.api.activity import declaration
-
-        return declaration(self.deployment, key)
-
     def is_public(self, key: str) -> bool:
         return key in self._manifest.by_key and self._manifest.by_key[key].visibility == "public"
 
@@ -152,13 +170,13 @@ class LocalEngine(Engine):
         ]
 
     def column_lineage(self, key: str, column: str) -> Json:
-        from puppi.engine.api.columns import column_lineage
+        from puppi.engine.reports.columns import column_lineage
 
         return column_lineage(self._workspace, self._manifest, key, column)
 
     def columns(self, key: str, limit: int, whole: str | None = None) -> list[Json]:
         """List an asset's columns, with their descriptions and up to `limit` others each way, or all for `whole`."""
-        from puppi.engine.api.columns import columns_report
+        from puppi.engine.reports.columns import columns_report
 
         return columns_report(self._workspace, self._manifest, key, limit, whole)
 
@@ -192,27 +210,35 @@ class LocalEngine(Engine):
 
         return query_arrow(self._workspace, self._manifest, sql, params)
 
-    def diff(self, key: str, ids: Sequence[str], partition: str | None, samples: int, *, why: bool = False) -> Json:
-        from puppi.engine.api.causes import causes_report
+    def diff(
+        self, key: str, ids: Sequence[str], partition: str | None, samples: int, *, why: bool = False, skip: int = 0
+    ) -> Json:
+        from puppi.engine.reports.causes import causes_report
         from puppi.engine.versions.diff import diff
 
-        found = diff(self._workspace, self._manifest, key, ids, partition, samples)
+        found = diff(self._workspace, self._manifest, key, ids, partition, samples, skip)
         return (
             found | {"why": causes_report(self._host, self._workspace, key, found["from"], found["to"])}
             if why
             else found
         )
 
-    def runs(self, limit: int, before: int | None = None, status: str | None = None) -> list[Json]:
+    def runs(
+        self,
+        limit: int,
+        before: int | None = None,
+        status: str | None = None,
+        cause: str | None = None,
+        asset: str | None = None,
+    ) -> list[Json]:
+        # A trial changes nothing, and a local one leaves no run.
+        without = () if cause else (RunKind.TRY,)
         with self._workspace.store.reading() as state:
-            return [
-                run_report(run, state.journal.attempts(run["id"])) for run in state.journal.runs(limit, before, status)
-            ]
+            return [full_report(state, run) for run in state.journal.runs(limit, before, status, cause, asset, without)]
 
     def status(self, run: str | None = None) -> Json:
         with self._workspace.store.reading() as state:
-            found = find_run(state, run)
-            return run_report(found, state.journal.attempts(found["id"]))
+            return full_report(state, find_run(state, run))
 
     def logs(
         self, run: str | None = None, asset: str | None = None, after: int = 0, limit: int | None = None
@@ -221,12 +247,13 @@ class LocalEngine(Engine):
             return [log_report(line) for line in state.journal.logs(find_run(state, run)["id"], asset, after, limit)]
 
     def events(self, run: str | None, after: int, limit: int) -> Json:
-        """List what a queued run has announced since the cursor `after`. It is `done` once no more will come."""
+        """List what a watched run has announced since the cursor `after`. It is `done` once no more will come."""
         with self._workspace.store.reading() as state:
             found = find_run(state, run)
             rows = state.journal.events(found["id"], after, limit)
         done = found["status"] not in ACTIVE and len(rows) < limit
-        return {"items": [row["event"] for row in rows], "next": str(rows[-1]["id"] if rows else after), "done": done}
+        items = [row["event"] for row in rows if row["event"]["kind"] != RESULT]
+        return {"items": items, "next": str(rows[-1]["id"] if rows else after), "done": done}
 
     def request_cancel(self, run: str | None) -> Json:
         with self._workspace.store.writing() as state:
@@ -234,35 +261,23 @@ class LocalEngine(Engine):
                 raise PuppiError(f"Run {found['id']} has ended already, as {found['status']}.")
             if found["status"] == RunStatus.QUEUED:
                 state.journal.finish_run(found["id"], RunStatus.CANCELLED)
-            state.journal.request_cancel(found["id"])
+            state.journal.request_cancel(found["id"], self._asked_by)
         return self.status(str(found["id"]))
 
+    def result(self, run: str) -> Json:
+        """Return what a rollback, a release or a trial that was `watched` has answered, or raise what stopped it."""
+        from puppi.engine.actions.base import stored_result
+
+        return stored_result(self._workspace, run)
+
     def release(self, key: str, materialization: str, *, if_latest: str | None = None) -> Json:
-        from puppi.engine.execution.release import ReleaseTurn
-        from puppi.engine.planning.seen import LatestMoved
-        from puppi.engine.versions.release import release
+        return self.start_release(key, materialization, if_latest).answer()
 
-        asset = self._manifest.asset(key)
+    def start_release(self, key: str, materialization: str, if_latest: str | None) -> ActionRun:
+        from puppi.engine.actions.release import start_release
+
         expect_renamed(self._workspace, self._manifest)
-        # Read before the wait for the lock, since whoever holds that may be about to publish.
-        seen = self.release_tag(key, materialization) if if_latest is None else if_latest
-        found = release(self._workspace, self._manifest, asset, materialization, seen, self.cancel)
-        if asset.role is Role.DESTINATION:
-            run = self._start_run(Request(kind=RunKind.RELEASE, select=(key,)), [key])
-            refusals: list[LatestMoved] = []
-            report = run.execute(functools.partial(ReleaseTurn, found, seen, refusals))
-            if refusals:
-                raise refusals[0]
-            if report["status"] != RunStatus.SUCCEEDED:
-                raise PuppiError(f"{key} was not delivered. {report['attempts'][-1]['error']}")
-        latest = self._workspace.store.states([key])[key].latests[found.label]
-        return {"asset": key, **materialization_report(latest.materialization, latest=True)}
-
-    def release_tag(self, key: str, materialization: str) -> str:
-        """Return the `if_latest` that a release of this materialization needs as things stand."""
-        from puppi.engine.versions.release import release_tag
-
-        return release_tag(self._workspace, key, materialization)
+        return start_release(self._workspace, self._manifest, key, materialization, if_latest, self._start_run)
 
     def rollback(
         self,
@@ -272,14 +287,21 @@ class LocalEngine(Engine):
         *,
         dry_run: bool = False,
         if_latest: str | None = None,
+        finish: bool = False,
     ) -> Json:
-        from puppi.engine.api.rollback import execute_rollback, preview_rollback
+        from puppi.engine.actions.rollback import preview_rollback
         from puppi.engine.versions.rollback import Choice
 
+        choice = Choice(to, partition, if_latest, finish)
+        if not dry_run:
+            return self.start_rollback(key, choice).answer()
         expect_renamed(self._workspace, self._manifest)
-        choice = Choice(to, partition, if_latest)
-        if dry_run:
-            return preview_rollback(self._workspace, self._manifest, key, choice)
+        return preview_rollback(self._workspace, self._manifest, key, choice)
+
+    def start_rollback(self, key: str, choice: Choice) -> ActionRun:
+        from puppi.engine.actions.rollback import start_rollback
+
+        expect_renamed(self._workspace, self._manifest)
         walked = self._manifest.reach([self._manifest.asset(key).key], downstream=True)
         for erasure in finish_erasures(self._host, self._workers, self.cancel):
             if erasure.asset in self._manifest.reach(walked, downstream=False):
@@ -287,27 +309,35 @@ class LocalEngine(Engine):
                     f"An erasure of {erasure.asset} is unfinished, and a rollback could bring its rows back. "
                     "Put right what stops it, and try again."
                 )
-        return execute_rollback(self._workers, key, choice, self.cancel, self._start_run)
+        return start_rollback(self._workers, key, choice, self._start_run)
 
     def erase(self, key: str, where: str, *, dry_run: bool = False) -> Json:
-        from puppi.engine.api.erasure import erase, reach_previews
+        from puppi.engine.actions.erasure import erase, reach_previews
 
         expect_renamed(self._workspace, self._manifest)
-        report = erase(eraser_of(self._host, self._workers, self._observe, self.cancel), key, where, dry_run=dry_run)
+        report = erase(
+            eraser_of(self._host, self._workers, self._observe, self.cancel, self._asked_by),
+            key,
+            where,
+            dry_run=dry_run,
+        )
         return report | {"previews": reach_previews(self._host, self._workspace, self.cancel, report["status"])}
 
     def retired(self) -> list[Json]:
-        from puppi.engine.api.retired import retired_report
+        from puppi.engine.actions.retired import retired_report
 
         return retired_report(self._workspace, self._manifest)
 
     def drop(self, key: str, *, dry_run: bool = False) -> Json:
-        from puppi.engine.api.retired import drop_asset
+        from puppi.engine.actions.retired import drop_asset
 
-        return drop_asset(self._host, self._workers, key, self.cancel, dry_run=dry_run)
+        report = drop_asset(self._host, self._workers, key, self.cancel, dry_run=dry_run)
+        if not dry_run:
+            self._record(Request(kind=RunKind.DROP, select=(key,)), f"Versions removed: {report['versions']:,}.")
+        return report
 
     def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
-        from puppi.engine.hosting.cleanup import collect_everything
+        from puppi.engine.hosting.cleanup import collect_everything, removals
 
         collector = functools.partial(
             GarbageCollector, self._workspace, self._manifest, thorough=True, dry_run=dry_run, reclaim=reclaim
@@ -320,7 +350,10 @@ class LocalEngine(Engine):
             unfinished = [erasure.asset for erasure in state.erasures.unfinished()]
         # First, since an expired preview lets go of the versions that it read.
         found = {"unfinished_erasures": unfinished, "expired_previews": self._expire_previews(dry_run=dry_run)}
-        return collect_everything(self._host, collector) | found
+        report = collect_everything(self._host, collector) | found
+        if not dry_run and (removed := removals(report)):
+            self._record(Request(kind=RunKind.GC), removed)
+        return report
 
     def _expire_previews(self, *, dry_run: bool = False) -> list[str]:
         with self._workspace.store.reading() as state:
@@ -337,15 +370,26 @@ class LocalEngine(Engine):
         request = completed(self._workspace, self._manifest, request)
         return request, request.selected_keys(self._manifest, dt.datetime.now(dt.UTC))
 
-    def _start_run(self, request: Request, keys: Sequence[str]) -> Run:
+    def _start_run(self, kind: Callable[..., R], request: Request, keys: Sequence[str], /, **fields: Any) -> R:
         workers = self._workers
         workers.expect_bound(keys)
         with self._workspace.store.writing() as state:
             number = self._add_run(state, request, keys, self._workspace.owner)
-        return Run(
-            workers=workers, number=number, request=request, keys=keys, observe=self._observe, cancel=self.cancel
-        )
+        shared = {"workers": workers, "observe": self._observe, "cancel": self.cancel}
+        return kind(number=number, request=request, keys=keys, **shared, **fields)
 
     def _add_run(self, state: Transaction, request: Request, keys: Sequence[str], owner: str | None) -> int:
-        deployment = self.deployment.number or make_active(self._host, state, self.deployment)
-        return state.journal.add_run(deployment, dump(request), keys, owner)
+        # A local command's code becomes the active deployment only if it is to be run.
+        runs_code = keys or request.kind in (RunKind.RUN, RunKind.ROLLBACK)
+        deployment = self.deployment.number or (not runs_code and state.settings.environment()["deployment"])
+        deployment = deployment or make_active(self._host, state, self.deployment, self._asked_by)
+        return state.journal.add_run(deployment, dump(request), keys, owner, self._asked_by)
+
+    def _record(self, request: Request, said: str) -> None:
+        """Leave the record of an action that needed no run, as a run that has ended with one line in its log."""
+        with contextlib.suppress(StateFull), self._workspace.store.writing() as state:
+            number = self._add_run(state, request, (), self._workspace.owner)
+            state.journal.add_logs(
+                [{"run": number, "partition": "", "time": time.time(), "level": "info", "message": said}]
+            )
+            state.journal.finish_run(number, RunStatus.SUCCEEDED)

@@ -23,12 +23,17 @@ MAX_IDLE_SECONDS = 365 * 86_400
 
 
 class LocalPreviews(Previews):
-    """`bindings` is the file that a project's command was told to use, if any."""
+    """`bindings` is the file that a project's command was told to use, if any, and `asked_by` a token's name."""
 
     def __init__(
-        self, host: Host, observe: Callable[[Event], None] = lambda event: None, bindings: str | None = None
+        self,
+        host: Host,
+        observe: Callable[[Event], None] = lambda event: None,
+        bindings: str | None = None,
+        *,
+        asked_by: str | None = None,
     ) -> None:
-        self._host, self._observe, self._bindings = host, observe, bindings
+        self._host, self._observe, self._bindings, self._asked_by = host, observe, bindings, asked_by
         self.cancel = threading.Event()
         # The code that `open` has given each preview, which need not be read back.
         self._deployments: dict[str, Deployment] = {}
@@ -42,16 +47,16 @@ class LocalPreviews(Previews):
         workspace = start_preview(host, name, self._existing(base), expires=expires, bindings=self._bindings)
         if workspace.is_local:
             with workspace.store.writing() as state:
-                make_active(host, state, deployment)
+                make_active(host, state, deployment, self._asked_by)
         else:
-            deploy(host, workspace, deployment, activate=True)
+            deploy(host, workspace, deployment, activate=True, asked_by=self._asked_by)
         self._deployments[name] = deployment
         if refresh:
             with workspace.store.reading() as state:
                 (preview := Preview(workspace, deployment.manifest, self.cancel)).expect_no_erasure(state)
             preview.refresh()
         expire_previews(host, workspace.base)
-        return PreviewEngine(host, workspace, deployment, self._observe)
+        return PreviewEngine(host, workspace, deployment, self._observe, self._asked_by)
 
     def base_of(self, name: str) -> str | None:
         with self._host.store.reading() as state:
@@ -66,9 +71,9 @@ class LocalPreviews(Previews):
         return changes_report(preview, before.manifest if before else None, samples)
 
     def promote(self, name: str, *, dry_run: bool = False, deployment: str | None = None) -> Json:
-        from puppi.engine.api.promotion import promotion_report
         from puppi.engine.previews.outlook import outlook_of
         from puppi.engine.previews.promotion import Promoter
+        from puppi.engine.reports.promotion import promotion_report
 
         preview, code = self._preview(name)
         if deployment is not None and deployment_id(deployment) != deployment_id(code.digest):
@@ -78,7 +83,10 @@ class LocalPreviews(Previews):
             )
         before = active_deployment(self._host, preview.base)
         promoter = Promoter(
-            preview=preview, digest=code.digest, activate=lambda state: make_active(self._host, state, code)
+            preview=preview,
+            digest=code.digest,
+            activate=lambda state: make_active(self._host, state, code, self._asked_by),
+            asked_by=self._asked_by,
         )
         outlook = outlook_of(preview, before.manifest if before else None)
         return promotion_report(preview, promoter.plan() if dry_run else promoter.promote(), outlook, before, code)

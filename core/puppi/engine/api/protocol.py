@@ -120,10 +120,12 @@ class Engine(Protocol):
         *,
         dry_run: bool = False,
         if_latest: str | None = None,
+        finish: bool = False,
     ) -> Json:
         """Move an asset back to an older version, and its downstream with it.
 
-        It is refused if the latest moves first, or is not `if_latest`, which the report of a dry run gives.
+        It is refused if the latest moves first, or is not `if_latest`, which the report of a dry run gives. With
+        `finish`, the asset stays, and only the downstream that an earlier rollback did not reach moves.
         """
 
     def erase(self, key: str, where: str, *, dry_run: bool = False) -> Json:

@@ -51,7 +51,7 @@ class ErasureRun(Run):
     # Why the erasure is unfinished, if it is.
     fault: str | None = attrs.field(init=False, default=None)
 
-    def _work(self, active: ActiveRun, make_turn: MakeTurn) -> RunStatus:
+    def _work(self, active: ActiveRun, make_turn: MakeTurn = Turn) -> RunStatus:
         condition = Condition(self.progress.erasure.condition or "")
         try:
             self._advance(active)

@@ -8,6 +8,7 @@ import attrs
 
 from puppi.engine.execution.crowd import Crowd
 from puppi.engine.execution.recorder import Recorder
+from puppi.engine.execution.waits import Waits
 from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import Request
 from puppi.engine.versions.workspace import Workspace
@@ -26,6 +27,7 @@ class ActiveRun:
     jobs: int
     slots: threading.Semaphore
     crowd: Crowd
+    waits: Waits
 
     @property
     def workspace(self) -> Workspace:

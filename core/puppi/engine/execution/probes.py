@@ -1,8 +1,9 @@
-"""Jobs that leave no record: previewing an asset, testing connections, and loading a bundle."""
+"""Jobs that leave no record: trying an asset, testing connections, reading live facts, and loading a bundle."""
 
 from __future__ import annotations
 
 import datetime as dt
+import threading
 from collections.abc import Callable
 
 import attrs
@@ -18,6 +19,7 @@ from puppi.engine.versions.holds import last_read
 from puppi.engine.versions.presence import missing_latests
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
+from puppi.project.manifest import Manifest
 from puppi.project.modes import strategy_of
 from puppi.protocol.assignments import LoadTask, ProbeTask, Purpose
 
@@ -27,12 +29,25 @@ _MAX_PREVIEW_ROWS = 10_000
 _PREVIEW_COMMIT = 2**40
 
 
-def preview_asset(workers: Workers, key: str, label: str | None, limit: int, log: Callable[[str, str], None]) -> Json:
+def trial_request(manifest: Manifest, key: str, label: str | None) -> Request:
+    """Build the request for one asset or partition, or raise if there is no such."""
+    request = Request(select=(manifest.asset(key).key,), partitions=() if label is None else (label,))
+    request.selected_keys(manifest, dt.datetime.now(dt.UTC))
+    return request
+
+
+def preview_asset(
+    workers: Workers,
+    key: str,
+    label: str | None,
+    limit: int,
+    log: Callable[[str, str], None],
+    cancel: threading.Event | None = None,
+) -> Json:
     """Run an asset's producer and checks, store nothing, and report the first rows."""
     workspace, manifest, now = workers.workspace, workers.manifest, dt.datetime.now(dt.UTC)
-    asset = manifest.asset(key)
-    request = Request(select=(key,), partitions=() if label is None else (label,))
-    request.selected_keys(manifest, now)
+    workspace.check_variables(manifest)
+    asset, request = manifest.asset(key), trial_request(manifest, key, label)
     with (
         workspace.pin([key, *asset.deps]),
         workspace.storages(manifest) as storages,
@@ -58,7 +73,7 @@ def preview_asset(workers: Workers, key: str, label: str | None, limit: int, log
             preview_rows=min(max(limit, 1), _MAX_PREVIEW_ROWS),
             allocation=attrs.evolve(task.allocation, commit=_PREVIEW_COMMIT),
         )
-        outcome = workers.run_unrecorded(executor, workers.attempt_job(task), log)
+        outcome = workers.run_unrecorded(executor, workers.attempt_job(task), log, cancel)
     for host in manifest.assets:
         for moved in (check for check in host.checks if check.owner == key):
             log("info", f"The check {moved.name} runs with {host.key}, and so was not tried.")
@@ -106,3 +121,19 @@ def probe_connections(workers: Workers) -> list[Json]:
                 ok, detail = False, workspace.redactor.text(str(error))
             reports.append({"connection": name, "type": spec.type, "ok": ok, "detail": detail})
     return reports
+
+
+def read_facts(workers: Workers) -> Json:
+    """Ask the producers how their assets stand outside Puppi. Return `facts` or an `error`, by key."""
+    found: Json = {}
+    if tasks := sibling_tasks(workers, "inspect", workers.manifest.by_key):
+        with workers.open_executor() as executor:
+            for task in tasks:
+                try:
+                    job = workers.job(task, [task.connection], name=task.producer, timeout=_PROBE_SECONDS)
+                    facts = workers.run_unrecorded(executor, job).facts
+                    found |= {each.key: {"facts": facts.get(each.key, {}), "error": None} for each in task.assets}
+                except PuppiError as error:
+                    fault = workers.workspace.redactor.text(str(error))
+                    found |= {each.key: {"facts": {}, "error": fault} for each in task.assets}
+    return found

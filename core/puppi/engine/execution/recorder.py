@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +11,9 @@ from typing import Any
 
 import attrs
 
+from puppi.data.json_text import shown
 from puppi.data.records import dump
-from puppi.engine.execution.reports import attempt_report, run_report
+from puppi.engine.execution.reports import attempt_report, full_report
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError
 from puppi.project.enums import Reason
@@ -23,6 +25,8 @@ from puppi.state.records import label_of
 from puppi.state.statuses import AttemptStatus
 from puppi.state.store import Transaction
 
+# The kind of the stored event that has a result.
+RESULT = "result"
 _LINES_AT_ONCE = 500
 
 
@@ -46,7 +50,10 @@ class AttemptResult:
 
 
 class Recorder:
-    """The record of one run, with secrets masked. A queued run also `stores_events`, for those who watch it."""
+    """The record of one run, with secrets masked.
+
+    A run that is watched through the state also `stores_events`. Plugins hear of it unless it is a trial.
+    """
 
     def __init__(
         self,
@@ -56,14 +63,10 @@ class Recorder:
         observe: Callable[[Event], None],
         *,
         stores_events: bool = False,
+        is_trial: bool = False,
     ) -> None:
-        self._workspace, self._manifest, self.run, self._observe, self._stores_events = (
-            workspace,
-            manifest,
-            run,
-            observe,
-            stores_events,
-        )
+        self._workspace, self._manifest, self.run, self._observe = workspace, manifest, run, observe
+        self._stores_events, self._is_trial = stores_events, is_trial
         self._context = RunContext(
             notify=() if workspace.is_preview else manifest.notify,
             connect=self._connect,
@@ -87,7 +90,18 @@ class Recorder:
             if self._stores_events and kind != "run_finished":
                 self._events.append(dump(event))
             self._observe(event)
-            workspace.plugins.announce(event, self._context, lambda text: workspace.redactor.text(text))
+            if not self._is_trial:
+                workspace.plugins.announce(event, self._context, lambda text: workspace.redactor.text(text))
+
+    def keep_result(self, asset: str, result: dict[str, Any]) -> None:
+        """Store what a rollback, a release or a trial answers. It goes with the events, which are soon removed."""
+        if self._stores_events:
+            name = self._workspace.environment.name
+            # As text, since Postgres cannot look into JSON that holds a NUL, as a row may.
+            data = {"json": json.dumps(shown(result))}
+            event = Event(kind=RESULT, run=str(self.run), environment=name, asset=asset, data=data)
+            with self._lock:
+                self._events.append(dump(event))
 
     def log(
         self, asset: str | None, partition: str, message: str, level: str, attempt: int | None = None, trace: Any = None
@@ -113,7 +127,7 @@ class Recorder:
     def conclude(self) -> dict[str, Any]:
         """Announce that the run has ended, and return its report."""
         with self._workspace.store.reading() as state:
-            report = run_report(state.journal.run(self.run) or {}, state.journal.attempts(self.run))
+            report = full_report(state, state.journal.run(self.run) or {})
         self.announce("run_finished", **report)
         self.flush()
         return report

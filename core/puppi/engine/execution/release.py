@@ -6,9 +6,8 @@ from typing import Any
 
 import attrs
 
-from puppi.data.versions import same_inputs
 from puppi.engine.execution.turns import Turn
-from puppi.engine.planning.requests import Request
+from puppi.engine.planning.release import delivery_refusal
 from puppi.engine.planning.seen import LatestMoved, expect_unmoved, replaced_by
 from puppi.engine.planning.turns import TurnPlan
 from puppi.errors import PuppiError
@@ -26,15 +25,13 @@ class ReleaseTurn(Turn):
         self._quarantined, self._seen, self._refusals = quarantined, seen, refusals
 
     def prepare(self) -> TurnPlan:
-        found, inputs = self._quarantined, self._planner.unit(None, Request()).inputs
+        found = self._quarantined
         try:
             expect_unmoved(found.asset, replaced_by(self._planner.state, found), self._seen, "released")
         except LatestMoved as refusal:
             self._refusals.append(refusal)
             raise
-        if found.content.code_version != self._asset.code_version or not same_inputs(found.input_sets[-1], inputs):
-            raise PuppiError(
-                f"Its upstream or its declaration has changed since {found.id} was quarantined. Run it again."
-            )
+        if obstacle := delivery_refusal(self._planner, found):
+            raise PuppiError(obstacle)
         plan = super().prepare()
         return attrs.evolve(plan, work=[attrs.evolve(unit, blamed=found.version.blamed) for unit in plan.work])

@@ -9,7 +9,8 @@ from typing import Any
 from puppi.engine.planning.requests import Trigger
 from puppi.state.records import label_of
 from puppi.state.statements import Record
-from puppi.state.statuses import AttemptStatus
+from puppi.state.statuses import AttemptStatus, RunStatus
+from puppi.state.store import Transaction
 
 
 def iso_time(seconds: float | None) -> str | None:
@@ -38,7 +39,13 @@ def attempt_report(row: Record) -> dict[str, Any]:
     }
 
 
-def run_report(run: Record, attempts: Sequence[Record]) -> dict[str, Any]:
+def full_report(state: Transaction, run: Record) -> dict[str, Any]:
+    """Report a run with all that the state has of it."""
+    return run_report(run, state.journal.attempts(run["id"]), state.moves.of_run(run["id"]))
+
+
+def run_report(run: Record, attempts: Sequence[Record], moves: Sequence[Record] = ()) -> dict[str, Any]:
+    waiting = (run["waiting"] or {}) if run["status"] == RunStatus.RUNNING else {}
     last: dict[tuple[str, str], dict[str, Any]] = {}
     for row in attempts:
         # A try that was to split by key has no partition, and a later one's partitions take its place.
@@ -55,7 +62,16 @@ def run_report(run: Record, attempts: Sequence[Record]) -> dict[str, Any]:
         "started_at": iso_time(run["started_at"]),
         "finished_at": iso_time(run["finished_at"]),
         "attempts": list(last.values()),
+        "asked_by": run["asked_by"],
+        "cancelled_by": run["cancelled_by"],
+        "waiting_for": [{"asset": key, "run": id_text(holder)} for key, holder in waiting.items()],
+        "moves": list(map(_move_report, moves)),
     }
+
+
+def _move_report(row: Record) -> dict[str, Any]:
+    ends = {"from": id_text(row["old"]), "to": id_text(row["new"])}
+    return {"asset": row["asset"], "partition": label_of(row["partition"]), **ends}
 
 
 def _after(earlier: dict[str, Any] | None, report: dict[str, Any]) -> dict[str, Any]:

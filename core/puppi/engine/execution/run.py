@@ -16,6 +16,7 @@ from puppi.engine.execution.crowd import Crowd
 from puppi.engine.execution.recorder import AttemptResult, Recorder
 from puppi.engine.execution.siblings import call_after_run
 from puppi.engine.execution.turns import MakeTurn, Turn
+from puppi.engine.execution.waits import Waits
 from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import MAX_JOBS, Request, RunKind
 from puppi.engine.versions.comments import update_comments
@@ -27,7 +28,7 @@ from puppi.engine.versions.workspace import Workspace
 from puppi.errors import PuppiError, TransientError
 from puppi.project.enums import Reason
 from puppi.protocol.events import Event
-from puppi.spi.executor import Executor
+from puppi.spi.executor import Cancelled
 from puppi.state.records import AssetMetadata
 from puppi.state.statuses import UNSUCCESSFUL, AttemptStatus, RunStatus
 
@@ -44,22 +45,28 @@ class Run:
     keys: Sequence[str]
     observe: Callable[[Event], None]
     cancel: threading.Event
-    # Whether it came from the queue, so that whoever asked for it watches through the state.
-    queued: bool = False
+    # Whether whoever asked for it follows it through the state, and not through `observe`.
+    watched: bool = False
     results: Results = attrs.field(init=False, factory=dict)
 
     @property
     def _workspace(self) -> Workspace:
         return self.workers.workspace
 
-    def execute(self, make_turn: MakeTurn = Turn) -> Json:
+    def execute(self) -> Json:
         """Run to the end, or until `cancel` is set, and return the run's report."""
         workspace, manifest = self._workspace, self.workers.manifest
-        recorder = Recorder(workspace, manifest, self.number, self.observe, stores_events=self.queued)
+        is_trial = self.request.kind is RunKind.TRY
+        recorder = Recorder(
+            workspace, manifest, self.number, self.observe, stores_events=self.watched, is_trial=is_trial
+        )
         status, error = RunStatus.FAILED, None
         with contextlib.ExitStack() as stack:
             try:
-                status = self._take_turns(recorder, stack.enter_context(self.workers.open_executor()), make_turn)
+                recorder.announce("run_started", assets=list(self.keys))
+                status = self._carry_out(recorder, stack)
+            except Cancelled:
+                status = RunStatus.CANCELLED
             except Exception as fault:
                 error = workspace.redactor.text(str(fault))
                 raise
@@ -69,8 +76,8 @@ class Run:
                 workspace.deferred.add(lambda state: state.journal.finish_run(self.number, status, error))
         return recorder.conclude()
 
-    def _take_turns(self, recorder: Recorder, executor: Executor, make_turn: MakeTurn) -> RunStatus:
-        recorder.announce("run_started", assets=list(self.keys))
+    def _carry_out(self, recorder: Recorder, until_ended: contextlib.ExitStack) -> RunStatus:
+        executor = until_ended.enter_context(self.workers.open_executor())
         jobs = min(self.request.jobs or executor.slots() or min(max(os.cpu_count() or 1, 2), 8), MAX_JOBS)
         active = ActiveRun(
             workers=self.workers,
@@ -81,11 +88,15 @@ class Run:
             jobs=jobs,
             slots=threading.Semaphore(jobs),
             crowd=Crowd(self.workers.manifest, self.keys, self.results.keys(), jobs),
+            waits=self._waits(recorder),
         )
         self._tick(active)
-        return self._work(active, make_turn)
+        return self._work(active)
 
-    def _work(self, active: ActiveRun, make_turn: MakeTurn) -> RunStatus:
+    def _waits(self, recorder: Recorder) -> Waits:
+        return Waits(self._workspace, recorder, self.cancel, lambda: self._poll(recorder))
+
+    def _work(self, active: ActiveRun, make_turn: MakeTurn = Turn) -> RunStatus:
         manifest, recorder = self.workers.manifest, active.recorder
         for note in apply_renames(self._workspace, manifest, self.cancel):
             recorder.log(None, "", note, "warn")
@@ -125,13 +136,18 @@ class Run:
             recorder.log(None, "", warning, "warn")
 
     def _tick(self, active: ActiveRun) -> None:
+        active.crowd.runs = self._poll(active.recorder) or active.crowd.runs
+
+    def _poll(self, recorder: Recorder) -> int:
+        """Store the log, and see whether the run is to stop. Return how many runs are under way, or 0 if unknown."""
         # A restart of a shared state is no reason to stop what the workers are doing.
         with contextlib.suppress(TransientError):
-            active.recorder.flush()
+            recorder.flush()
             with self._workspace.store.reading() as state:
-                active.crowd.runs = max(state.overview.count_running(), 1)
                 if state.journal.run_status(self.number) != (RunStatus.RUNNING, False):
                     self.cancel.set()
+                return state.overview.count_running()
+        return 0
 
     def _due_for_tidying(self, keys: Sequence[str]) -> list[str]:
         """Tidying reads all of an asset's history, so one with many partitions waits for changes in proportion."""

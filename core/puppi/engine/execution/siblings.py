@@ -1,9 +1,11 @@
-"""Tells a producer how its assets on one connection stand: after a run, for `puppi doctor`, and at a drop."""
+"""Tells a producer how its assets on one connection stand: after a run, for a report, and at a drop."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
 
 import attrs
 
@@ -17,6 +19,7 @@ from puppi.spi.producer import Producer, Sibling
 from puppi.state.records import AssetState
 from puppi.state.statuses import AttemptStatus, RunStatus
 
+T = TypeVar("T")
 _TIMEOUT_SECONDS, _TICK_SECONDS = 3600, 0.25
 _PUBLISHED = (AttemptStatus.MATERIALIZED, AttemptStatus.UNCHANGED)
 
@@ -36,11 +39,16 @@ def call_after_run(run: ActiveRun, results: Results, tick: Callable[[], None]) -
 
     fresh = {key for key, own in results.items() if any(result.status in _PUBLISHED for result in own)}
     for task in sibling_tasks(run.workers, "after_run", results, fresh):
-        with ThreadPoolExecutor(1) as pool:
-            future = pool.submit(call, task)
-            while wait([future], _TICK_SECONDS).not_done:
-                tick()
-            future.result()
+        ticking(functools.partial(call, task), tick)
+
+
+def ticking(work: Callable[[], T], tick: Callable[[], object]) -> T:
+    """Do some work in another thread, and call `tick` a few times a second meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work)
+        while wait([future], _TICK_SECONDS).not_done:
+            tick()
+        return future.result()
 
 
 def call_retire(workers: Workers, leaving: Collection[str], *, dry_run: bool) -> list[str]:
@@ -73,6 +81,13 @@ def call_retire(workers: Workers, leaving: Collection[str], *, dry_run: bool) ->
                 f"remove that binding to leave it there, and drop again. {error}"
             ) from None
     return notes
+
+
+def inspected_keys(workers: Workers) -> list[str]:
+    """List the assets whose producers have live facts to give."""
+    assets = [asset for asset in workers.manifest.assets if asset.connection]
+    producers = {name for name in {asset.producer for asset in assets} if _overrides(workers, name, "inspect")}
+    return [asset.key for asset in assets if asset.producer in producers]
 
 
 def sibling_tasks(

@@ -20,6 +20,7 @@ from puppi.engine.execution.retries import retry
 from puppi.engine.execution.windows import take_in_windows
 from puppi.engine.execution.withheld import withhold_delivery
 from puppi.engine.planning.checks import waiting_for_partitions
+from puppi.engine.planning.requests import RunKind
 from puppi.engine.planning.situations import declaration_refusal
 from puppi.engine.planning.staleness import Planner, WorkUnit
 from puppi.engine.planning.turns import Blocked, Failures, TurnPlan, blocking_cause, plan_turn, units_of_turn
@@ -45,7 +46,8 @@ class Turn:
     ) -> None:
         self._run, self._planner, self._storages, self._failures = run, planner, storages, failures
         self._workspace, self._asset, self._scheme = run.workspace, planner.asset, scheme_of(planner.asset)
-        self._publisher = Publisher(run.workspace, lock, storages, planner.state, self._asset.role)
+        moves_of = run.recorder.run if run.request.kind in (RunKind.ROLLBACK, RunKind.RELEASE) else None
+        self._publisher = Publisher(run.workspace, lock, storages, planner.state, self._asset.role, moves_of=moves_of)
         # The labels of the latests whose data is gone.
         self._missing: Collection[str | None] = ()
         self.results: list[AttemptResult] = []
@@ -207,7 +209,7 @@ def take_turn(run: ActiveRun, key: str, failures: Failures, make_turn: MakeTurn)
         run.recorder.log(key, "", f"{error}\nTrying again.", "warn")
 
     try:
-        with workspace.lock(key, run.cancel) as lock:
+        with run.waits.lock(key) as lock:
             retry(lambda: once(lock), asset.retries, run.cancel, before_retry)
     except PuppiError as error:
         status = AttemptStatus.CANCELLED if isinstance(error, Cancelled) else AttemptStatus.FAILED

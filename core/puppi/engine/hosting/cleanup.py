@@ -41,6 +41,12 @@ def collect_everything(host: Host, make_collector: Callable[..., GarbageCollecto
     return {"dry_run": collector.dry_run, **totals, "runs": runs, "assets": assets}
 
 
+def removals(report: Json) -> str:
+    """Say what data a collection has removed, or return nothing if it removed none."""
+    counts = {"versions": report["versions"], "datasets": report["datasets"], "replaced rows": report["replaced_rows"]}
+    return " ".join(f"{what.capitalize()} removed: {count:,}." for what, count in counts.items() if count)
+
+
 def _expire_runs(collector: GarbageCollector) -> int:
     try:
         return collector.expire_runs()

@@ -46,7 +46,7 @@ def check_schedules(manifest: Manifest) -> None:
             raise PuppiError(f"{asset.location}: {asset.key!r}: {error}") from None
 
 
-def make_active(host: Host, state: Transaction, deployment: Deployment) -> int:
+def make_active(host: Host, state: Transaction, deployment: Deployment, asked_by: str | None = None) -> int:
     """Store a deployment and make it the active one. A schedule that is new, or edited, counts from now.
 
     A preview has no schedules.
@@ -54,7 +54,7 @@ def make_active(host: Host, state: Transaction, deployment: Deployment) -> int:
     number = state.settings.store_deployment(deployment.digest, deployment.text, deployment.bundle)
     if state.settings.environment()["deployment"] != number:
         check_schedules(deployment.manifest)
-        state.settings.update(deployment=number)
+        state.settings.activate(number, asked_by)
         if state.settings.environment()["base"]:
             return number
         now, held = host.clock(), state.settings.schedules()
@@ -82,13 +82,21 @@ def find_deployment(host: Host, workspace: Workspace, prefix: str) -> Deployment
 def list_deployments(workspace: Workspace) -> list[dict[str, Any]]:
     with workspace.store.reading() as state:
         rows, current = state.settings.deployments(), state.settings.environment()["deployment"]
+        activated = {row["deployment"]: row["time"] for row in reversed(state.settings.activations())}
     return [
-        {"id": deployment_id(row["digest"]), "active": row["id"] == current, "created_at": iso_time(row["created_at"])}
+        {
+            "id": deployment_id(row["digest"]),
+            "active": row["id"] == current,
+            "created_at": iso_time(row["created_at"]),
+            "activated_at": iso_time(activated.get(row["id"])),
+        }
         for row in rows
     ]
 
 
-def deploy(host: Host, workspace: Workspace, deployment: Deployment, *, activate: bool) -> dict[str, Any]:
+def deploy(
+    host: Host, workspace: Workspace, deployment: Deployment, *, activate: bool, asked_by: str | None
+) -> dict[str, Any]:
     """Check a deployment, store it, and report what it changes. If it is refused, nothing changes."""
     manifest, before = deployment.manifest, active_deployment(host, workspace)
     check_schedules(manifest)
@@ -106,7 +114,7 @@ def deploy(host: Host, workspace: Workspace, deployment: Deployment, *, activate
     with workspace.store.writing() as state:
         number = state.settings.store_deployment(deployment.digest, deployment.text, deployment.bundle)
         if activate:
-            make_active(host, state, deployment)
+            make_active(host, state, deployment, asked_by)
         is_active = state.settings.environment()["deployment"] == number
     states = states_once_renamed(workspace, manifest, manifest.by_key)
     now = dt.datetime.now(dt.UTC)

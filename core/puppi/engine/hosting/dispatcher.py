@@ -15,7 +15,7 @@ from puppi.engine.execution.run import Run
 from puppi.engine.hosting.erasures import finish_erasures
 from puppi.engine.hosting.host import Host
 from puppi.engine.hosting.scheduler import fire_schedules
-from puppi.engine.planning.requests import Request
+from puppi.engine.planning.requests import Request, RunKind
 from puppi.errors import PuppiError
 from puppi.protocol.events import Event
 from puppi.state.statements import Record
@@ -34,7 +34,8 @@ def fail_orphaned_runs(host: Host, observe: Callable[[Event], None] = lambda eve
 
 
 def _announce_end(host: Host, run: Record, observe: Callable[[Event], None]) -> None:
-    Recorder(host.workspace(run["name"]), host.deployment(run["deployment"]).manifest, run["id"], observe).conclude()
+    workspace, manifest = host.workspace(run["name"]), host.deployment(run["deployment"]).manifest
+    Recorder(workspace, manifest, run["id"], observe, is_trial=run["request"]["kind"] == RunKind.TRY).conclude()
 
 
 class Dispatcher:
@@ -136,7 +137,7 @@ class Dispatcher:
                 keys=run["assets"],
                 observe=self._observe,
                 cancel=cancel,
-                queued=True,
+                watched=True,
             ).execute()
         except Exception as error:
             fault = str(error) if isinstance(error, PuppiError) else f"Puppi failed with {type(error).__name__}."

@@ -19,14 +19,16 @@ if TYPE_CHECKING:
     from puppi.engine.erasure.eraser import Eraser
 
 
-def eraser_of(host: Host, workers: Workers, observe: Callable[[Event], None], cancel: threading.Event) -> Eraser:
+def eraser_of(
+    host: Host, workers: Workers, observe: Callable[[Event], None], cancel: threading.Event, asked_by: str | None = None
+) -> Eraser:
     from puppi.engine.erasure.eraser import Eraser
     from puppi.engine.hosting.previews import previews_of
     from puppi.engine.previews.erasure import ErasedPreviews
 
     def add_run(state: Transaction, request: Request, keys: Sequence[str]) -> int:
         deployment = workers.deployment.number or make_active(host, state, workers.deployment)
-        return state.journal.add_run(deployment, dump(request), keys, host.owner)
+        return state.journal.add_run(deployment, dump(request), keys, host.owner, asked_by)
 
     return Eraser(
         workers=workers,

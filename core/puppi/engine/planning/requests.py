@@ -28,6 +28,13 @@ class RunKind(TextEnum):
     RELEASE = "release"
     ERASE = "erase"
     PROMOTE = "promote"
+    DROP = "drop"
+    GC = "gc"
+    TRY = "try"
+
+
+# These give no asset a turn, so none of them is "the last run".
+ASIDES = (RunKind.DROP, RunKind.GC, RunKind.TRY)
 
 
 class Trigger(TextEnum):
@@ -54,6 +61,8 @@ class Request:
     exclude: tuple[str, ...] = ()
     # Whether to take up what did not succeed in the last run.
     failed: bool = False
+    # The id of the run that `failed` takes up, if it is not the last.
+    failed_in: str | None = None
     # The only assets to run, once `failed` has been worked out. `select` is then that of the run which is taken up.
     only: tuple[str, ...] | None = None
     # The cursor value from which append sources are read again, as it was typed.
@@ -113,6 +122,8 @@ class Request:
             raise PuppiError("--full-refresh starts assets from nothing, so it needs a selection. Name the assets.")
         if self.jobs is not None and not 0 < self.jobs <= MAX_JOBS:
             raise PuppiError(f"`jobs` must be from 1 to {MAX_JOBS}.")
+        if self.span and self.partitions:
+            raise PuppiError("Give either --from and --to, or --partition, and not both.")
         if self.only is not None:
             return [key for key in manifest.by_key if key in self.only]
         left_out = excluded(manifest, self)

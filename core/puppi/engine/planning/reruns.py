@@ -1,4 +1,4 @@
-"""Works out what `run --failed` takes up of an earlier run."""
+"""Works out the request that repeats an earlier run, or that takes up what failed in it."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ def rerun_of(
         last,
         trigger=Trigger.MANUAL,
         failed=True,
+        failed_in=asked.failed_in,
         only=tuple(sorted(wanted)),
         force=last.force or asked.force,
         jobs=asked.jobs or last.jobs,
@@ -43,3 +44,16 @@ def rerun_of(
         # Or a forced backfill would do every period again for the sake of one.
         return attrs.evolve(request, span=None, partitions=tuple(sorted(each for each in labels if each is not None)))
     return request
+
+
+def repeat_of(manifest: Manifest, last: Request, keys: Sequence[str]) -> Request:
+    """Build a plain request that has the options of an earlier run, and that selects its `keys`."""
+    request = attrs.evolve(
+        last, trigger=Trigger.MANUAL, failed=False, failed_in=None, only=None, spares_unchanged=False
+    )
+    if last.trigger is Trigger.SCHEDULE:
+        request = attrs.evolve(request, select=tuple(f"{key}+" for key in last.select))
+    elif last.only is None:
+        return request
+    # By leaving the others out, since a full refresh does more to an asset that `select` names.
+    return attrs.evolve(request, exclude=tuple(key for key in select(manifest, request.select) if key not in keys))

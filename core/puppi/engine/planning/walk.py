@@ -115,6 +115,26 @@ def _move_to(asset: AssetSpec, state: AssetState, found: Materialization | None,
     return {found.label: found}
 
 
+def can_return_to(
+    asset: AssetSpec, state: AssetState, history: Sequence[Materialization], to: str | None, label: str | None
+) -> bool:
+    try:
+        first_moves(asset, state, history, to, label)
+    except PuppiError:
+        return False
+    return True
+
+
+def expect_rolled_back(state: AssetState) -> None:
+    """Raise unless the last change of an asset was a rollback, so that its downstream may still have to follow that."""
+    newest = (state.newest.sequence or 0) if state.newest else 0
+    if not any(high >= newest for _, high in state.metadata.undone):
+        raise PuppiError(
+            f"The last change of {state.key} was no rollback, so there is none to finish. To bring its downstream up "
+            f"to date: `puppi run {state.key}+ --exclude {state.key}`."
+        )
+
+
 def crosses(state: AssetState, moves: Moves) -> bool:
     """Say whether the moves go back across a change of partitioning."""
     return any(found and found.scheme != state.scheme for found in moves.values())

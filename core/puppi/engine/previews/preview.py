@@ -73,7 +73,7 @@ class Preview:
         """List the declared assets whose last attempt failed, or was quarantined and has not been released."""
         return [
             {"asset": row["asset"], "status": row["status"]}
-            for row in state.activity.open_problems(None)
+            for row in state.activity.open_problems()
             if row["asset"] in self.manifest.by_key and row["status"] != AttemptStatus.RUNNING
         ]
 

@@ -60,6 +60,7 @@ class Promoter:
     digest: str
     # Makes that deployment the active one in the base's transaction, and returns its id there.
     activate: Callable[[Transaction], int]
+    asked_by: str | None
 
     def plan(self) -> Promotion:
         """Decide what is adopted, or raise if the preview cannot be promoted."""
@@ -165,7 +166,7 @@ class Promoter:
         if any(verdicts.get(key, "gone") or now.fresh(key) != before.fresh(key) for key in promotion.adopted):
             raise _Moved
         request, keys = dump(Request(kind=RunKind.PROMOTE)), promotion.adopted
-        run = base.journal.add_run(self.activate(base), request, keys, preview.workspace.owner)
+        run = base.journal.add_run(self.activate(base), request, keys, preview.workspace.owner, self.asked_by)
         rename_in_state(base, preview.manifest, preview.statements(state).record().renames.values())
         for adoption in adoptions:
             adoption.commit(state, copies, run)

@@ -71,7 +71,13 @@ def _difference(preview: Preview, old: AssetState, new: AssetState, samples: int
             return None
     if not any([found["added"], found["removed"], found["changed"], *found["columns"].values()]):
         return None
-    return {"new": old.scheme is None, "rows": {"from": totals[0], "to": totals[1]}, **found}
+    pair = [str(state.latests[None].materialization.id) for state in (old, new) if None in state.latests]
+    return {
+        "new": old.scheme is None,
+        "rows": {"from": totals[0], "to": totals[1]},
+        "ids": pair if pair[1:] else None,
+        **found,
+    }
 
 
 def _rows(state: AssetState, without: Collection[int] = ()) -> Input | None:

@@ -26,17 +26,26 @@ _COLUMNS_AT_ONCE = 200
 
 
 def diff(
-    workspace: Workspace, manifest: Manifest, key: str, ids: Sequence[str], label: str | None, samples: int
+    workspace: Workspace,
+    manifest: Manifest,
+    key: str,
+    ids: Sequence[str],
+    label: str | None,
+    samples: int,
+    skip: int = 0,
 ) -> dict[str, Any]:
+    """Compare two versions of an asset. The samples of each kind start after the first `skip`."""
     with workspace.pin([known_key(workspace, manifest, key)]), workspace.storages(manifest) as storages:
-        old, new = _pair(workspace, key, ids, label)
+        old, new = pair_of(workspace, key, ids, label)
         inputs = [Input(role=found.content.role, version=found.version) for found in (old, new)]
-        found = compare(workspace, storages, inputs, new.content.key, samples)
-    return {"asset": key, "from": str(old.id), "to": str(new.id), **found}
+        found = compare(workspace, storages, inputs, new.content.key, samples, skip)
+    sides = {"from": old, "to": new}
+    versions = {side: {"partition": each.label, "status": each.status} for side, each in sides.items()}
+    return {"asset": key, "from": str(old.id), "to": str(new.id), "versions": versions, **found}
 
 
 def compare(
-    workspace: Workspace, storages: Storages, inputs: Sequence[Input], key: Sequence[str], samples: int
+    workspace: Workspace, storages: Storages, inputs: Sequence[Input], key: Sequence[str], samples: int, skip: int = 0
 ) -> dict[str, Any]:
     """Compare the columns and the rows of two versions. Rows are compared on the columns that both have.
 
@@ -50,7 +59,7 @@ def compare(
     shared = [widen_or_text(before[name], column) for name, column in after.items() if name in before]
     key = key if set(key) <= {column.name for column in shared} else ()
     if shared:
-        rows = _compare(storage, tables, shared, key, samples)
+        rows = _compare(storage, tables, shared, key, samples, skip)
     else:
         rows = unrelated_rows(inputs[0].version.row_count, inputs[1].version.row_count)
     return {"key": list(key), "columns": column_changes(tables[0].columns, tables[1].columns), **rows}
@@ -75,9 +84,10 @@ def unrelated_rows(removed: int, added: int) -> dict[str, Any]:
     return {"added": added, "removed": removed, "changed": 0, "by_column": {}, "samples": samples}
 
 
-def _pair(
+def pair_of(
     workspace: Workspace, key: str, ids: Sequence[str], label: str | None
 ) -> tuple[Materialization, Materialization]:
+    """Find the two versions to compare. Latest stands in for one id, and with none it is paired with its neighbour."""
     given = [find_materialization(workspace, key, number) for number in ids]
     if len(given) == 2:
         return given[0], given[1]
@@ -98,13 +108,12 @@ def _pair(
 
 
 def _compare(
-    storage: Storage, tables: Sequence[Table], columns: list[Column], key: Sequence[str], limit: int
+    storage: Storage, tables: Sequence[Table], columns: list[Column], key: Sequence[str], limit: int, skip: int
 ) -> dict[str, Any]:
     """Compare two tables on some columns, counting duplicates. A removed and an added row with one key are a change."""
     dialect = dialect_of(storage)
     (old, new), counts = _unmatched_rows(storage, tables, columns, key)
     paired = dialect.same_key([*key, _TWIN], "a", "b") if key else "false"
-    order = f"order by {dialect.quote_all(key, 'a')}" if key else ""
     sources = {
         "added": f"{new} a where not exists (select 1 from {old} b where {paired})",
         "removed": f"{old} a where not exists (select 1 from {new} b where {paired})",
@@ -121,8 +130,17 @@ def _compare(
     def sample(kind: str, side: str) -> list[dict[str, Any]]:
         if not (limit and report[kind]):
             return []
-        values = dialect.quote_all((column.name for column in columns), side)
-        return all_rows(storage, dialect.limit(f"select {values} from {sources[kind]} {order}", limit))
+        names = [column.name for column in columns]
+        values = dialect.quote_all(names, side)
+        if not key and not skip and report[kind] <= limit:
+            return all_rows(storage, f"select {values} from {sources[kind]}")
+        # An order that is the same each time, so that pages neither repeat nor miss a row.
+        order = dialect.quote_all([*key, _TWIN], "a") if key else dialect.fingerprint(columns)
+        if not skip:
+            return all_rows(storage, dialect.limit(f"select {values} from {sources[kind]} order by {order}", limit))
+        ranked = f"select {values}, row_number() over (order by {order}) as _puppi_rank from {sources[kind]}"
+        page = f"select {dialect.quote_all(names)} from ({ranked}) r where _puppi_rank > {skip} order by _puppi_rank"
+        return all_rows(storage, dialect.limit(page, limit))
 
     changed = [
         {"from": was, "to": now} for was, now in zip(sample("changed", "b"), sample("changed", "a"), strict=True)

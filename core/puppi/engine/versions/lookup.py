@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from puppi.engine.planning.requests import ASIDES
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound
 from puppi.project.manifest import Manifest
@@ -23,7 +24,7 @@ def find_materialization(workspace: Workspace, key: str, number: str) -> Materia
     with workspace.store.reading() as state:
         found = state.versions.materialization(key, int(number)) if is_id(number) else None
     if found is None:
-        raise NotFound(f"{key} has no materialization {number!r}. `puppi history {key}` lists them.")
+        raise NotFound(f"{key} has no materialization {number!r}. `puppi history {key}` lists those that are kept.")
     return found
 
 
@@ -34,7 +35,7 @@ def is_id(text: str) -> bool:
 def find_run(state: Transaction, run: str | None) -> Record:
     """Find a run by its id, or with None the newest."""
     if run is None:
-        found = next(iter(state.journal.runs(1)), None)
+        found = next(iter(state.journal.runs(1, without=ASIDES)), None)
     else:
         found = state.journal.run(int(run)) if is_id(run) else None
     if found is None:

@@ -32,15 +32,23 @@ class Publisher:
     """The mover of one asset's latests, for as long as its lock is held.
 
     Each of `publish`, `confirm`, `repoint`, `remove` and `rewrite` is one state transaction, and a compare-and-swap: it
-    changes nothing unless the latests that it touches are still those of `state`.
+    changes nothing unless the latests that it touches are still those of `state`. If `moves_of` is the id of a run,
+    that transaction also records each move as the run's.
     """
 
     def __init__(
-        self, workspace: Workspace, lock: AssetLock, storages: Storages, state: AssetState, role: Role
+        self,
+        workspace: Workspace,
+        lock: AssetLock,
+        storages: Storages,
+        state: AssetState,
+        role: Role,
+        *,
+        moves_of: int | None = None,
     ) -> None:
         assert lock.key == state.key
         self._store, self._lock, self._storages, self._role = workspace.store, lock, storages, role
-        self._workspace = workspace
+        self._workspace, self._moves_of = workspace, moves_of
         # The marks that have been claimed, by connection.
         self._marks: dict[str, StoredMark] = {}
         self._name = StableNameOf(state.key, role, storages)
@@ -312,6 +320,9 @@ class Publisher:
                         metadata = attrs.evolve(metadata, mark=advanced(metadata.mark), name_pending=pending)
                         state.versions.set_metadata(self.key, metadata)
                     found = state.versions.latests_at(self.key, [slot(scheme, label) for label in labels])
+                    if self._moves_of:
+                        now = {each.materialization.partition: each.materialization.id for each in found.values()}
+                        state.moves.add(self._moves_of, self.key, {s: seen[s] for s in slots & seen.keys()}, now)
                 kept = (
                     {}
                     if starts_over

@@ -127,7 +127,10 @@ class GarbageCollector:
 
     def expire_runs(self) -> int:
         with self.workspace.store.writing() as state:
-            return state.journal.expire(time.time() - RUN_DAYS * _DAY, dry_run=self.dry_run)
+            count = state.journal.expire(before := time.time() - RUN_DAYS * _DAY, dry_run=self.dry_run)
+            if count and not self.dry_run:
+                state.settings.expire_deployments(before)
+            return count
 
     def _collect(self, key: str, storages: Storages, report: dict[str, Any]) -> bool:
         asset, prefix = self.manifest.by_key.get(key), self.workspace.data_prefix(key)

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import threading
-
 import attrs
 
 from puppi.engine.planning.former import former_inputs
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.seen import expect_unmoved, tag_of
 from puppi.engine.planning.staleness import Planner
-from puppi.engine.planning.walk import Moves, consumed_by, crosses, emptied, first_moves, leaving_latests
+from puppi.engine.planning.walk import (
+    Moves,
+    consumed_by,
+    crosses,
+    emptied,
+    expect_rolled_back,
+    first_moves,
+    leaving_latests,
+)
 from puppi.engine.versions.presence import is_intact
 from puppi.engine.versions.publisher import Publisher
-from puppi.engine.versions.workspace import Workspace
+from puppi.engine.versions.workspace import AssetLock, Workspace
 from puppi.errors import PuppiError
-from puppi.project.manifest import AssetSpec, Manifest
+from puppi.project.manifest import Manifest
 from puppi.spi.sessions import Storages
 
 
@@ -26,10 +32,17 @@ class Choice:
     to: str | None = None
     label: str | None = None
     if_latest: str | None = None
+    # Whether the asset has moved already, and only its downstream is left.
+    finish: bool = False
 
 
 def choose_moves(workspace: Workspace, storages: Storages, planner: Planner, choice: Choice) -> tuple[Moves, str]:
     """Choose the versions to go back to, and refuse any whose data is gone. Return the tag of those that go too."""
+    if choice.finish:
+        if choice.to is not None or choice.label is not None:
+            raise PuppiError("--finish moves only the downstream. Leave out --to and --partition.")
+        expect_rolled_back(planner.state)
+        return {}, tag_of(())
     asset, history = planner.asset, workspace.history(planner.asset.key)
     leaving = leaving_latests(planner.state, history, choice.to, choice.label)
     if choice.if_latest is not None:
@@ -42,16 +55,14 @@ def choose_moves(workspace: Workspace, storages: Storages, planner: Planner, cho
 
 
 def roll_back(
-    workspace: Workspace, manifest: Manifest, asset: AssetSpec, choice: Choice, cancel: threading.Event
-) -> tuple[Planner, Moves, str]:
-    """Move an asset's latests back, unless they move first. Return the planner from before, the moves and the tag."""
-    # Decided before the wait for the lock, since whoever holds that may be about to publish.
+    workspace: Workspace, manifest: Manifest, lock: AssetLock, choice: Choice, run: int
+) -> tuple[Planner, Moves]:
+    """Move an asset's latests back, and record that as the run's. Return the planner from before, and the moves."""
+    asset = manifest.asset(lock.key)
     with workspace.storages(manifest) as storages:
-        _, seen = choose_moves(workspace, storages, workspace.planner(manifest, asset), choice)
-    with workspace.lock(asset.key, cancel) as lock, workspace.storages(manifest) as storages:
         planner = workspace.planner(manifest, asset)
-        moves, _ = choose_moves(workspace, storages, planner, attrs.evolve(choice, if_latest=seen))
-        publisher = Publisher(workspace, lock, storages, planner.state, asset.role)
+        moves, _ = choose_moves(workspace, storages, planner, choice)
+        publisher = Publisher(workspace, lock, storages, planner.state, asset.role, moves_of=run)
         if crosses(planner.state, moves):
             former = filter(None, moves.values())
             publisher.restore_former([(found, consumed_by(found, former_inputs(planner, found))) for found in former])
@@ -64,4 +75,4 @@ def roll_back(
                 rolled_back=True,
                 partition_set=emptied(planner, moves),
             )
-    return planner, moves, seen
+    return planner, moves

@@ -29,6 +29,8 @@ from puppi.spi.target import Target, address_of
 from puppi.state.records import AssetMetadata, Materialization, scheme_of, slot
 from puppi.state.store import DeferredWrites, Store
 
+_LONGEST_PAUSE = 0.5
+
 
 class NamedLocks(Protocol):
     def acquire(self, name: str) -> bool: ...
@@ -181,15 +183,19 @@ class Workspace:
         return f"{tag}{slug}_{hashlib.sha256(f'{self.environment.id}/{stem}'.encode()).hexdigest()[:12]}_"
 
     @contextlib.contextmanager
-    def lock(self, key: str, cancel: threading.Event | None = None) -> Iterator[AssetLock]:
-        """Take an asset's lock, and wait for whoever has it."""
+    def lock(
+        self, key: str, cancel: threading.Event | None = None, waiting: Callable[[], None] = lambda: None
+    ) -> Iterator[AssetLock]:
+        """Take an asset's lock, and wait for whoever has it. Past a second, `waiting` is called twice in each."""
         pause, cancel = 0.01, cancel or threading.Event()
         while True:
             with self.try_lock(key) as lock:
                 if lock:
                     yield lock
                     return
-            if cancel.wait(pause := min(pause * 1.5, 0.5)):
+            if pause == _LONGEST_PAUSE:
+                waiting()
+            if cancel.wait(pause := min(pause * 1.5, _LONGEST_PAUSE)):
                 raise Cancelled("The run was cancelled.")
 
     @contextlib.contextmanager

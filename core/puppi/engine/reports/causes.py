@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 import collections
 import contextlib
 import difflib
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import attrs
 
 from puppi.data.json_text import Json
 from puppi.data.records import dump
 from puppi.data.versions import Consumed, Ref
-from puppi.engine.api.activity import files_of
 from puppi.engine.hosting.host import Host
+from puppi.engine.reports.code import files_of, own_spans
 from puppi.engine.versions.lookup import find_materialization, is_id
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound
@@ -112,7 +110,7 @@ class _Tracer:
         if not (was and now):
             return report | {"fields": [], "files": [], "patch": None}
         fields = dump(was[0]), dump(now[0])
-        patch = list(difflib.unified_diff(list(_own_lines(*was)), list(_own_lines(*now)), n=1, lineterm=""))[2:]
+        patch = list(difflib.unified_diff(_own_lines(*was), _own_lines(*now), n=1, lineterm=""))[2:]
         lines = [line for line in patch if not line.startswith("@@")]
         return report | {
             "fields": [name for name in _FIELDS if fields[0][name] != fields[1][name]],
@@ -156,26 +154,5 @@ def _newest_by(history: Sequence[Materialization], place: int) -> dict[str, Mate
     return {found.label: found for found in published if found.label is not None}
 
 
-def _own_lines(asset: AssetSpec, files: dict[str, str]) -> Iterator[str]:
-    """Yield the lines of an asset's SQL files, and of the statements that declare it and define its functions."""
-    spans = []
-    for name, _, line in (place.rpartition(":") for place in (asset.location, *asset.code)):
-        if name in files and line.isdigit():
-            spans.append((name, _statement_at(files[name], int(line)) if name.endswith(".py") else (0, None)))
-    for name, (first, last) in dict.fromkeys(spans):
-        yield from files[name].splitlines()[first:last]
-
-
-def _statement_at(text: str, line: int) -> tuple[int, int | None]:
-    return next(((first - 1, last) for first, last in _statements(text) if first <= line <= last), (line - 1, line))
-
-
-@functools.lru_cache(8)
-def _statements(text: str) -> list[tuple[int, int]]:
-    """List the first and last line of each statement at the top of a module."""
-    with contextlib.suppress(SyntaxError, ValueError):
-        return [
-            (min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))), node.end_lineno or 0)
-            for node in ast.parse(text).body
-        ]
-    return []
+def _own_lines(asset: AssetSpec, files: dict[str, str]) -> list[str]:
+    return [line for span in own_spans(asset, files) for line in span.lines(files)]

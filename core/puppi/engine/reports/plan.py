@@ -9,11 +9,11 @@ from typing import Any
 from puppi.data.json_text import Json
 from puppi.data.records import dump
 from puppi.data.versions import Version
-from puppi.engine.api.reports import latest_report, materialization_report
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.situations import declaration_refusal, situation_of, standing_cause
 from puppi.engine.planning.staleness import Planner, WorkUnit, reasons_of
 from puppi.engine.planning.turns import missing_cause, units_of_turn
+from puppi.engine.reports.versions import latest_report, materialization_report
 from puppi.engine.versions.holds import last_read
 from puppi.engine.versions.presence import missing_latests
 from puppi.engine.versions.renames import renames_of, states_once_renamed

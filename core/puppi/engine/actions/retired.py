@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 
 from puppi.data.json_text import Json
-from puppi.engine.api.reports import latest_report
 from puppi.engine.execution.siblings import call_retire
 from puppi.engine.execution.workers import Workers
 from puppi.engine.hosting.host import Host
 from puppi.engine.hosting.previews import previews_of
 from puppi.engine.previews.places import clear_for_drop, unreachable_notes
 from puppi.engine.previews.preview import Preview
+from puppi.engine.reports.versions import latest_report
 from puppi.engine.versions.renames import expect_renamed, renames_of
 from puppi.engine.versions.workspace import Workspace
 from puppi.errors import NotFound, PuppiError, suggest

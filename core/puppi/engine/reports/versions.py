@@ -24,7 +24,7 @@ def materialization_report(found: Materialization, *, latest: bool) -> dict[str,
     watermark = found.version.watermark
     return {
         "id": id_text(found.id),
-        "status": "published" if found.published else "quarantined",
+        "status": found.status,
         "latest": latest,
         "partition": found.label,
         "row_count": found.version.row_count,

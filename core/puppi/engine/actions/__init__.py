@@ -1,0 +1,1 @@
+"""What users ask of an engine beside plain runs: rollback, release, trial, erasure and drop."""
