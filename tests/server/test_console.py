@@ -164,7 +164,7 @@ def test_bad_input_gets_a_page_that_says_so(server):
                     response = client.get(path, params=params)
                     assert response.status_code < 500 and "<i>" not in response.text, (path, value)
         for path, name, value in itertools.product(
-            paths[-3:] + ["/env/dev/plan"], fields[7:], ('"', '"\\u0000"', '"\\ud800"')
+            [*paths[-3:], "/env/dev/plan"], fields[7:], ('"', '"\\u0000"', '"\\ud800"')
         ):
             assert client.get(path, params={name: value}).status_code < 500, (path, name, value)
         assert "Did you mean" in client.get("/env/dev/assets/s/splat").text
@@ -222,5 +222,5 @@ def test_an_asset_shows_its_tags_and_each_columns_description_and_lineage(server
         source, out = (client.get(f"/env/dev/assets/{key}").text for key in ("s/größe", "d/out"))
     row = html.unescape(re.findall(r'<tr id="column-id">.*?</tr>', source, re.DOTALL)[0])
     assert mentions(row, f"The key, {MARKUP}", "/assets/m/view#column-n", "/assets/d/out#column-n")
-    assert f'<span class="tag">{MARKUP}</span>' in html.unescape(source)
+    assert re.search(f'<a class="tag" [^>]+>{re.escape(MARKUP)}</a>', html.unescape(source))
     assert mentions(out, '<tr id="column-n">', "#column-id")

@@ -2,6 +2,7 @@
 
 An archive holds one project twice: in `local/` on files with a local state, and in `served.sql` on Postgres with a
 server's state. `said.json` has what each command answered. Never save over the archive of a release that is out.
+The assets under `x/`, and the preview, are in the archives from 0.2.0 on.
 """
 
 import contextlib
@@ -22,6 +23,8 @@ FOLDER = Path(__file__).parents[1] / "releases"
 DAYS = ("--from", "2025-01-01", "--to", "2025-01-02")
 DAILY = ("s/day", "m/day")
 _PIPELINE = """
+    import uuid
+
     def step(ctx):
         ctx.state["n"] = ctx.state.get("n", 0) + 1
         return ctx.state["n"]
@@ -55,6 +58,16 @@ _PIPELINE = """
     destination("bi/log", from_="s/log", connection="warehouse", write="append")
     destination("bi/keyed", from_="m/delta", connection="warehouse", write="merge")
     destination("bi/table", from_="m/table", connection="warehouse", write="replace")
+
+    @source("x/live", mode="append", primary_key="id")
+    def live(ctx):
+        ctx.emit([{"id": 0, "n": (n := step(ctx))}, {"id": n, "n": n}])
+        ctx.delete([{"id": n - 2}] if n > 2 else [])
+
+    snapshot("x/past", from_="x/live")
+    destination("x/out", from_="x/live", connection="warehouse", write="merge", delete_missing=True)
+    source("x/native", types="native", run=lambda ctx: [
+        {"n": step(ctx), "list": [1, None], "span": dt.timedelta(1, 2), "time": dt.time(3, 4), "id": uuid.UUID(int=5)}])
 """
 # All but what is partitioned by time, whose work grows with the date.
 TIMELESS = ("s/types+", "s/log+", "s/keyed+", "s/split", "s/checked", "s/paged")
@@ -74,7 +87,11 @@ def _fill(project):
     for _ in range(2):
         project.run(*TIMELESS[:-1], code=1)
     project.json("rollback", "s/types")
-    commands = [["assets"], ["runs"], ["logs", "2"]]
+    for _ in range(3):
+        project.run("x/*")
+    project.json("preview", "fix", "--base", "dev", "x/native", "--exclude", "s/*")
+    commands = [["show", "x/native", "--env", "fix"], ["history", "x/native", "--env", "fix"]]
+    commands += [["assets"], ["runs"], ["logs", "2"]]
     for key, asset in project.assets().items():
         commands.append(["history", key])
         if asset["role"] != "destination":
@@ -102,6 +119,9 @@ def _save(folder, db):
         archive.writestr("served.sql", re.sub(r"(?m)^\\.*\n", "", dump))
         for path in sorted(local.root.rglob("*")):
             if path.is_file() and path.suffix != ".lock":
+                if path.parent.name == ".marks":
+                    # A mark names its state's file. With none there, the project counts as moved.
+                    path.write_text(path.read_text().replace(str(folder), "/saved"))
                 assert str(folder).encode() not in path.read_bytes(), path
                 archive.write(path, path.relative_to(folder))
     assert str(folder) not in dump + json.dumps(said)

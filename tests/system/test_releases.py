@@ -1,13 +1,20 @@
 """What each release stored opens whole, and work goes on from it."""
 
+import contextlib
 import importlib.metadata
 import json
+import sqlite3
+import time
 import zipfile
 
 import pytest
 
 from support import releases
 from support.projects import Pipeline, in_order
+
+NATIVE = ["list<integer>", "interval", "time", "uuid"]
+# A preview expires once it has been idle for a week.
+KEEP_PREVIEWS = f"update environments set used_at = {time.time()} where base is not null"
 
 
 def holds(found, saved):
@@ -17,6 +24,20 @@ def holds(found, saved):
     if isinstance(saved, list):
         return len(found) == len(saved) and all(map(holds, found, saved))
     return found == saved
+
+
+def expect_later_features_to_go_on(project):
+    assert project.run("x/past", "x/out") == {"x/past": "skipped", "x/out": "skipped"}
+    if "PUPPI_ENGINE_URL" not in project.variables:
+        # A local promotion needs the working tree's build, which a later release may spell differently.
+        project.json("preview", "fix", "--refresh", "--exclude", "s/*")
+    assert project.json("env", "promote", "fix")["adopted"] == ["x/native"]
+    assert [column["type"] for column in project.json("history", "x/native")[0]["columns"]][1:] == NATIVE
+    assert project.rows("x/native")[0]["n"] == 4
+    project.run("x/live+")
+    assert project.tuples("x/out") == project.tuples("x/live") == [(0, 4), (3, 3), (4, 4)]
+    open_rows = project.json("query", "select count(*) as n, count(valid_to) as closed from x.past")
+    assert open_rows == [{"n": 8, "closed": 5}]
 
 
 def expect_whole(project, said, delivered):
@@ -29,6 +50,8 @@ def expect_whole(project, said, delivered):
             saved = [{name: value for name, value in each.items() if name != "next_fire_at"} for each in saved]
             assert holds(found, saved), command
 
+    if "x/live" in project.assets():
+        expect_later_features_to_go_on(project)
     assert set(project.run("m/*", "bi/*", *releases.DAYS).values()) == {"skipped"}
     assert project.json("rollback", "s/types")["steps"][1]["action"] == "repointed"
     assert project.rows("m/view") == [{"n": 11}]
@@ -55,12 +78,17 @@ def test_a_local_project_opens(saved, tmp_path):
     import duckdb
 
     project = Pipeline(tmp_path / "local")
+    if "fix" in str(saved["local"][0][0]):
+        with contextlib.closing(sqlite3.connect(project.root / ".puppi/state.db")) as state, state:
+            state.execute(KEEP_PREVIEWS)
     files = f"{project.root}/warehouse/dev_bi/log.parquet"
     expect_whole(project, saved["local"], lambda: duckdb.connect().sql(f"select n from '{files}'").fetchall())
 
 
 def test_a_server_on_postgres_opens(project, saved, tmp_path, db):
     db.sql((tmp_path / "served.sql").read_text())
+    if "fix" in str(saved["served"][0][0]):
+        db.sql(f"set search_path = puppi_state; {KEEP_PREVIEWS}")
     with releases.server_on(db, tmp_path / "server") as server:
         server.take(project)
         # Only the address is new. The password is the stored secret, and the code is the stored bundle.

@@ -72,3 +72,14 @@ def test_a_bundle_stays_in_its_folder_and_its_limits(project, serve, tmp_path, n
     response = server.api.post("/environments/dev/deployments", json=body)
     assert (response.status_code, words in response.json()["error"]) == (400, True)
     assert not list(tmp_path.rglob("escaped.py"))
+
+
+def test_a_deployment_that_an_activation_names_outlasts_its_runs(project, monkeypatch):
+    for number in (*range(12), 0, 12):
+        project.declare(f'source("s/a", run=lambda ctx: [{{"n": {number}}}])')
+        project.run()
+    oldest = project.json("deployments")[-1]["id"]
+    monkeypatch.setattr("puppi.engine.versions.retention.RUN_DAYS", 0)
+    project.json("gc")
+    kept = [each["id"] for each in project.json("deployments")]
+    assert (len(kept), kept[-1]) == (11, oldest)

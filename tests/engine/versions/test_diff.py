@@ -33,3 +33,16 @@ def test_changes_by_column_count_nulls_as_values(stored):
     for rows in ([(1, None, "x", None), (2, 5, "y", None)], [(1, 5, "x", None), (2, None, None, None)]):
         stored.load([dict(zip(("id", "v", "w", "empty"), row, strict=True)) for row in rows])
     assert stored.json("diff", "s/a")["by_column"] == {"v": 2, "w": 1}
+
+
+def test_samples_without_a_key_are_the_same_each_time_and_say_what_is_compared(stored):
+    stored.declare("""
+        source("s/a", partitioning={"by": "key", "column": "k"}, run=lambda ctx: [{"k": "x", "v": v} for v in fed()],
+               checks=[check("not_null", columns=["v"])])
+    """)
+    stored.load([0])
+    stored.load([None, *range(1, 30)], code=1)
+    few, more = (stored.json("diff", "s/a", "--samples", count) for count in ("5", "20"))
+    assert few["samples"]["added"] == more["samples"]["added"][:5]
+    assert [tuple(side.values()) for side in few["versions"].values()] == [("x", "published"), ("x", "quarantined")]
+    assert f"{few['to']} [x] is quarantined" in stored.puppi("diff", "s/a").out

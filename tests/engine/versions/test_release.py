@@ -21,6 +21,6 @@ def test_quarantine_and_release(stored):
     assert f"puppi release s/a {bad['id']}" in stored.puppi("status").out
 
     stored.load(2)
-    stored.json("release", "s/a", bad["id"])
+    assert "which is newer. Readers now have the older rows" in stored.puppi("release", "s/a", bad["id"]).err
     assert (stored.rows("s/a"), stored.stale()) == ([{"n": None}], {"m/b": ["input_newer"]})
     assert "already published" in stored.fails("release", "s/a", good["id"])

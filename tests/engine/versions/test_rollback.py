@@ -207,3 +207,21 @@ def test_a_source_that_changed_its_storage_is_told_so(project, connect):
     assert "its storage has changed" in project.json("plan")[0]["note"]
     project.load(2)
     assert mentions(project.json("rollback", "s/a")["warnings"][0], "the storage", "Revert the declaration")
+
+
+def test_a_rollback_that_stopped_is_finished_without_going_back_again(project):
+    project.declare("""
+        source("s/a", run=lambda ctx: [{"n": fed()}])
+        model("m/b", deps=["s/a"], retention={"versions": 1},
+              run=lambda ctx: ctx.query(f"select n / {1 // fed('divisor')} as n from {ctx.input('s/a')}"))
+    """)
+    project.feed(divisor=1)
+    for value in (1, 2, 3):
+        project.load(value)
+    assert "was no rollback" in project.fails("rollback", "s/a", "--finish")
+    project.feed(divisor=0)
+    assert "puppi rollback s/a --finish" in project.fails("rollback", "s/a")
+    project.feed(divisor=1)
+    assert [step["action"] for step in project.json("rollback", "s/a", "--finish")["steps"]] == ["kept", "rebuilt"]
+    assert (project.rows("s/a"), project.rows("m/b")) == ([{"n": 2}], [{"n": 2}])
+    assert [move["asset"] for move in project.json("status")["moves"]] == ["m/b"]

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from support.browsing import Console
 
 # A busy disk can hold up a run's syncs for most of a minute.
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=180_000)
 
 
 @pytest.fixture

@@ -68,8 +68,7 @@ def plan(context: PageContext) -> Page:
     except PuppiError as error:
         return context.render("plan", 400, fault=without_flags(str(error)))
     for step in steps:
-        asset = manifest.by_key[step["asset"]]
-        step |= {"named": listed(step["partitions"] or (), asset.partitioning), "is_source": asset.is_source}
+        step["named"] = listed(step["partitions"] or (), manifest.by_key[step["asset"]].partitioning)
     return context.render("plan", steps=steps, fields=_fields(request) | {"failed_in": request.failed_in}, fault=None)
 
 

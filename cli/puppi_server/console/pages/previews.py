@@ -36,7 +36,7 @@ def _changes_page(context: PageContext, *, moved: bool) -> Page:
         409 if moved else 200,
         report=report,
         headline=headline(report, str),
-        remarks=list(remarks(report, str)),
+        remarks=list(remarks(report, "`{}`".format)),
         promotion=promotion,
         refusal=refusal,
         seal=seal,

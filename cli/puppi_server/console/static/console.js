@@ -129,7 +129,10 @@
       search();
       byId("search").focus();
     }
-    if (target.id === "follow") showHeld();
+    if (target.id === "follow") {
+      showHeld();
+      byId("log").scrollIntoView({ block: "nearest" });
+    }
     for (const menu of all(".menu[open]")) menu.open = menu.contains(target);
   });
   document.addEventListener("input", ({ target }) => {
