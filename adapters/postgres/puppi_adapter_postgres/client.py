@@ -28,6 +28,7 @@ _SLOTS = """
 class Client:
     """A client that queries and changes a Postgres database."""
 
+    # Whether `execute` is refused. It is set in a preview, and when the connection is bound with `read_only`.
     read_only = False
 
     def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:

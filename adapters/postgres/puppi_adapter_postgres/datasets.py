@@ -38,7 +38,7 @@ class Datasets:
         self._server, self._environment = server, environment
         self.schema = f"{environment.name}__puppi"
         self._ledger = schemas.qualified(self.schema, "_puppi_ledger")
-        # The stable names that Puppi made, each with a hash of its query.
+        # The stable names that Puppi made, each with the digest of the table that it shows.
         self.views = schemas.qualified(self.schema, "_puppi_views")
         self._claimed = False
 

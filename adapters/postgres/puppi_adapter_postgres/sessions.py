@@ -38,6 +38,7 @@ _ENDINGS = [
     [verb, *noun] for verb in ("commit", "end", "rollback", "abort") for noun in ([], ["work"], ["transaction"])
 ]
 READ_COMMITTED = "isolation level read committed"
+READ_ONLY_SNAPSHOT = "isolation level repeatable read read only"
 
 
 class Session:

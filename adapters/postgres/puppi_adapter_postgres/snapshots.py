@@ -5,6 +5,7 @@ from __future__ import annotations
 from puppi import PuppiError, TransientError
 from puppi.plugin import subquery
 from puppi_adapter_postgres.server import Server, sqlstate
+from puppi_adapter_postgres.sessions import READ_ONLY_SNAPSHOT
 
 # The catalog's rows are as of the snapshot, and its functions tell of the present.
 _REPLACED = """
@@ -31,7 +32,7 @@ class Snapshot:
         fresh = not self._server.session.in_transaction
         for tries_left in reversed(range(_TRIES if fresh else 1)):
             if fresh:
-                self._server.begin("isolation level repeatable read read only")
+                self._server.begin(READ_ONLY_SNAPSHOT)
                 self._server.run("select")
             if sql is None or not (table := self._replaced(sql)):
                 return

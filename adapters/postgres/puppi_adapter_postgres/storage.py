@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +31,7 @@ from puppi_adapter_postgres.dialect import PostgresDialect
 from puppi_adapter_postgres.digests import table_digest
 from puppi_adapter_postgres.guards import only_temporary_writes
 from puppi_adapter_postgres.marks import Marks
+from puppi_adapter_postgres.rewriting import name_stand_ins, rewrite_names
 from puppi_adapter_postgres.row_security import RowSecurity
 from puppi_adapter_postgres.server import Server, sqlstate
 from puppi_adapter_postgres.transfer import transfer
@@ -269,25 +269,12 @@ class PostgresStorage(Storage):
         unlike = [name for name, table in tables.items() if found[name] != table_digest(table)]
         if not self._environment.base and any(found[n] != table_digest(tables[n]) + _RETYPED for n in unlike):
             return None
-        stand_ins = _stand_ins(unlike, list(tables))
+        stand_ins = name_stand_ins(unlike, tables)
         for name, stand_in in stand_ins.items():
             self.expose(stand_in, self.select(tables[name]))
-        tokens = [token for token in tokenize(sql) if not token.blank]
-        spelled = [(token.name or token.text).lower() for token in tokens]
-        named = {n for n in range(len(tokens) - 2) if spelled[n + 1] == "." and (spelled[n], spelled[n + 2]) in tables}
-        pieces, position = [], 0
-        for token in tokenize(sql):
-            start = next((n for n in (position, position - 2) if n in named and not token.blank), None)
-            view = None if start is None else stand_ins.get(StableName(spelled[start], spelled[start + 2]))
-            if start == position:
-                pieces.append("pg_temp" if view else quote(self._schema(spelled[position])))
-            else:
-                pieces.append(quote(view) if view else token.text)
-            position += not token.blank
+        sql = rewrite_names(sql, tables, stand_ins, self._schema)
         path = "set transaction read only; select set_config('search_path', $1 || current_setting('search_path'), true)"
-        return self._stream(
-            self.server.bind("".join(pieces), params), self.server.bind(path, [quote(self._schema("main")) + ","])
-        )
+        return self._stream(self.server.bind(sql, params), self.server.bind(path, [quote(self._schema("main")) + ","]))
 
     def expose(self, name: str, sql: str) -> None:
         self._prepare()
@@ -397,15 +384,6 @@ def large_source(session: object, sql: str) -> Server | None:
         return None
     session._prepare()
     return session.server if is_large(session.server, sql) else None
-
-
-def _stand_ins(wanted: Sequence[StableName], used: Sequence[StableName]) -> dict[StableName, str]:
-    """Name a temporary view for each of some stable names. It has the same name, unless that would hide another."""
-    shared = {name for name, count in Counter(each.name for each in used).items() if count > 1}
-    return {
-        name: f"@{number}" if name.name in shared and name.schema != "main" else name.name
-        for number, name in enumerate(wanted)
-    }
 
 
 def _first_words(sql: str) -> list[str]:

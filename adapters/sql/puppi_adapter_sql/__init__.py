@@ -24,6 +24,9 @@ def table(
 ) -> Asset:
     """Declare a source that copies a table or view, or with `cursor` only its new and changed rows.
 
+    `table` is `name` or `schema.name`. It reads only the given `columns`, if any, and the rows that meet the SQL
+    condition `where`.
+
     With `deletes="reconcile"` it also removes the rows whose keys are gone. `fields` are those of a source.
     """
     read = TableRead.of(table, columns, where, fields)

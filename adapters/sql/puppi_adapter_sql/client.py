@@ -20,6 +20,7 @@ _FIRST_ROWS, _BATCH_ROWS, _BATCH_BYTES = 1, 5000, 8_000_000
 class Client:
     """A client that queries and changes any database that SQLAlchemy reaches."""
 
+    # Whether `execute` is refused. It is set in a preview, and when the connection is bound with `read_only`.
     read_only = False
 
     def __init__(self, config: dict[str, Any], secrets: dict[str, str]) -> None:

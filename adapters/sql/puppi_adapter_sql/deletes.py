@@ -14,6 +14,7 @@ from puppi_adapter_sql.database import MYSQL, undoing
 from puppi_adapter_sql.keys import Keys
 from puppi_adapter_sql.stage import NUMBER, chunks, insert_and_read
 from puppi_adapter_sql.types import kind_of, same, suits, to_driver
+from puppi_adapter_sql.values import unpadded
 
 _EXACT_NUMBERS = ("integer", "decimal", "numeric")
 # MySQL's code for a date, a UUID or the like that does not parse, which its drivers do not count as a data error.
@@ -39,7 +40,7 @@ def delete_keys(db: sa.Connection, table: sa.Table, staged: sa.Table, deleted: B
     if not keys.exact:
         keys.expect_distinct()
     matches = sa.and_(
-        keys.same() if plain else sa.true(), *(_unpadded(table.c[name]) == staged.c[name] for name in spelled)
+        keys.same() if plain else sa.true(), *(_unpadded_sql(table.c[name]) == staged.c[name] for name in spelled)
     )
     if dialect in ("postgresql", *MYSQL):
         db.execute(table.delete().where(matches))
@@ -90,8 +91,7 @@ def _sent(value: Any, column: Column, held: Any, dialect: str) -> Any:
             return to_driver(Decimal(str(from_json(value))), Column(column.name, "decimal"), held)
         return None
     if _is_spelled(column, held):
-        text = format(Decimal(value), "f")
-        return text.rstrip("0").rstrip(".") if "." in text else text
+        return unpadded(format(Decimal(value), "f"))
     if dialect in MYSQL and isinstance(value, float) and not math.isfinite(value):
         return None
     return to_driver(value, column, held) if suits(column, held, dialect) else None
@@ -101,5 +101,5 @@ def _is_spelled(column: Column, held: Any) -> bool:
     return column.type in _EXACT_NUMBERS and isinstance(held, sa.String)
 
 
-def _unpadded(text: sa.Column[Any]) -> sa.ColumnElement[Any]:
+def _unpadded_sql(text: sa.Column[Any]) -> sa.ColumnElement[Any]:
     return sa.case((text.contains("."), sa.func.rtrim(sa.func.rtrim(text, "0"), ".")), else_=text)

@@ -56,7 +56,7 @@ class TableTarget(Target):
             sa.MetaData(),
             sa.Column("target", sa.String(64), primary_key=True),
             sa.Column("attempt", sa.BigInteger, nullable=False),
-            sa.Column("record", sa.Text().with_variant(LONGTEXT(), "mysql", "mariadb"), nullable=False),
+            sa.Column("record", sa.Text().with_variant(LONGTEXT(), *MYSQL), nullable=False),
             schema=self._schema,
         )
         self._is_own_receipt = self._receipts.c.target == self._id

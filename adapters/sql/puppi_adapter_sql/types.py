@@ -13,7 +13,7 @@ from sqlalchemy.dialects import mysql
 from puppi.plugin import DECIMAL_DIGITS, Batch, Column, from_json, to_json
 from puppi_adapter_sql.database import MYSQL
 from puppi_adapter_sql.mysql import SpelledType, as_double, is_short_float
-from puppi_adapter_sql.values import as_time, shortest_floats, spelled
+from puppi_adapter_sql.values import as_time, shortest_floats, spelled, unpadded
 
 _MAX_KEY_LENGTH = 255
 _MYSQL_DIGITS, _MYSQL_PLACES, _INTEGER_DIGITS = 65, 30, 19
@@ -152,9 +152,7 @@ def same(sent: Any, stored: Any, held: Any) -> bool:
     """Say whether a value is what was read back, `unrounded`, from a column of the type `held`."""
     if isinstance(stored, dt.timedelta) and isinstance(held, mysql.TIME):
         # A fraction of a second may have any number of zeros at its end.
-        return (
-            len({text.rstrip("0").rstrip(".") if "." in text else text for text in (str(sent), spelled(stored))}) == 1
-        )
+        return unpadded(str(sent)) == unpadded(spelled(stored))
     if is_short_float(held) and stored is not None and sent != stored:
         (stored,) = shortest_floats([stored])
     if isinstance(held, sa.JSON):

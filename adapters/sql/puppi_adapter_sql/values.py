@@ -37,6 +37,11 @@ def spelled(span: dt.timedelta) -> str:
     return f"{'-' * (span.days < 0)}{hours:02}{str(rest)[1:]}"
 
 
+def unpadded(text: str) -> str:
+    """Drop the zeros at the end of a fraction, and the point if no digit is left after it."""
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
 def as_time(text: str) -> str:
     """Respell an interval that has days, such as `1 day 01:30:00`, as a TIME. Other text is returned as it is."""
     if not (found := _DAYS.fullmatch(text)):

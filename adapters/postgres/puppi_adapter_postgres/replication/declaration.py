@@ -28,6 +28,9 @@ def replicate(
 
     A table is `name` or `schema.name`. `fields` are those of a source, for all the tables. A dict of tables gives each
     its own fields as well, and perhaps another `key`. A table that lags by more WAL than `max_wal` is copied again.
+
+    `slot` names a replication slot, which is created if it is missing. `publication` names one that exists, which Puppi
+    never alters. By default, each environment has its own of both.
     """
     listed: list[Any] = list(tables) if isinstance(tables, Iterable) and not isinstance(tables, str) else [tables]
     if not isinstance(prefix, str) or not listed or not all(isinstance(table, str) for table in listed):

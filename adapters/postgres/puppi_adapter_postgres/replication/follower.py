@@ -21,6 +21,7 @@ from puppi_adapter_postgres.replication.publication import Publication, wait_for
 from puppi_adapter_postgres.replication.rows import RowSender
 from puppi_adapter_postgres.replication.slots import Slot
 from puppi_adapter_postgres.replication.wal import end_of_commits, expect_decodable, flushed, origin_of
+from puppi_adapter_postgres.sessions import READ_ONLY_SNAPSHOT
 
 _COPY_TRIES = 3
 
@@ -83,7 +84,7 @@ class Follower:
     def _snapshot(self) -> Iterator[SourceTable]:
         """Read the table at one moment. It is locked first, so that it stays as the snapshot's catalog has it."""
         server = self._server
-        server.begin("isolation level repeatable read read only")
+        server.begin(READ_ONLY_SNAPSHOT)
         try:
             server.run(f"lock table {self._options.relation} in access share mode")
             yield self._read()

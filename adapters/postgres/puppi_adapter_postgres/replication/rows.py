@@ -11,6 +11,7 @@ import pyarrow as pa
 from puppi import Ctx
 from puppi.plugin import DECIMAL_DIGITS, Column, Rows, TypePolicy, literal, quote
 from puppi_adapter_postgres.bulk import stream_copy
+from puppi_adapter_postgres.copying import has_timeout
 from puppi_adapter_postgres.replication.catalog import SourceTable
 from puppi_adapter_postgres.replication.changes import net_changes
 from puppi_adapter_postgres.replication.digits import Digits
@@ -55,7 +56,7 @@ class RowSender:
 
     def _read(self, sql: str) -> Generator[pa.RecordBatch, None, None]:
         # A cursor is slower, but its short fetches stay within a timeout.
-        read = stream_copy if self._server.value("show statement_timeout") == "0" else stream
+        read = stream if has_timeout(self._server) else stream_copy
         yield from read(self._server, sql, self._policy, lambda: None)
 
     def _noted(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

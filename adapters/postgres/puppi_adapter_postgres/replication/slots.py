@@ -94,18 +94,17 @@ class Slot:
         A slot may never learn of a change to the catalog that commits meanwhile, and would then leave out the rows that
         this has published. So it is kept only if `published` gives the same before and after.
         """
-        drop = f"select pg_drop_replication_slot({literal(self.name)})"
         with self.held():
             if self.confirmed() is not None:
                 return
             if self.status():
-                self._server.run(drop)
+                self._drop()
             for _ in range(_CREATE_TRIES):
                 before = published()
                 self._server.rows("select pg_create_logical_replication_slot($1, 'pgoutput')", self.name)
                 if published() == before:
                     return
-                self._server.run(drop)
+                self._drop()
         raise TransientError(
             f"The publication or a partition was altered each time that the slot {self.name} was created. Run again."
         )
@@ -113,7 +112,7 @@ class Slot:
     def drop(self) -> None:
         with self.held():
             if self.status():
-                self._server.run(f"select pg_drop_replication_slot({literal(self.name)})")
+                self._drop()
 
     def advance(self, position: int) -> None:
         """Let go of the commits before a position, for good. Call it while the slot is `held`."""
@@ -124,3 +123,6 @@ class Slot:
         # The first call moves the start of the kept WAL by one step only, and the second as far as it can go.
         if (found := self.status()) and (found.held or 0) > _NOTABLE_BYTES:
             self._server.run(statement)
+
+    def _drop(self) -> None:
+        self._server.run(f"select pg_drop_replication_slot({literal(self.name)})")
