@@ -29,6 +29,20 @@ def test_a_full_disk_under_files(project, connect):
     assert project.run()["bi/out"] == "materialized"
 
 
+def test_a_stray_file_among_the_receipts_is_left_alone(project, connect):
+    connect("out", "files")
+    project.declare("""
+        source("s/a", run=lambda ctx: [{"n": fed()}])
+        destination("bi/out", from_="s/a", connection="out", write="replace", path="out.csv")
+    """)
+    project.load(1)
+    (receipts,) = (project.root / "out/.puppi-targets").iterdir()
+    (receipts / "desktop.ini").touch()
+    project.load(2)
+    assert (project.root / "out/out.csv").read_text().split() == ["n", "2"]
+    assert {path.name.partition(".")[0] for path in receipts.iterdir()} == {"2", "desktop"}
+
+
 def test_s3_without_its_extra_gives_the_install_command(tmp_path):
     project = Project(tmp_path)
     project.connect("warehouse", "s3", {"bucket": "lake", "endpoint_url": f"http://{HOST}:{free_ports(1)[0]}"})

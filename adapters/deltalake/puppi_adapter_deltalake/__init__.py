@@ -20,9 +20,10 @@ _TYPE = "deltalake"
 def table(
     key: str, path: str, *, connection: str, columns: Sequence[str] = (), where: str | None = None, **fields: Any
 ) -> Asset:
-    """Declare a source that copies the table at `path` under the root, or with `cursor` only its new rows.
+    """Declare a source that copies the Delta table at `path` under the root, or with `cursor` only its new rows.
 
-    `where` is a condition in DataFusion's SQL. `fields` are those of a source.
+    `columns` are the ones to read, by default all. `where` is a condition in DataFusion's SQL. `fields` are the other
+    arguments of `puppi.source`.
     """
     return lake_source(key, path, connection=connection, columns=columns, where=where, fields=fields)
 

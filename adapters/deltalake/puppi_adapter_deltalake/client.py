@@ -14,7 +14,7 @@ SECRETS = ("access_key_id", "secret_access_key", "session_token")
 
 
 class Client:
-    """The place that holds a connection's Delta tables."""
+    """The client of a `deltalake` connection, for the Delta Lake tables under its root."""
 
     def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
         root: str = config["root"]
@@ -32,7 +32,7 @@ class Client:
         self._root = root.rstrip("/") if "://" in root else str(Path(root).absolute())
 
     def check(self) -> str:
-        """Test the connection for `puppi doctor`."""
+        """Test the connection for `puppi doctor`, by listing its root."""
         store = Store(self._root, self._s3)
         with store.explaining():
             count = len(store.names(""))

@@ -1,6 +1,7 @@
 """The `filesystem` connection: Parquet storage, file destinations and a client, all under one folder.
 
 `Folder`, `ParquetStorage`, `FileTarget` and `FileClient` work on any fsspec file system, for other adapters to use.
+`LakeTable`, `LakeChange`, `LakeTarget` and `lake_source` are for the adapter of an open table format.
 """
 
 from __future__ import annotations

@@ -16,6 +16,7 @@ from puppi_adapter_filesystem.readers.options import ReadOptions, check_options
 class FileClient:
     """A client for the files in a `Folder`. Paths are relative to the connection's root, and cannot leave it."""
 
+    # Whether writing is refused, as it is for a connection that is bound with `read_only`, and in a preview.
     read_only = False
 
     def __init__(self, folder: Folder) -> None:
@@ -48,7 +49,11 @@ class FileClient:
         return sorted(name for name, _ in self._stamps(pattern))
 
     def read(self, glob: str, schema: Any = None, **options: Unpack[ReadOptions]) -> QueryResult[dict[str, Any]]:
-        """Stream the rows of the files that match: CSV, TSV, JSON, JSON Lines, Parquet or workbooks, packed or not."""
+        """Stream the rows of all the files that match a glob, as one table. Raise if none does.
+
+        They may be CSV, TSV, JSON, JSON Lines, Parquet or workbooks, plain or in gzip, bzip2, xz or zip. `schema`
+        declares the types of columns, as an asset's does, and the others are inferred. See `ReadOptions` for `options`.
+        """
         from puppi.plugin import Rows
 
         check_options(options)

@@ -37,7 +37,7 @@ class DuckDialect(Dialect):
             text = f"({expression} ->> '$')"
             return valid_json(self.cast(text, to)) if to.type == "json" else self.cast(text, to)
         if to.scale == LONG_SCALE:
-            text = f"regexp_replace(cast({expression} as text), {literal(TRAILING_ZEROS)}, '\\1')"
+            text = without_trailing_zeros(f"cast({expression} as text)")
             return f"case when contains({text}, '.') then to_json({text}) else cast({text} as json) end"
         if to.type == "json" and have.type != "json":
             return valid_json(f"to_json({expression})") if have.holds("float") else f"to_json({expression})"
@@ -61,6 +61,11 @@ class DuckDialect(Dialect):
 
 
 DIALECT = DuckDialect()
+
+
+def without_trailing_zeros(text: str) -> str:
+    """Build an expression that gives the text of a number its shortest spelling."""
+    return f"regexp_replace({text}, {literal(TRAILING_ZEROS)}, '\\1')"
 
 
 def valid_json(json: str) -> str:

@@ -113,11 +113,10 @@ class DuckSession:
             return False
         with self._explaining():
             statements = self._connection.extract_statements(sql)
-        first = next((token.name for token in tokenize(sql) if not token.blank), None)
-        return bool(statements) and first != "pragma" and statements[-1].type.name in ("SELECT", "MULTI")
+        return bool(statements) and _first_word(sql) != "pragma" and statements[-1].type.name in ("SELECT", "MULTI")
 
     def describe(self, sql: str, params: Sequence[Any], policy: TypePolicy) -> list[Output]:
-        if not params and next((token.name for token in tokenize(sql) if not token.blank), None) == "describe":
+        if not params and _first_word(sql) == "describe":
             # Its columns are always the same, so its own query need not be bound for them.
             sql = "describe select 1"
         inner = subquery(sql)
@@ -174,6 +173,10 @@ class DuckSession:
             if not self._folder.local and re.search("Connection|Timeout|Payload|SlowDown", message.partition("\n")[0]):
                 raise TransientError(f"Cannot read {self._folder}: {message}. Check that the server is up.") from error
             raise PuppiError(f"The SQL failed. {message}") from error
+
+
+def _first_word(sql: str) -> str | None:
+    return next((token.name for token in tokenize(sql) if not token.blank), None)
 
 
 def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -24,13 +24,14 @@ class Folder:
     """A folder on the fsspec file system `fs`, or by default on the local disk. Writes are atomic and durable.
 
     Names are relative to `root`, with `/` between parts. A name is missing only if the file system says so: any other
-    failure raises.
+    failure raises. `protocol` is the scheme of the file system's URLs, such as `s3`.
     """
 
     def __init__(self, root: str, fs: Any = None, protocol: str = "") -> None:
         if fs is None and "://" in root:
             raise PuppiError(f"The root {root!r} is a URL. Use a local folder, or a connection of type s3.")
         self.root, self.protocol, self._fs = root.rstrip("/") or "/", protocol, fs
+        # Whether the folder is on the local disk.
         self.local = fs is None
 
     def __str__(self) -> str:
@@ -165,7 +166,7 @@ class Folder:
         return True
 
     def probe(self, name: str = "") -> None:
-        """Raise unless only the first of two writers creates a file. The trial is a hidden one in the folder `name`."""
+        """Raise unless the file system honours conditional writes, by creating a hidden file twice in folder `name`."""
         file = posixpath.join(name, f".probe-{uuid.uuid4().hex}")
         self.create_json(file, {"writer": 1})
         try:
@@ -193,7 +194,10 @@ class Folder:
 
     @contextlib.contextmanager
     def writing(self, name: str, scratch: str | None) -> Iterator[str]:
-        """Yield a temporary local path to write. If the block succeeds, that file appears atomically as `name`."""
+        """Yield a temporary local path to write. If the block succeeds, that file appears atomically as `name`.
+
+        For a remote file system, the path is in the local folder `scratch`, or with None in the system's temporary one.
+        """
         with self.explaining("write to"), self._draft(name, scratch) as draft:
             yield draft
             if self.local:

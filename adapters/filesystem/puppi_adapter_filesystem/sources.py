@@ -21,7 +21,8 @@ _EMITTED_BYTES = 1_000_000
 def files(key: str, glob: str, *, connection: str, schema: Any = None, **settings: Any) -> Asset:
     """Declare a source that loads each file matching `glob` once, and a changed one again in place of its old rows.
 
-    The column `_file` names a row's file. `settings` are the options of `read`, and the fields of a source.
+    The column `_file` names a row's file. `schema` declares the types of columns, and the others are inferred.
+    `settings` are any of the `ReadOptions`, and the other arguments of `puppi.source`, except `primary_key`.
     """
     options: Any = {name: settings.pop(name) for name in ReadOptions.__optional_keys__ & settings.keys()}
     check_options(options := dict(sorted(options.items())))

@@ -55,17 +55,22 @@ _TOO_WIDE = "holds a number of over 38 digits"
 
 
 class ParquetStorage(Storage):
-    """A storage of Parquet files in a `Folder`, which may be on any fsspec file system."""
+    """A storage of Parquet files in a `Folder`, which may be on any fsspec file system.
 
+    Each environment has a subfolder with its name, and each dataset one inside that. DuckDB runs the SQL.
+    """
+
+    # DuckDB's SQL dialect.
     dialect: Dialect = DIALECT
 
     def __init__(self, folder: Folder, connection: Connection, environment: Environment) -> None:
         self._folder, self._connection, self._environment = folder, connection, environment
-        self._temporary = Folder(str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}")))
+        self._temporary = Folder(scratch_path(environment))
         self._duck = DuckSession(folder, f"{self._temporary.root}-spill")
         self._claimed = False
         # Gives the name of the environment whose folder holds a dataset.
         self._holder_of: Callable[[str], str] = lambda dataset: environment.name
+        # Which types a query's result keeps, and which are converted to text or JSON.
         self.type_policy = TypePolicy()
 
     def supports_type(self, column: Column) -> bool:
@@ -118,13 +123,13 @@ class ParquetStorage(Storage):
         return self._duck.wrap(sql, outputs), tuple(output.column for output in outputs)
 
     def scan(self, part: Part) -> str:
-        folder, names = self._place(part.dataset, part.temporary)[0], self._files(part)
-        if not names:
+        folder, place = self._place(part.dataset, part.temporary)
+        if not (names := self._files(part)):
             raise PuppiError(
-                f"The stored data in {folder.url(self._place(part.dataset, part.temporary)[1])} is missing. "
+                f"The stored data in {folder.url(place)} is missing. "
                 "Run the asset that it belongs to, to build it again."
             )
-        return read_parquet(folder, list(names), part.columns)
+        return read_parquet(folder, names, part.columns)
 
     def condition(self, part: Part) -> str:
         return in_commits(part.commits or ())
@@ -260,11 +265,8 @@ class ParquetStorage(Storage):
     def _files(self, part: Part) -> list[str] | None:
         folder, place = self._place(part.dataset, part.temporary)
         if part.commits is None:
-            return (
-                [f"{place}/{WHOLE_COPY_FILE}"]
-                if not folder.local or folder.exists(f"{place}/{WHOLE_COPY_FILE}")
-                else None
-            )
+            file = f"{place}/{WHOLE_COPY_FILE}"
+            return [file] if not folder.local or folder.exists(file) else None
         entries = folder.entries(place)
         if any(touches(part.commits, *span) for span in dropped_commits(folder, place, entries)):
             return None
@@ -329,8 +331,13 @@ class ParquetStorage(Storage):
         self._claimed = True
 
 
+def scratch_path(environment: Environment) -> str:
+    """Return an unused local path in the environment's scratch folder."""
+    return str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}"))
+
+
 def read_parquet(folder: Folder, names: Sequence[str], columns: Sequence[Column] = ()) -> str:
     """Build a `from` item for Parquet files. Given their `columns`, it decodes those that have a stored form."""
     listed = ", ".join(literal(folder.pattern(name)) for name in names)
-    # Without the option, a folder named like `a=b` would add a column.
+    # Without the option, a folder named like `a=b` would add a column. `CellSizes` finds the files by this text.
     return decoded_relation(f"read_parquet([{listed}], hive_partitioning = false)", columns)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import logging
 import re
-import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
@@ -30,27 +29,31 @@ from puppi.plugin import (
     WriteMode,
     check_owner,
     check_widening,
-    literal,
     projection,
     quote,
     refuse_newer,
     same_key,
     widen_columns,
 )
-from puppi_adapter_filesystem.dialect import DIALECT, TRAILING_ZEROS
+from puppi_adapter_filesystem.dialect import DIALECT, without_trailing_zeros
 from puppi_adapter_filesystem.drift import file_drift
 from puppi_adapter_filesystem.duck import DuckSession
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.formats import choose_format, file_supports, keep_rows, looks_like_formula, write_file
-from puppi_adapter_filesystem.storage import FORMAT, ParquetStorage, read_parquet
+from puppi_adapter_filesystem.storage import ParquetStorage, read_parquet, scratch_path
 
+FORMAT = 1
 _RECEIPT = re.compile(r"(\d+)\.json")
 _FIELDS = {"format", "owner", "environment", "asset", "attempt", "content", "rows", "columns", "file"}
 _log = logging.getLogger("puppi.filesystem")
 
 
 class FileTarget(Target):
-    """A target that is one file in a `Folder`, in Parquet, CSV or JSON Lines."""
+    """A target that is one file in a `Folder`, in Parquet, CSV or JSON Lines.
+
+    The file is `address.path`, or else is named after the destination. Each delivery writes it again whole. Its
+    receipts, and a copy of its rows, are kept in the folder's `.puppi-targets/`.
+    """
 
     def __init__(self, folder: Folder, connection: Connection, address: Address, environment: Environment) -> None:
         if address.table:
@@ -63,9 +66,7 @@ class FileTarget(Target):
             f".puppi-targets/{Path(self._path).name[:60]}-{hashlib.sha256(self._path.encode()).hexdigest()[:12]}"
         )
         self._storage = ParquetStorage(folder, connection, environment)
-        self._duck = DuckSession(
-            folder, str(Path(environment.scratch or tempfile.gettempdir(), f"puppi-{uuid.uuid4().hex}"))
-        )
+        self._duck = DuckSession(folder, scratch_path(environment))
 
     def __str__(self) -> str:
         return self._folder.url(self._path)
@@ -126,8 +127,9 @@ class FileTarget(Target):
             raise self._conflict()
         self._folder.move(file, self._path)
         for name in self._folder.entries(self._control):
-            first = name.partition(".")[0]
-            if not name.startswith(stem) and name != f"{number + 1}.json" and int(first or 0) <= number + 1:
+            # A draft has no number. Another program's file, such as `desktop.ini`, is left alone.
+            first, is_current = name.partition(".")[0] or "0", name.startswith(stem) or name == f"{number + 1}.json"
+            if not is_current and first.isdecimal() and int(first) <= number + 1:
                 self._folder.remove(f"{self._control}/{name}")
 
     def close(self) -> None:
@@ -229,7 +231,7 @@ def _same_value(held: Column, deleted: Column) -> str:
         texts = (
             f"{v} ->> '$'" if c.type == "json" else f"cast({v} as text)" for v, c in ((old, held), (gone, deleted))
         )
-        return " = ".join(f"regexp_replace({text}, {literal(TRAILING_ZEROS)}, '\\1')" for text in texts)
+        return " = ".join(map(without_trailing_zeros, texts))
     there, back = DIALECT.sql_type(held), DIALECT.sql_type(deleted)
     return f"{old} = try_cast({gone} as {there}) and try_cast({old} as {back}) = {gone}"
 

@@ -21,9 +21,10 @@ _TYPE = "iceberg"
 def table(
     key: str, table: str, *, connection: str, columns: Sequence[str] = (), where: str | None = None, **fields: Any
 ) -> Asset:
-    """Declare a source that copies the table `namespace.name`, or with `cursor` only its new rows.
+    """Declare a source that copies the Iceberg table `namespace.name`, or with `cursor` only its new rows.
 
-    `where` is a row filter as PyIceberg parses it. `fields` are those of a source.
+    `columns` are the ones to read, by default all. `where` is a row filter as PyIceberg parses it. `fields` are the
+    other arguments of `puppi.source`.
     """
     identifier_of(table)
     return lake_source(key, table, connection=connection, columns=columns, where=where, fields=fields)

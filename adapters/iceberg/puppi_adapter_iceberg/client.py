@@ -11,7 +11,7 @@ from puppi_adapter_iceberg.tables import IcebergTable
 
 
 class Client:
-    """The catalog that holds a connection's Iceberg tables."""
+    """The client of an `iceberg` connection, for the tables of its catalog."""
 
     def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
         self._catalog = LazyCatalog(
@@ -19,7 +19,7 @@ class Client:
         )
 
     def check(self) -> str:
-        """Test the connection for `puppi doctor`."""
+        """Test the connection for `puppi doctor`, by listing the catalog's namespaces."""
         with self._catalog.explaining("its catalog"):
             if not self._catalog.may_exist:
                 return "Its SQLite catalog is not there yet, and the first delivery creates it"
@@ -27,6 +27,7 @@ class Client:
         return f"Its catalog has {count:,} {'namespace' if count == 1 else 'namespaces'}"
 
     def close(self) -> None:
+        """Close the catalog, if it was opened."""
         self._catalog.close()
 
     def _table(self, name: str) -> IcebergTable:

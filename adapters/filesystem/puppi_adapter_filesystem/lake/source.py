@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 def lake_source(
     key: str, name: str, *, connection: str, columns: Sequence[str], where: str | None, fields: Mapping[str, Any]
 ) -> Asset:
-    """Declare a source that copies a lake's table, and reads none of it while its snapshot stays the same.
+    """Declare a source that copies a table of an open table format, and reads no rows while its snapshot is unchanged.
 
-    The connection's client gives the `LakeTable` from its method `_table(name)`. `fields` are those of a source.
+    The connection's client must have a method `_table(name)` that returns the `LakeTable`. `columns` are the ones to
+    read, or empty for all. `where` is passed to `LakeTable.scan`. `fields` are the other arguments of `puppi.source`.
     """
     read = TableRead.of(name, columns, where, fields)
     if fields.get("mode") == "append" and not (read.cursor or fields.get("primary_key")):

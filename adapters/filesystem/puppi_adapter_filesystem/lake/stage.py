@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import itertools
 import shutil
 import tempfile
@@ -13,10 +12,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from puppi.plugin import literal
 from puppi_adapter_filesystem.duck import DuckSession
 from puppi_adapter_filesystem.folder import Folder
 from puppi_adapter_filesystem.parquet import write_parquet
+from puppi_adapter_filesystem.storage import read_parquet
 
 # The rows that a library is given at once, and so the most that a data file holds before compression.
 _PIECE_BYTES = 100_000_000
@@ -39,7 +38,7 @@ class Stage:
         schema = pa.schema({self.name(name): self.schema.field(name).type for name in names} | more)
         renamed = (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in batches)
         count = write_parquet(file := next(self._files), pa.RecordBatchReader.from_batches(schema, renamed))
-        return f"read_parquet([{literal(glob.escape(file))}], hive_partitioning = false)", count
+        return read_parquet(Folder(self.folder), [Path(file).name]), count
 
     def fetch(self, sql: str) -> list[Any]:
         return self._duck.execute(sql)

@@ -20,23 +20,28 @@ if TYPE_CHECKING:
 class LakeChange:
     """One commit to a `LakeTable`: the rows to add, the files to remove, and the record to store with them."""
 
-    # The table's columns and partitioning afterwards.
+    # The table's columns after the commit.
     schema: pa.Schema
+    # The table's partitioning after the commit, as entries of the option `partition_by`.
     partition_by: tuple[str, ...]
+    # The delivery's record, as JSON, to store in the same commit. `LakeTable.record` returns it.
     record: dict[str, Any]
-    # The new rows in pieces of bounded size, with `schema`, and with those of one partition together.
+    # Streams the new rows in pieces of bounded size, with `schema`, and with those of one partition together.
     rows: Callable[[], Iterator[pa.Table]]
-    # Whether every file goes, or else those from `LakeTable.files` that do.
+    # Whether the commit removes every data file that the table has.
     replaces: bool = False
+    # The data files to remove otherwise, as `LakeTable.files` listed them.
     removed: Sequence[Any] = ()
     # Whether the partitioning changes, or the columns do in more than gaining new ones. It then `replaces` too.
     reshapes: bool = False
     # The columns whose type changes.
     retyped: tuple[str, ...] = ()
-    # For a format that merges by itself: the rows that differ, with a last column that is true if the key is to go.
+    # The merge key, if there are `edits`.
     key: tuple[str, ...] = ()
+    # For a format that merges by itself, in place of `rows` and `removed`: streams the rows that are new, changed or
+    # deleted, with a last column that is true on the deleted. None unless the commit is such a merge.
     edits: Callable[[], pa.RecordBatchReader] | None = None
-    # A local folder, which is removed afterwards.
+    # A local folder for temporary files, which is removed afterwards.
     scratch: str = ""
 
     def claim(self) -> dict[str, Any]:
@@ -45,9 +50,12 @@ class LakeChange:
 
 
 class LakeTable(ABC):
-    """One table of an open table format. Its other methods see it as `load` last found it."""
+    """One table of an open table format. A plugin subclasses it for `LakeTarget` and `lake_source`.
 
-    # The field by which a destination names it, `table` or `path`.
+    Call `load` first: the other methods see the table as that last found it.
+    """
+
+    # The field by which a destination names the table, `table` or `path`.
     field: ClassVar[str]
 
     @abstractmethod
@@ -56,7 +64,7 @@ class LakeTable(ABC):
 
     @abstractmethod
     def explaining(self) -> AbstractContextManager[None]:
-        """Turn the library's errors into a `PuppiError`, or a `TransientError` if another try may work."""
+        """Return a context that turns library errors into `PuppiError`, or `TransientError` if a retry may work."""
 
     @abstractmethod
     def load(self) -> bool:
@@ -64,19 +72,19 @@ class LakeTable(ABC):
 
     @abstractmethod
     def schema(self) -> pa.Schema:
-        """Return its columns."""
+        """Return the table's columns."""
 
     @abstractmethod
     def partition_by(self) -> tuple[str, ...]:
-        """Return its partitioning, spelled as the option is."""
+        """Return the table's partitioning, as entries of the option `partition_by`."""
 
     @abstractmethod
     def snapshot(self) -> str:
-        """Return text that differs whenever its rows or its columns may, or it is another table."""
+        """Return text that differs whenever the table's rows or columns may, or it is another table."""
 
     @abstractmethod
     def has_rows(self) -> bool:
-        """Say whether it has any data file."""
+        """Say whether the table has any data file."""
 
     @abstractmethod
     def record(self) -> dict[str, Any] | None:
@@ -84,30 +92,34 @@ class LakeTable(ABC):
 
     @abstractmethod
     def is_undone(self) -> bool:
-        """Say whether someone has since taken the table back to before the last `commit`."""
+        """Say whether someone has since taken the table back to before the last `commit`. Call `record` first."""
 
     def replaced_columns(self) -> Collection[str]:
-        """List the columns that are not those which had their names at the last `commit`, or in its snapshot."""
+        """List the columns whose names belonged to other columns at the last `commit`, or in a restored snapshot."""
         return ()
 
     @abstractmethod
     def scan(self, names: Sequence[str], where: str | None, least: Mapping[str, Any]) -> Iterator[pa.RecordBatch]:
-        """Stream some columns of the rows that match `where`.
+        """Stream the columns `names` of the rows that match `where`, a filter in the format's own syntax.
 
         It may leave out rows whose value is below the `least` for its column, but not those where that is null.
         """
 
     @abstractmethod
     def files(self, bounds: Mapping[str, tuple[int, int]]) -> Sequence[Any]:
-        """List its data files. It may leave out one whose values in an integer column are all outside the `bounds`."""
+        """List the table's data files, each as any object that `read` and `commit` understand.
+
+        `bounds` has the least and greatest wanted value of some integer columns. A file whose values in one of those
+        are all outside its bounds may be left out.
+        """
 
     @abstractmethod
     def read(self, file: Any, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Stream some columns of one of the `files`."""
+        """Stream the columns `names` of a data file that `files` listed."""
 
     @abstractmethod
     def commit(self, change: LakeChange) -> None:
-        """Make the change, and the table if need be. Raise `TransientError` if another commit came since `load`."""
+        """Commit a change, creating the table if need be. Raise `TransientError` if it has changed since `load`."""
 
     @staticmethod
     def partition_column(entry: str) -> str:
@@ -115,11 +127,11 @@ class LakeTable(ABC):
         return entry
 
     def close(self) -> None:  # noqa: B027 - optional
-        """Release its connections."""
+        """Release the table's connections."""
 
     @classmethod
     def check_options(cls, address: Address, columns: Sequence[str] | None) -> list[str]:
-        """Answer the hook `puppi_target_options`."""
+        """Validate a destination's address, and return the names of its options, for `puppi_target_options`."""
         for other in ("table", "path", "format"):
             if other != cls.field and getattr(address, other):
                 raise PuppiError(f"This connection's tables are named by `{cls.field}`. Remove `{other}`.")

@@ -25,7 +25,7 @@ _log = logging.getLogger("puppi.lake")
 
 
 class LakeTarget(Target):
-    """The `Target` of any `LakeTable`. It keeps the receipts, fits the types, and works out merges."""
+    """A target that delivers to a `LakeTable`. It keeps the receipts, converts the types, and computes merges."""
 
     def __init__(self, table: LakeTable, connection: Connection, address: Address, environment: Environment) -> None:
         self._table, self._connection, self._address, self._environment = table, connection, address, environment

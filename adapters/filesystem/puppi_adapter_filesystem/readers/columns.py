@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from puppi.plugin import Column, columns_of, json_number, to_json
+from puppi_adapter_filesystem.dialect import TRAILING_ZEROS
 from puppi_adapter_filesystem.readers import dates, numbers
 from puppi_adapter_filesystem.readers.documents import Origin
 from puppi_adapter_filesystem.readers.grids import TYPED, match_key
@@ -104,7 +105,7 @@ class TextColumn:
         cells, self._spellings = self._spellings, []
         if cells and (mark := next((each for each in self.candidates if each in DECIMAL_MARKS), None)):
             plain = pa.chunked_array([self._plain(mark, texts, typed) for texts, typed in cells]).unique().drop_null()
-            bare = pc.replace_substring_regex(plain, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+            bare = pc.replace_substring_regex(plain, TRAILING_ZEROS, r"\1")
             if len(bare.unique()) < len(plain):
                 self.candidates = {}
             elif (index := pc.index(pc.not_equal(plain, bare), True).as_py()) >= 0:

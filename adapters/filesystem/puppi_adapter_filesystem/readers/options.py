@@ -17,8 +17,11 @@ Format = Literal["csv", "tsv", "json", "jsonl", "parquet", "xlsx", "xls", "ods"]
 class ReadOptions(TypedDict, total=False):
     """The options of `FileClient.read` and `files`, which say how a file is laid out and how it writes values."""
 
+    # The format of files whose name and content do not show it.
     format: Format
+    # The text encoding, as Python names it. By default it is detected.
     encoding: str
+    # The one character between fields. By default it is detected.
     delimiter: str
     # False reads a quote as any other character, for a file that never quotes a field.
     quotes: bool
@@ -26,17 +29,21 @@ class ReadOptions(TypedDict, total=False):
     header: int | Literal[False]
     # How many rows at the end are not data.
     footer: int
+    # For a row with too few or too many fields: `pad` fills a short one with nulls, and `skip` drops either.
     ragged: Literal["pad", "skip"]
+    # The name of the sheet to read in a workbook.
     sheet: str
     # In JSON, the dotted path of the list of records. Empty for the whole document.
     records: str
     # True reads folders such as `year=2026` as columns.
     hive: bool
+    # The decimal mark of numbers that are text in the file.
     decimal: Literal[".", ","]
     # `dmy`, `mdy`, `ymd`, `excel` (day numbers) or a strptime format. A mapping gives one for each column.
     date_format: str | Mapping[str, str]
     # The zone of times that have none, in a column that is declared timestamptz.
     timezone: str
+    # The texts that mean null, in place of the usual ones such as `NA`. They apply to text columns too.
     null_values: Sequence[str]
     # True keeps a header as it is written, where it would become lower case with underscores.
     keep_names: bool
