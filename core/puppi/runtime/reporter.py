@@ -22,6 +22,8 @@ _SPAN: contextvars.ContextVar[int | None] = contextvars.ContextVar("span", defau
 
 
 class Reporter:
+    """The sender of a job's log lines and progress. It is also the `Telemetry` that a producer gets."""
+
     def __init__(self, send: Callable[[dict[str, Any]], None], redactor: Redactor) -> None:
         self.send, self._redactor = send, redactor
         self._lines = 0

@@ -35,6 +35,8 @@ _MAX_NAME_BYTES = 63
 
 
 class Session:
+    """One attempt's use of its storages. Closing it drops the datasets that the attempt made and does not keep."""
+
     def __init__(self, task: AttemptTask, storages: Storages, environment: Environment, files: ProjectFiles) -> None:
         self.task, self.asset, self.scratch = task, task.asset, environment.scratch
         self.environment, self.files = environment, files
@@ -169,6 +171,10 @@ class Session:
     def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> tuple[Table, int]:
         return table_of(dataset, columns), self.storage.copy(dataset, sql, columns)
 
+    def stage(self, sql: str, columns: Sequence[Column]) -> tuple[Table, int]:
+        """Store a query's rows in a temporary dataset, and count them."""
+        return self.copy(self.dataset(temporary=True), sql, columns)
+
     def copy_from(
         self, dataset: Dataset, query: RemoteQuery, progress: Callable[[int], None]
     ) -> tuple[Table, int] | None:
@@ -182,6 +188,10 @@ class Session:
 
     def first_row(self, sql: str) -> list[Any]:
         return first_row(self.storage, sql)
+
+    def count_rows(self, rows: str) -> int:
+        """Count the rows of a `from` item, which a `where` may follow."""
+        return int(self.first_row(f"select count(*) as n from {rows}")[0])
 
     def has_commit(self, dataset: str, commit: int) -> bool:
         return self.storage.exists([Part(dataset, (), ((commit, commit),))])

@@ -1,4 +1,4 @@
-"""Restates a storage's SQL error in the user's terms: their file and line, and the assets that they may have meant."""
+"""Rewords a storage's SQL error in the user's terms: their file and line, and the assets that they may have meant."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ class _Match(NamedTuple):
     offset: int
 
 
-def restate(error: BaseException, asset: AssetSpec, code: Code, sources: Sources, keys: Collection[str]) -> None:
+def reword(error: BaseException, asset: AssetSpec, code: Code, sources: Sources, keys: Collection[str]) -> None:
     """Rewrite an error's message, if it is a storage's about SQL. `keys` are those of the project's assets."""
     if isinstance(error, CheckError):
-        _restate_check(error, asset, sources, keys)
+        _reword_check(error, asset, sources, keys)
     if type(error) is not PuppiError or not str(error).startswith("The SQL failed."):
         return
     message, named, place = str(error).partition(_PLACE)
@@ -58,7 +58,7 @@ def restate(error: BaseException, asset: AssetSpec, code: Code, sources: Sources
     error.args = (f"{message}{_PLACE}{place}" if place else message,)
 
 
-def _restate_check(error: CheckError, asset: AssetSpec, sources: Sources, keys: Collection[str]) -> None:
+def _reword_check(error: CheckError, asset: AssetSpec, sources: Sources, keys: Collection[str]) -> None:
     check, cause = error.check, error.__cause__
     if not (check.sql_at and cause):
         return

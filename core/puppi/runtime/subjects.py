@@ -151,7 +151,7 @@ class Subject:
     def row_count(self) -> int:
         if self._output.row_count is not None:
             return self._output.row_count
-        return int(self._session.first_row(f"select count(*) as n from {self.output} t")[0])
+        return self._session.count_rows(f"{self.output} t")
 
     @property
     def previous_row_count(self) -> int | None:

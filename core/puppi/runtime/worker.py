@@ -31,7 +31,7 @@ from puppi.runtime.clients import Clients
 from puppi.runtime.imports import missing_imports
 from puppi.runtime.reporter import Reporter
 from puppi.runtime.secrets import SecretRequests
-from puppi.runtime.sql_errors import restate
+from puppi.runtime.sql_errors import reword
 from puppi.sdk.declarations import Asset
 from puppi.sdk.registry import Registry
 from puppi.spi.generation import ProjectFiles
@@ -43,7 +43,10 @@ _MAX_ERROR = 20_000
 
 
 class Worker:
-    """The runner of jobs in one process. It loads a bundle once, and runs one job at a time."""
+    """The runner of jobs in one process. An executor keeps one in each process, and gives it one job at a time.
+
+    It loads the project's code for the first job, and again only when a job comes with another bundle.
+    """
 
     def __init__(self) -> None:
         self._plugins = Plugins()
@@ -54,7 +57,11 @@ class Worker:
         prepare([Assignment, AttemptTask, CopyPlan], [Outcome])
 
     def run(self, payload: dict[str, Any], send: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
-        """Carry out a `Job.payload`. A fault in the attempt is part of the result, and is not raised."""
+        """Carry out a `Job.payload`, and return the result as JSON, for `Executor.run` to return.
+
+        `send` is called with each message for the engine, such as a log line, and must deliver it as `Executor.run`
+        describes. A fault in the attempt is part of the result, and is not raised.
+        """
         if payload.get("protocol") != PROTOCOL:
             error = "The worker has another release of Puppi than the engine. Install the same one for both."
             return dict(dump(Outcome(error=error)))
@@ -95,7 +102,7 @@ class Worker:
         except BaseException as error:
             if attempt and self._loaded and isinstance(task, AttemptTask):
                 sources = self._loaded[1]
-                restate(error, task.asset, self._code(task.asset, sources), sources, self._by_key)
+                reword(error, task.asset, self._code(task.asset, sources), sources, self._by_key)
             wrote = bool(attempt and attempt.began_writing)
             outcome = Outcome(
                 error=redactor.text(describe(error, Path(assignment.project)))[:_MAX_ERROR],

@@ -17,6 +17,7 @@ from puppi.data.columns import ISO_PATTERNS, Column
 from puppi.data.records import Scalar
 from puppi.data.values import array_of, to_values
 from puppi.data.versions import Watermark
+from puppi.data.widen import widen
 from puppi.errors import PuppiError
 from puppi.project.manifest import AssetSpec
 from puppi.runtime.ingest.spool import Spool
@@ -110,6 +111,11 @@ def _greatest(values: Any, keys: Sequence[Any]) -> Any:
         top = pc.equal(keys[0], pc.max(keys[0]))
         values, keys = values.filter(top), [key.filter(top) for key in keys[1:]]
     return to_values(values.slice(0, 1))[0]
+
+
+def cannot_widen(stored: Sequence[Column], cursor: Column) -> bool:
+    """Say whether no one type holds both the stored values of the cursor and its new ones."""
+    return any(old.name == cursor.name and widen(old, cursor) is None for old in stored)
 
 
 def resume_from(asset: AssetSpec, watermark: Watermark | None) -> Any:

@@ -72,7 +72,7 @@ class Keys:
 
     def _values_of(self, key: Any) -> Iterator[Any]:
         names = self._names
-        if type(key) in PLAIN_TYPES or not (_is_collection(key) or fields_of(key) is not None):
+        if _is_value(key):
             values = [key]
         elif (fields := fields_of(key)) is not None and (not isinstance(key, tuple) or set(names) <= set(fields)):
             self._expect_columns(list(fields))
@@ -137,7 +137,9 @@ def _is_collection(value: Any) -> bool:
     return isinstance(value, tuple) or (isinstance(value, Iterable) and fields_of(value) is None)
 
 
+def _is_value(value: Any) -> bool:
+    return type(value) in PLAIN_TYPES or not (_is_collection(value) or fields_of(value) is not None)
+
+
 def _are_values(values: Sequence[Any]) -> bool:
-    return len(values) > 0 and all(
-        type(value) in PLAIN_TYPES or not (_is_collection(value) or fields_of(value) is not None) for value in values
-    )
+    return len(values) > 0 and all(map(_is_value, values))

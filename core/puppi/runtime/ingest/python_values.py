@@ -103,7 +103,11 @@ class PythonValues:
 
 
 def array_under(name: str, values: Sequence[Any], policy: TypePolicy) -> pa.Array:
-    """Make an Arrow array as `array_of` does, in which intervals, times, UUIDs and lists follow a client's policy."""
+    """Make an Arrow array from the Python values of the column `name`, in the narrowest type that holds them all.
+
+    Unlike in `array_of`, intervals, times, UUIDs and lists keep their types if `policy`, a client's `type_policy`,
+    says so. Otherwise they become text or JSON.
+    """
     return PythonValues(policy, (), always_json=(), stay_json=(), whole=False).array(name, values)
 
 

@@ -45,15 +45,19 @@ class _Spooled(ABC):
 
     @property
     def rows(self) -> list[dict[str, Any]]:
+        """All the rows, as a list of dicts."""
         return list(self)
 
     def arrow(self) -> pa.Table:
+        """Load all the rows as a pyarrow table."""
         return for_arrow(self._table())
 
     def df(self) -> pd.DataFrame:
+        """Load all the rows as a pandas data frame. This needs pandas."""
         return to_pandas(self._table())
 
     def polars(self) -> pl.DataFrame:
+        """Load all the rows as a polars data frame. This needs polars."""
         return to_polars(self._table())
 
     def _table(self) -> pa.Table:
@@ -111,7 +115,7 @@ class Queries:
 
 
 class Rows(_Spooled):
-    """A connector's Arrow batches, whose columns may differ, as a `QueryResult`.
+    """A `QueryResult` for a connector's client to return, made from Arrow batches whose columns may differ.
 
     Iterating and `ctx.emit` stream it, and use it up. The other forms keep the rows, which can then be read again.
     `bulk` gives the same rows by a faster way. It is called instead when all are read with no user code between.
@@ -166,10 +170,12 @@ class Rows(_Spooled):
 
     @property
     def rows(self) -> list[dict[str, Any]]:
+        """All the rows, as a list of dicts. They are kept in memory, and can be read again."""
         self._kept = list(self._batches(self._policy))
         return list(self)
 
     def spool(self) -> Spool:
+        """Read all the rows into the buffer that `arrow`, `df` and `polars` use. A large one goes to disk."""
         if self._spool is None:
             spool = Spool(None)
             with self._draining(self._policy) as batches:

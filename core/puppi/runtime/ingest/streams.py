@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from puppi.data.arrow import normalized
 from puppi.data.policy import TypePolicy
-from puppi.runtime.ingest.frames import pandas_batches, polars_batches
+from puppi.runtime.ingest.frames import ArrayOf, pandas_batches, polars_batches
 from puppi.runtime.ingest.results import Result, Rows
 
 
@@ -19,9 +19,7 @@ def is_stream(value: Any) -> bool:
 
 
 @contextlib.contextmanager
-def batches_of(
-    stream: Any, policy: TypePolicy, array: Callable[[str, Sequence[Any]], pa.Array]
-) -> Iterator[Iterable[pa.RecordBatch] | None]:
+def batches_of(stream: Any, policy: TypePolicy, array: ArrayOf) -> Iterator[Iterable[pa.RecordBatch] | None]:
     """Open a stream, or give None if it has no named columns. `array` converts a frame's Python objects."""
     if isinstance(stream, Result):
         yield stream.spool().originals()

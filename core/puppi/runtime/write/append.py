@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import collections
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
-import pyarrow as pa
 
-from puppi.data.columns import Column, arrow_schema
 from puppi.data.tables import Table
 from puppi.data.versions import Watermark
-from puppi.data.widen import widen
 from puppi.errors import PuppiError
 from puppi.project.modes.append import AppendPlan
-from puppi.runtime.ingest.cursors import Cursor, resume_from
+from puppi.runtime.ingest.cursors import Cursor, cannot_widen, resume_from
 from puppi.runtime.ingest.emitter import Emitter
 from puppi.runtime.ingest.since import reread_from
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.session import Session
 from puppi.runtime.write.base import Steps, Written
 from puppi.runtime.write.delta import DeltaWriter
-from puppi.runtime.write.direct import PLAIN_ORDERS, DirectWrite, can_be_first
+from puppi.runtime.write.direct import DirectWrite
 from puppi.runtime.write.discard import discard_call, without_discarded
 from puppi.runtime.write.drafts import Draft
 from puppi.runtime.write.ledger import StoredLedger
-from puppi.runtime.write.new_rows import NewRows
 from puppi.runtime.write.stream import Store
 from puppi.spi.ledger import Ledger
 from puppi.spi.storage import RemoteQuery
@@ -106,13 +101,10 @@ class AppendWriter(DeltaWriter[AppendPlan]):
 
     def copy_from(self, query: RemoteQuery, progress: Callable[[int], None]) -> tuple[Table, int] | None:
         """Take a first load as the table's own dataset, if its key and its cursor values turn out to be sound."""
-        found, key = self._cursor_column(query.columns), self._key
-        if self._base.parts or not can_be_first(query.columns, key):
+        direct = DirectWrite(self._session, self._base, query.columns, self._key)
+        if not direct.suits_query():
             return None
-        if self._asset.cursor and not (found and found.type in PLAIN_ORDERS and not self._cannot_widen(found)):
-            return None
-        cursor = Cursor(found, Spool(None), self._before.watermark) if found else None
-        direct = DirectWrite(self._session, query.columns, key)
+        cursor = Cursor(found, Spool(None), self._before.watermark) if (found := direct.cursor_column) else None
         written = direct.from_query(self._stream(cursor).new_dataset(self._allocation.commit), query, progress)
         if not (written and written[1] and direct.has_sound_key(written[0])):
             return None
@@ -132,50 +124,24 @@ class AppendWriter(DeltaWriter[AppendPlan]):
 
     def _unstaged_draft(self, spool: Spool) -> Draft | None:
         """Write a large delta just once, if it has the table's columns and none of its rows can be a stored one."""
-        session, columns, key, has_rows = self._session, spool.columns, self._key, bool(self._base.parts)
-        found = self._cursor_column(columns)
-        if not (spool.is_large and spool.rows) or self._replaces_all or (self._asset.cursor and not found):
+        direct = DirectWrite(self._session, self._base, spool.columns, self._key)
+        found = direct.cursor_column
+        if self._replaces_all or self.removals.names_keys or (found and self._breaks_contract(found)):
             return None
-        if has_rows and (key or not found or columns != self._base.columns):
-            return None
-        if self.removals.names_keys or not can_be_first(columns, key):
-            return None
-        if found and (self._breaks_contract(found) or self._cannot_widen(found)):
+        if not direct.suits_spool(spool):
             return None
         cursor = Cursor(found, spool, self._before.watermark) if found else None
-        if cursor and (cursor.hidden or not self._are_all_new(spool, cursor)):
+        if cursor and (cursor.hidden or not direct.are_all_new(spool, cursor)):
             return None
-        direct = DirectWrite(session, columns, key)
-        if not key:
+        if not direct.key:
             return self._direct_draft(direct, cursor, lambda dataset: direct.from_spool(dataset, spool))
         written = direct.from_spool(self._stream(cursor).new_dataset(self._allocation.commit), spool)
         return self._direct_draft(direct, cursor, lambda _: written) if direct.has_sound_key(written[0]) else None
-
-    def _are_all_new(self, spool: Spool, cursor: Cursor) -> bool:
-        """Raise the watermark to cover the spool, and say whether no stored row has one of its cursor values."""
-        session, found = self._session, cursor.column
-
-        def values() -> Iterator[pa.RecordBatch]:
-            start = 0
-            for batch in spool.batches([found]):
-                cursor.note(batch, start)
-                start += batch.num_rows
-                yield pa.record_batch([batch[0].unique()], batch.schema) if found.type == "string" else batch
-
-        if not self._base.parts:
-            collections.deque(values(), 0)
-            return True
-        reader = pa.RecordBatchReader.from_batches(arrow_schema([found]), values())
-        seen = session.write(session.dataset(temporary=True), reader, [found])[0]
-        return not NewRows(session, self._base, seen, [found], cursor).overlaps()
 
     def _direct_draft(self, direct: DirectWrite, cursor: Cursor | None, store: Store) -> Draft:
         self._cursor = cursor
         draft = self._added(store, direct.stored, direct.columns, direct.columns)
         return attrs.evolve(draft, key_is_checked=True)
-
-    def _cursor_column(self, columns: Sequence[Column]) -> Column | None:
-        return next((column for column in columns if column.name == self._asset.cursor), None)
 
     def _stage(self, emitter: Emitter) -> tuple[Table, int]:
         """Stage the new rows with their positions and cursor values."""
@@ -183,7 +149,7 @@ class AppendWriter(DeltaWriter[AppendPlan]):
             return super()._stage(emitter)
         self._expect_columns([self._asset.cursor], spool.columns, "cursor")
         found = next(column for column in spool.columns if column.name == self._asset.cursor)
-        if self._breaks_contract(found) or self._cannot_widen(found):
+        if self._breaks_contract(found) or cannot_widen(self._base.columns, found):
             self._fault = PuppiError(f"The cursor {found.name!r} holds {found.type}, unlike before. {self._remedy}")
             if not self._breaks_contract(found):
                 raise self._fault
@@ -192,6 +158,3 @@ class AppendWriter(DeltaWriter[AppendPlan]):
         if self._replaces_all:
             cursor.watermark = None
         return self._stage_in_order(spool, cursor.staged_columns, cursor.note)
-
-    def _cannot_widen(self, column: Column) -> bool:
-        return any(old.name == column.name and widen(old, column) is None for old in self._base.columns)

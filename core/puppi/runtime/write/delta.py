@@ -270,7 +270,7 @@ class DeltaWriter(Writer[D]):
         values, deleted = [*kept, *hidden], 0
         if gone:
             key = attrs.evolve(base, columns=columns).key_columns()
-            keys, deleted = session.copy(session.dataset(temporary=True), gone, key)
+            keys, deleted = session.stage(gone, key)
             gone = f"select {select_list(dialect, key, values)} from ({session.parts_sql(keys.parts, key)}) k"
         # Once a table has tombstones it keeps their column, so that its deltas go on sharing a dataset.
         flags = [*[REPLACES] * bool(base.key), *[DELETED] * bool(deleted or DELETED in last)]
@@ -284,7 +284,7 @@ class DeltaWriter(Writer[D]):
         sql = " union all ".join(selects)
         if base.parts and added:
             # Staged first, so that a delta with nothing new leaves no trace in the shared dataset.
-            novel, count = session.copy(session.dataset(temporary=True), sql, stored)
+            novel, count = session.stage(sql, stored)
             sql = session.parts_sql(novel.parts, stored) if count else ""
         if not sql:
             return self._nothing_added(observed, columns)
@@ -334,7 +334,7 @@ class DeltaWriter(Writer[D]):
         if not (self._base.key and self._base.parts):
             return 0
         rows = self._session.parts_sql(written, [COMMIT], only_replacements=True)
-        return int(self._session.first_row(f"select count(*) as n from ({rows}) t")[0])
+        return self._session.count_rows(f"({rows}) t")
 
     def _equals(self, previous: Version, version: Version) -> bool:
         assert previous.table and version.table

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import collections
+from collections.abc import Callable, Iterator
 
 import attrs
 import pyarrow as pa
@@ -10,28 +11,70 @@ import pyarrow as pa
 from puppi.data.arrow import normalized
 from puppi.data.columns import COMMIT, REPLACES, Column, arrow_schema
 from puppi.data.tables import Dataset, Table
-from puppi.runtime.ingest.cursors import Cursor
+from puppi.runtime.ingest.cursors import Cursor, cannot_widen
 from puppi.runtime.ingest.spool import Spool
 from puppi.runtime.session import Session
 from puppi.runtime.write.keys import faulty_key
+from puppi.runtime.write.new_rows import NewRows
 from puppi.spi.storage import RemoteQuery
 from puppi.sql.relations import commit_item
 
 # The types whose greatest value SQL finds just as `Cursor` would.
-PLAIN_ORDERS = ("integer", "decimal", "date", "timestamp", "timestamptz")
+_PLAIN_ORDERS = ("integer", "decimal", "date", "timestamp", "timestamptz")
 
 
 @attrs.frozen
 class DirectWrite:
-    """One such write, of rows with `columns`. With a `key` it is the table's first, so that it replaces no row."""
+    """One such write to `base`, of rows with `columns`. With a `key` it is the first, so that it replaces no row."""
 
     session: Session
+    base: Table
     columns: tuple[Column, ...]
     key: tuple[str, ...]
 
     @property
     def stored(self) -> tuple[Column, ...]:
         return (*self.columns, *[REPLACES] * bool(self.key), COMMIT)
+
+    @property
+    def cursor_column(self) -> Column | None:
+        return next((column for column in self.columns if column.name == self.session.asset.cursor), None)
+
+    def suits_query(self) -> bool:
+        """Say whether a connector's query is worth a try: it is a first load, whose watermark SQL can find."""
+        found = self.cursor_column
+        return not self.base.parts and self._has_key_and_cursor() and (not found or found.type in _PLAIN_ORDERS)
+
+    def suits_spool(self, spool: Spool) -> bool:
+        """Say whether a spool is worth a try: it is large, and a first load or one that its cursor may prove new."""
+        if self.base.parts and (self.key or not self.cursor_column or self.columns != self.base.columns):
+            return False
+        return bool(spool.is_large and spool.rows) and self._has_key_and_cursor()
+
+    def _has_key_and_cursor(self) -> bool:
+        """Say whether the columns include the key and the cursor, if any, in types that the table can take."""
+        found = self.cursor_column
+        if self.session.asset.cursor and (not found or cannot_widen(self.base.columns, found)):
+            return False
+        return set(self.key) <= {column.name for column in self.columns if column.type != "null"}
+
+    def are_all_new(self, spool: Spool, cursor: Cursor) -> bool:
+        """Raise the watermark to cover the spool, and say whether no stored row has one of its cursor values."""
+        session, found = self.session, cursor.column
+
+        def values() -> Iterator[pa.RecordBatch]:
+            start = 0
+            for batch in spool.batches([found]):
+                cursor.note(batch, start)
+                start += batch.num_rows
+                yield pa.record_batch([batch[0].unique()], batch.schema) if found.type == "string" else batch
+
+        if not self.base.parts:
+            collections.deque(values(), 0)
+            return True
+        reader = pa.RecordBatchReader.from_batches(arrow_schema([found]), values())
+        seen = session.write(session.dataset(temporary=True), reader, [found])[0]
+        return not NewRows(session, self.base, seen, [found], cursor).overlaps()
 
     def from_spool(self, dataset: Dataset, spool: Spool) -> tuple[Table, int]:
         schema = arrow_schema(self.stored)
@@ -69,8 +112,3 @@ class DirectWrite:
     def _rows(self, written: Table) -> str:
         # The dataset is new, and with no condition an index of the key can answer alone.
         return self.session.storage.scan(written.parts[0])
-
-
-def can_be_first(columns: Sequence[Column], key: Sequence[str]) -> bool:
-    """Say whether rows with these columns can have this key, so that writing them is worth a try."""
-    return set(key) <= {column.name for column in columns if column.type != "null"}

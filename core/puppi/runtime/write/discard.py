@@ -57,10 +57,7 @@ def without_discarded(session: Session, version: Version, discarded: Sequence[An
     if not conditions:
         return version
     stays = " and ".join(conditions)
-    if (
-        session.first_row(f"select count(*) as n from {session.relation(table)} t where {stays}")[0]
-        == version.row_count
-    ):
+    if session.count_rows(f"{session.relation(table)} t where {stays}") == version.row_count:
         return version
     copies = [_copy(session, table, parts, stays) for parts in _copied_together(table)]
     parts, count = tuple(part for part, rows in copies if rows), sum(rows for _, rows in copies)

@@ -19,6 +19,8 @@ from puppi.runtime.session import Session
 
 @attrs.frozen(kw_only=True)
 class Draft:
+    """A version that is written and not yet checked, with what its checks need to know of it."""
+
     version: Version
     # The rows that are new in it, and the columns that they came with.
     added: Table

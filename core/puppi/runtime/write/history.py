@@ -40,7 +40,7 @@ class HistoryWriter(ReplacingWriter[HistoryPlan]):
         session, staged = self._session, self._staged
         columns = [column for column in staged.columns if column.name in self._by]
         distinct = f"select distinct * from ({session.parts_sql(staged.parts, columns)}) t"
-        return session.copy(session.dataset(temporary=True), distinct, columns)[0]
+        return session.stage(distinct, columns)[0]
 
     def _settle_key(self) -> None:
         if not (self._by and self._base.parts and not self._base.key):
@@ -64,14 +64,14 @@ class HistoryWriter(ReplacingWriter[HistoryPlan]):
         session, base, columns = self._session, self._base, self._widened(self._staged)
         numbered = f"select t.*, row_number() over () as {session.dialect.quote(ROW.name)} from "
         numbered += f"({session.parts_sql(base.parts, columns)}) t"
-        old = session.copy(session.dataset(temporary=True), numbered, [*columns, ROW])[0]
+        old = session.stage(numbered, [*columns, ROW])[0]
         gone, same = (
             in_groups(session.storage, old, self._groups, [ROW]),
             session.dialect.same_key([ROW.name], "g", "o"),
         )
         others = f"({session.table_sql(old, [ROW])}) o where not exists (select 1 from ({gone}) g where {same})"
         listed, new = session.dialect.quote_all(c.name for c in columns), session.parts_sql(self._staged.parts, columns)
-        return session.copy(session.dataset(temporary=True), f"select {listed} from {others} union all {new}", columns)
+        return session.stage(f"select {listed} from {others} union all {new}", columns)
 
     def _changes(self, staged: Table, count: int, columns: Sequence[Column]) -> tuple[str | None, str | None]:
         if self._key == (ROW.name,):

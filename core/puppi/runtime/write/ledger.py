@@ -72,7 +72,7 @@ class StoredLedger:
         return self._session.parts_sql([part], _COLUMNS)
 
     def _count(self, part: Part) -> int:
-        return int(self._session.first_row(f"select count(*) as n from ({self._rows(part)}) p")[0])
+        return self._session.count_rows(f"({self._rows(part)}) p")
 
     def _write(self, values: Sequence[Sequence[str]], *, temporary: bool) -> Table:
         columns = _COLUMNS[: len(values)]

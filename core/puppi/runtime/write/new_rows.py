@@ -100,7 +100,7 @@ class NewRows:
                 repeats.warn_of_guesses()
                 again = f"select 1 from ({repeats.positions}) a where a.{self._position} = s.{self._position}"
                 kept = f"select * from ({rows}) s where not exists ({again})"
-                table = session.copy(session.dataset(temporary=True), kept, self._all)[0]
+                table = session.stage(kept, self._all)[0]
                 rows = session.parts_sql(table.parts, self._all)
         return rows
 

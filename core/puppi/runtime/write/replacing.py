@@ -34,7 +34,7 @@ class ReplacingWriter(IncrementalWriter[M]):
         rows = in_groups(session.storage, self._base, self._groups, [ROW] * (ROW in columns))
         have = [*self._base.columns, ROW]
         sql = f"select {select_list(session.dialect, have, columns)} from ({rows}) t"
-        return session.parts_sql(session.copy(session.dataset(temporary=True), sql, columns)[0].parts, columns)
+        return session.parts_sql(session.stage(sql, columns)[0].parts, columns)
 
     def _changed_rows(self, staged: Table, count: int, columns: Sequence[Column]) -> tuple[str | None, str | None]:
         """Pair the emitted rows with equal stored ones. Those left over on either side are the change."""

@@ -56,7 +56,7 @@ def restate(
     stored, count = session.copy(stream.new_dataset(history.commits[0][0]), sql, list(items))
     table = attrs.evolve(stored, key=key, history=history)
     numbers = session.parts_sql(table.parts, [COMMIT])
-    gained = session.first_row(f"select count(*) as n from ({numbers}) t where {commit} = {stream.commit}")[0]
+    gained = session.count_rows(f"({numbers}) t where {commit} = {stream.commit}")
     deleted = before.row_count - (count - gained)
     if deleted and key == base.key != (ROW.name,) and key:
         deleted = _lost_keys(stream, table, [column for column in shared if column.name in key])
@@ -78,4 +78,4 @@ def _lost_keys(stream: Stream, table: Table, key: Sequence[Column]) -> int:
         fingerprinted_sql(dialect, session.storage.select(each), each.columns, key) for each in (stream.base, table)
     )
     kept = f"select 1 from ({new}) n where {dialect.same_key([PRINT], 'n', 'o')}"
-    return int(session.first_row(f"select count(*) as n from ({old}) o where not exists ({kept})")[0])
+    return session.count_rows(f"({old}) o where not exists ({kept})")

@@ -53,9 +53,7 @@ class SnapshotWriter(IncrementalWriter[SnapshotPlan]):
         last = self._last_intervals(current, columns)
         opened = self._opened(current, last, rows.columns, columns) if count else current
         sql = f"select {session.dialect.quote_all(c.name for c in columns)} from ({opened}) o"
-        return session.copy(
-            session.dataset(temporary=True), f"{sql} union all {self._closed(current, last, opened, columns)}", columns
-        )
+        return session.stage(f"{sql} union all {self._closed(current, last, opened, columns)}", columns)
 
     def _check_columns(self, rows: Table) -> None:
         asset, found = self._asset, {column.name: column for column in rows.columns}
@@ -95,7 +93,7 @@ class SnapshotWriter(IncrementalWriter[SnapshotPlan]):
         rank = f"row_number() over (partition by {key} order by {dialect.quote(VALID_FROM.name)} desc)"
         listed = dialect.quote_all(column.name for column in columns)
         sql = f"select {listed} from (select t.*, {rank} as _puppi_rank from ({rows}) t) t where _puppi_rank = 1"
-        return session.storage.select(session.copy(session.dataset(temporary=True), sql, columns)[0])
+        return session.storage.select(session.stage(sql, columns)[0])
 
     def _departed(self, key: Sequence[Column]) -> str:
         """Build the end of a union that adds the keys which the upstream has deleted."""
@@ -132,9 +130,9 @@ class SnapshotWriter(IncrementalWriter[SnapshotPlan]):
             f"{dialect.same_key(self._names, 'n', 'o')} where o.{start} is null or o.{end} is not null or "
             f"n.{mark} <> o.{mark}"
         )
-        opened = session.parts_sql(session.copy(session.dataset(temporary=True), sql, stored)[0].parts, stored)
-        early = f"select count(*) as n from ({opened}) o where {dialect.quote(_EARLY.name)}"
-        if asset.updated_at and (count := session.first_row(early)[0]):
+        opened = session.parts_sql(session.stage(sql, stored)[0].parts, stored)
+        early = f"({opened}) o where {dialect.quote(_EARLY.name)}"
+        if asset.updated_at and (count := session.count_rows(early)):
             _log.warning(
                 "In %s changed row%s, %r is no later than the key's last interval, so the new one starts at the time "
                 "of the upstream's version.",

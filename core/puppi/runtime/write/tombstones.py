@@ -46,7 +46,7 @@ class Tombstones:
         position, same = dialect.quote(POSITION.name), dialect.same_key(self._base.key, "d", "s")
         later = f"select 1 from ({self._deleted}) d where {same} and d.{position} > s.{position}"
         sql = f"select * from ({session.parts_sql(staged.parts, stored)}) s where not exists ({later})"
-        return session.copy(session.dataset(temporary=True), sql, stored)
+        return session.stage(sql, stored)
 
     def keys(self, staged: Table | None) -> str | None:
         """Build a query for the keys that the table holds and is to lose, or return None if there can be none."""
