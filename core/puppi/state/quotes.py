@@ -10,8 +10,11 @@ import sqlalchemy as sa
 from puppi.state.records import label_of
 from puppi.state.schema import attempts, feed, logs, materializations, moves, runs
 from puppi.state.statements import Statements, chunks
+from puppi.state.versions import Versions
 
 ERASED = "An erasure removed this text, since it may have quoted rows."
+# The kinds of run that act on the one asset which they select, so that their own error may quote its rows.
+_ACTIONS = ("try", "release", "rollback")
 # A check's outcome, as it is stored.
 Check = dict[str, Any]
 
@@ -49,11 +52,13 @@ class Quotes(Statements):
         failed, alarming = attempts.c.error.is_not(None), logs.c.level.in_(("warn", "error"))
         self._connection.execute(attempts.update().where(*self._of(attempts, key), failed).values(error=ERASED))
         self._connection.execute(logs.update().where(*self._of(logs, key), alarming).values(message=ERASED))
-        tried = runs.c.request["kind"].as_string() == "try", runs.c.request["select", 0].as_string() == key
+        # A rename leaves requests and events as they are.
+        keys = [key, *Versions(self._connection, self._environment).metadata(key).former_keys]
+        acted = runs.c.request["kind"].as_string().in_(_ACTIONS), runs.c.request["select", 0].as_string().in_(keys)
         ours = runs.c.environment == self._environment
-        self._connection.execute(runs.update().where(ours, *tried, runs.c.error.is_not(None)).values(error=ERASED))
+        self._connection.execute(runs.update().where(ours, *acted, runs.c.error.is_not(None)).values(error=ERASED))
         # The result of a rollback quotes the errors of other assets than its own.
-        announced = sa.or_(feed.c.event["asset"].as_string() == key, feed.c.event["kind"].as_string() == "result")
+        announced = sa.or_(feed.c.event["asset"].as_string().in_(keys), feed.c.event["kind"].as_string() == "result")
         self._connection.execute(feed.delete().where(feed.c.run.in_(self._runs), announced))
 
     def forget_keys(self, key: str) -> None:

@@ -232,7 +232,7 @@ schedules = sa.Table(
     sa.Column("next_at", sa.Double, nullable=False),
 )
 
-# The events of recent queued runs, for those who watch them through any engine.
+# The events of recent watched runs, and the results of actions, for those who follow them through any engine.
 feed = sa.Table(
     "feed",
     metadata,

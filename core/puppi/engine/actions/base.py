@@ -61,6 +61,15 @@ class ActionRun(Run):
     def key(self) -> str:
         return self.request.select[0]
 
+    def execute(self) -> Json:
+        try:
+            return super().execute()
+        except Exception:
+            # Raising is how an action is refused, and observers have been told that it started.
+            with contextlib.suppress(PuppiError):
+                self._open_recorder().conclude()
+            raise
+
     def answer(self) -> Json:
         """Carry it out and return its result, or raise what stopped it."""
         report = self.execute()

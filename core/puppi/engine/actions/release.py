@@ -9,10 +9,9 @@ import attrs
 
 from puppi.data.json_text import Json
 from puppi.engine.actions.base import ActionRun, StartRun
-from puppi.engine.execution.active import ActiveRun
 from puppi.engine.execution.recorder import Recorder
 from puppi.engine.execution.release import ReleaseTurn
-from puppi.engine.execution.turns import MakeTurn, Turn
+from puppi.engine.execution.turns import MakeTurn
 from puppi.engine.planning.release import newer_latest
 from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.planning.seen import LatestMoved
@@ -68,5 +67,5 @@ class _ReleaseRun(ActionRun):
         for warning in update_comments(workspace, manifest, [self.key], {self.key: before.metadata}):
             recorder.log(None, "", warning, "warn")
 
-    def _work(self, active: ActiveRun, make_turn: MakeTurn = Turn) -> RunStatus:
-        return super()._work(active, functools.partial(ReleaseTurn, self.found, self.seen, self._refusals))
+    def _turn_maker(self) -> MakeTurn:
+        return functools.partial(ReleaseTurn, self.found, self.seen, self._refusals)

@@ -62,9 +62,9 @@ def drop_asset(host: Host, workers: Workers, key: str, cancel: threading.Event, 
         for preview in previews:
             preview.let_go([key])
         with workspace.lock(key, cancel), workspace.store.writing() as state:
-            Renames(state.connection, state.environment).forget(key)
-            # No erasure could find them afterwards.
+            # No erasure could find them afterwards. They go first, while its former keys are on record.
             state.quotes.clear(key, lambda row: False)
+            Renames(state.connection, state.environment).forget(key)
             state.quotes.forget_keys(key)
     return retired[key] | {"notes": notes, "dry_run": dry_run}
 

@@ -10,10 +10,9 @@ import attrs
 
 from puppi.data.json_text import Json
 from puppi.engine.actions.base import ActionRun, StartRun
-from puppi.engine.execution.active import ActiveRun
 from puppi.engine.execution.recorder import AttemptResult, Recorder
 from puppi.engine.execution.rollback import RollbackTurn
-from puppi.engine.execution.turns import MakeTurn, Turn
+from puppi.engine.execution.turns import MakeTurn
 from puppi.engine.execution.workers import Workers
 from puppi.engine.planning.requests import Request, RunKind
 from puppi.engine.planning.staleness import Planner
@@ -63,11 +62,11 @@ class _RollbackRun(ActionRun):
         self._steps = {each: Step(manifest.by_key[each]) for each in self.keys}
         status = self._take_turns(recorder, until_ended)
         steps = [_step_report(step, self.results.get(each, ())) for each, step in self._steps.items()]
-        report = _report(planner, moves, self.choice.if_latest or "", steps, dry_run=False)
+        report = _report(planner, moves, self.choice.if_latest or "", workspace.redactor.data(steps), dry_run=False)
         return status, report | {"run": str(self.number), "status": status.value}
 
-    def _work(self, active: ActiveRun, make_turn: MakeTurn = Turn) -> RunStatus:
-        return super()._work(active, functools.partial(RollbackTurn, [self.key, *self.keys], self._steps))
+    def _turn_maker(self) -> MakeTurn:
+        return functools.partial(RollbackTurn, [self.key, *self.keys], self._steps)
 
 
 def _report(planner: Planner, moves: Moves, tag: str, steps: list[Json], *, dry_run: bool) -> Json:

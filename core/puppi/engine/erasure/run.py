@@ -18,7 +18,7 @@ from puppi.engine.erasure.turns import ErasureTurn, is_awaited
 from puppi.engine.execution.active import ActiveRun
 from puppi.engine.execution.recorder import AttemptResult
 from puppi.engine.execution.run import Run
-from puppi.engine.execution.turns import MakeTurn, Turn
+from puppi.engine.execution.turns import Turn
 from puppi.engine.planning.requests import Request
 from puppi.errors import PuppiError
 from puppi.project.enums import Role
@@ -51,7 +51,7 @@ class ErasureRun(Run):
     # Why the erasure is unfinished, if it is.
     fault: str | None = attrs.field(init=False, default=None)
 
-    def _work(self, active: ActiveRun, make_turn: MakeTurn = Turn) -> RunStatus:
+    def _work(self, active: ActiveRun) -> RunStatus:
         condition = Condition(self.progress.erasure.condition or "")
         try:
             self._advance(active)

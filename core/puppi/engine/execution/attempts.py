@@ -233,7 +233,7 @@ class Attempts:
             also=finish,
         )
         for check in (check for output in outputs for check in output.checks if not check.passed):
-            self._log(_failure_of(check), "error" if check.blocks else "warn")
+            self._log(check_failure(check), "error" if check.blocks else "warn")
         self._recorder.announce_results(reports)
         return results
 
@@ -293,7 +293,7 @@ class Attempts:
         return [first, *(attrs.evolve(result, number=None) for result in others)]
 
     def _result_of(self, output: Output, status: AttemptStatus, materialization: int) -> AttemptResult:
-        faults = [_failure_of(check) for check in output.checks if check.blocks]
+        faults = [check_failure(check) for check in output.checks if check.blocks]
         reading = {check.name for check in self._asset.checks if check.reads and not check.always}
         if output.unchanged and any(check.blocks and check.name in reading for check in output.checks):
             faults.append(f"To accept this, run {self._asset.key} with --force, and release that version.")
@@ -319,5 +319,5 @@ def _remove(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _failure_of(check: CheckOutcome) -> str:
+def check_failure(check: CheckOutcome) -> str:
     return f"Check {check.name} failed. {check.detail}".strip()

@@ -1,4 +1,4 @@
-"""Jobs that leave no record: trying an asset, testing connections, reading live facts, and loading a bundle."""
+"""Jobs that are no attempts: trying an asset, testing connections, reading live facts, and loading a bundle."""
 
 from __future__ import annotations
 

@@ -55,11 +55,7 @@ class Run:
 
     def execute(self) -> Json:
         """Run to the end, or until `cancel` is set, and return the run's report."""
-        workspace, manifest = self._workspace, self.workers.manifest
-        is_trial = self.request.kind is RunKind.TRY
-        recorder = Recorder(
-            workspace, manifest, self.number, self.observe, stores_events=self.watched, is_trial=is_trial
-        )
+        workspace, recorder = self._workspace, self._open_recorder()
         status, error = RunStatus.FAILED, None
         with contextlib.ExitStack() as stack:
             try:
@@ -75,6 +71,12 @@ class Run:
                     recorder.flush()
                 workspace.deferred.add(lambda state: state.journal.finish_run(self.number, status, error))
         return recorder.conclude()
+
+    def _open_recorder(self) -> Recorder:
+        manifest, is_trial = self.workers.manifest, self.request.kind is RunKind.TRY
+        return Recorder(
+            self._workspace, manifest, self.number, self.observe, stores_events=self.watched, is_trial=is_trial
+        )
 
     def _carry_out(self, recorder: Recorder, until_ended: contextlib.ExitStack) -> RunStatus:
         executor = until_ended.enter_context(self.workers.open_executor())
@@ -96,11 +98,14 @@ class Run:
     def _waits(self, recorder: Recorder) -> Waits:
         return Waits(self._workspace, recorder, self.cancel, lambda: self._poll(recorder))
 
-    def _work(self, active: ActiveRun, make_turn: MakeTurn = Turn) -> RunStatus:
+    def _turn_maker(self) -> MakeTurn:
+        return Turn
+
+    def _work(self, active: ActiveRun) -> RunStatus:
         manifest, recorder = self.workers.manifest, active.recorder
         for note in apply_renames(self._workspace, manifest, self.cancel):
             recorder.log(None, "", note, "warn")
-        self._give_turns(active, self.keys, make_turn)
+        self._give_turns(active, self.keys, self._turn_maker())
         if not self.cancel.is_set():
             if not self._workspace.is_preview:
                 call_after_run(active, self.results, lambda: self._tick(active))
@@ -129,7 +134,7 @@ class Run:
     def _update_comments(self, recorder: Recorder, keys: Sequence[str], known: Mapping[str, AssetMetadata]) -> None:
         # An asset that failed may be out of reach, and has said so.
         failed = {key for key, found in self.results.items() if {r.status for r in found} == {AttemptStatus.FAILED}}
-        # The asset that a rollback names has moved before the run.
+        # The asset that a rollback names has moved before the first turn.
         moved = self.request.select if self.request.kind is RunKind.ROLLBACK else ()
         chosen = [key for key in (*moved, *keys) if key not in failed]
         for warning in update_comments(self._workspace, self.workers.manifest, chosen, known):

@@ -9,6 +9,7 @@ from pathlib import Path
 import attrs
 
 from puppi.engine.execution.active import ActiveRun
+from puppi.engine.execution.attempts import check_failure
 from puppi.engine.execution.recorder import AttemptResult
 from puppi.engine.planning.requests import Request
 from puppi.engine.planning.staleness import Planner
@@ -33,7 +34,7 @@ def withhold_delivery(run: ActiveRun, asset: AssetSpec, failures: Failures) -> l
             result = attrs.evolve(result, status=AttemptStatus.BLOCKED, error=cause)
         elif asset.checks:
             result = attrs.evolve(result, checks=(checks := _run_checks(run, planner)))
-            if faults := [f"Check {each.name} failed. {each.detail}".strip() for each in checks if each.blocks]:
+            if faults := [check_failure(each) for each in checks if each.blocks]:
                 raise PuppiError("\n".join(faults))
     except PuppiError as error:
         status = AttemptStatus.CANCELLED if isinstance(error, Cancelled) else AttemptStatus.FAILED

@@ -41,10 +41,8 @@ def _announce_end(host: Host, run: Record, observe: Callable[[Event], None]) -> 
 class Dispatcher:
     """The thread of a server that fires schedules and takes runs from the queue."""
 
-    def __init__(
-        self, host: Host, observe: Callable[[Event], None], *, schedules: bool, max_runs: int = MAX_RUNS
-    ) -> None:
-        self._host, self._observe, self.schedules, self._max_runs = host, observe, schedules, max_runs
+    def __init__(self, host: Host, observe: Callable[[Event], None], *, schedules: bool) -> None:
+        self._host, self._observe, self.schedules = host, observe, schedules
         self._runs: dict[threading.Thread, threading.Event] = {}
         self._wake, self._guard = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._loop, daemon=True)
@@ -114,7 +112,7 @@ class Dispatcher:
     def _claim(self) -> None:
         with self._guard:
             self._runs = {thread: cancel for thread, cancel in self._runs.items() if thread.is_alive()}
-        while len(self._runs) < self._max_runs and not self.draining:
+        while len(self._runs) < MAX_RUNS and not self.draining:
             with self._host.store.reading() as state:
                 if not state.overview.next_queued():
                     return

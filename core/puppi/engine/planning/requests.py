@@ -33,7 +33,7 @@ class RunKind(TextEnum):
     TRY = "try"
 
 
-# These give no asset a turn, so none of them is "the last run".
+# A command that names no run means the newest that is none of these.
 ASIDES = (RunKind.DROP, RunKind.GC, RunKind.TRY)
 
 
