@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from puppi.plugin import literal
 from puppi_adapter_dbt.plan import Relation, Settings
@@ -28,6 +28,12 @@ class Catalog:
 
     def is_own_database(self, name: str) -> bool:
         return name.lower() == self._database
+
+
+def named_by(words: Collection[str], relations: Iterable[Relation]) -> list[Relation]:
+    """Pick the relations that a query of `information_schema` names. `words` are its strings, in lower case."""
+    named = [each for each in relations if each.identifier.lower() in words]
+    return [each for each in named if each.schema.lower() in words] or named
 
 
 def tables_sql(relations: Iterable[Relation]) -> list[str]:

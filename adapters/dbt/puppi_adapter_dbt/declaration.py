@@ -7,14 +7,14 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 import attrs
 
 import puppi
 from puppi import PuppiError
-from puppi.plugin import Generation, generate, key_of, suggest
+from puppi.plugin import Generation, generate, key_of, quote, suggest
 
 if TYPE_CHECKING:
     from puppi_adapter_dbt.plan import Model, Plan, Settings
@@ -27,11 +27,17 @@ _MAX_NESTED_VIEWS = 20
 class Fields(TypedDict, total=False):
     """The fields that `project` passes on to each of its assets."""
 
+    # The group that the assets belong to, or its name.
     group: Any
+    # Who may depend on the assets. With `group`, only those of their own group.
     visibility: Literal["group", "project", "public"] | None
+    # Extra tries after a transient fault.
     retries: int
+    # The limit for each attempt: a `timedelta`, or text such as "90s".
     timeout: Any
+    # Which old versions to keep, as for any asset.
     retention: Mapping[str, float] | None
+    # When the assets run, as for any asset.
     schedule: Mapping[str, str] | None
 
 
@@ -56,11 +62,18 @@ def project(
 ) -> None:
     """Declare each model, seed and snapshot of the dbt project at `path` as the asset `<prefix>/<name>`.
 
-    `sources` maps `source.table` to an asset, and `names` gives a model's asset another name.
-    `schema`, `database` and `target` are what `target` has in Jinja.
-    `deliver_to` names a connection that gets a copy of the models in `deliver`, under dbt's own names.
-    On a storage of files, the tables that are not assets are read from the file `duckdb`.
-    With `adopt`, incremental models and snapshots go on from the tables that dbt has made.
+    The project's tests become checks. `sources` maps `source.table` to an asset, and `names` gives a model's asset
+    another name. `storage` is the connection that holds the assets, and decides their dialect.
+
+    `vars` is dbt's `--vars`. `schema`, `database` and `target` are `target.schema`, `target.database` and `target.name`
+    in Jinja. `exclude` has names or patterns of models and tests to leave out. With `skip_hooks`, a hook that cannot
+    run is left out with a warning, and does not fail the build.
+
+    `deliver_to` names a connection that gets a copy of the models in `deliver`, under dbt's own names. On a storage of
+    files, the tables that are not assets are read from the file `duckdb`. With `adopt`, incremental models and
+    snapshots go on from the tables that dbt has made. That is the default with `deliver_to`.
+
+    `fields` apply to each asset.
     """
     if unknown := sorted(fields.keys() - Fields.__optional_keys__):
         known = [*Fields.__optional_keys__, *(project.__kwdefaults__ or ())]
@@ -122,7 +135,7 @@ class _Project:
             return
         for model, former in (renames := find_renames(plan, cache.folder.parent / "names.json")):
             build.error(
-                _shown(plan, model.file),
+                plan.settings.shown(model.file),
                 f"It has the table that {former} had, but as another asset it would not have its rows. To keep them, "
                 f'give dbt.project names={{"{model.name}": "{former}"}}. To start anew, give its own name instead.',
             )
@@ -134,7 +147,7 @@ class _Project:
         except PuppiError:
             raise PuppiError(f"Two dbt projects have the prefix {settings.prefix!r}. Give one another.") from None
         for name, content in files.items():
-            build.bundle(str(PurePosixPath(settings.bundled_in, name)), content)
+            build.bundle(settings.bundled(name), content)
         self._declare_models(build, plan, storage)
         if self.deliver_to is not None:
             self._declare_deliveries(build, plan, storage)
@@ -177,8 +190,8 @@ class _Project:
                 **fields,
                 **self.fields,
             )
-            bundled = str(PurePosixPath(plan.settings.bundled_in, model.file))
-            build.locate(asset, f"{_shown(plan, model.file)}:1", [bundled] if model.kind != "seed" else [])
+            bundled = plan.settings.bundled(model.file)
+            build.locate(asset, f"{plan.settings.shown(model.file)}:1", [bundled] if model.kind != "seed" else [])
 
     def _declare_deliveries(self, build: Generation, plan: Plan, storage: str) -> None:
         assert self.deliver_to is not None
@@ -196,7 +209,7 @@ class _Project:
                     "storage can be adopted. Use that database as the `storage`, or if it has none, set adopt=False."
                 )
             schema, name = relations[model.key].schema, relations[model.key].identifier
-            table = ".".join('"' + part.replace('"', '""') + '"' for part in (schema, name))
+            table = f"{quote(schema)}.{quote(name)}"
             where: dict[str, Any] = {"path": f"{schema}/{name}.parquet"} if to_files else {"table": table}
             asset = puppi.destination(
                 f"{plan.settings.prefix}_out/{model.name}",
@@ -210,15 +223,15 @@ class _Project:
                 **where,
                 **self.fields,
             )
-            build.locate(asset, f"{_shown(plan, model.file)}:1")
+            build.locate(asset, f"{plan.settings.shown(model.file)}:1")
 
 
 def _report(build: Generation, plan: Plan) -> bool:
     """Pass on what the parse has found, and say whether the project can run."""
     for file, message in plan.errors:
-        build.error(_shown(plan, file), message)
+        build.error(plan.settings.shown(file), message)
     for file, message in plan.warnings:
-        build.warn(_shown(plan, file), message)
+        build.warn(plan.settings.shown(file), message)
     return not plan.errors
 
 
@@ -244,7 +257,3 @@ def _in_order(plan: Plan) -> list[Model]:
 
 def _matches(model: Model, pattern: str) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for name in (model.name, *(f"tag:{tag}" for tag in model.tags)))
-
-
-def _shown(plan: Plan, file: str) -> str:
-    return str(PurePosixPath(plan.settings.folder, file))

@@ -33,24 +33,24 @@ def uses(text: str) -> Uses:
     code: list[tuple[str, str]] = []
     with contextlib.suppress(jinja2.TemplateSyntaxError):
         code += ((kind, value) for _, kind, value in _LEXER.lex(text) if kind in ("name", "string", "operator"))
-    calls, names, fields, varies, words = set(), set(), set(), False, set()
+    calls, var_names, fields, varies, names = set(), set(), set(), False, set()
     padded = [("", ""), *code, ("", ""), ("", ""), ("", "")]
     for before, (kind, word), after, argument, rest in zip(*(padded[n:] for n in range(5)), strict=False):
         if kind != "name":
             continue
         if after[1] != "=" and word.lower() not in ("true", "false", "none"):
-            words.add(word)
+            names.add(word)
         text_argument = argument[1][1:-1] if argument[0] == "string" else None
         if after[1] == "(":
             calls.add(text_argument if word == "dispatch" and text_argument else word)
             if word in ("var", "has_var") and text_argument and rest[1] in ",)":
-                names.add(text_argument)
+                var_names.add(text_argument)
         elif after[1] in (".", "["):
             fields.add(f"{word}.{text_argument or argument[1]}")
         elif word == "graph":
             fields.add("graph.nodes")
         varies |= word in _EACH_RUN or (before[1] == "." and word in _CLOCK) or (before[1], word) == ("|", "random")
-    return Uses(frozenset(calls), frozenset(names), frozenset(fields), varies, frozenset(words))
+    return Uses(frozenset(calls), frozenset(var_names), frozenset(fields), varies, frozenset(names))
 
 
 def varies(texts: Iterable[str]) -> bool:

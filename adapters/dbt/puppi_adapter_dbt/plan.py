@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 from typing import Any
 
 import attrs
@@ -45,6 +46,14 @@ class Settings:
 
     def excludes(self, name: str) -> bool:
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.exclude)
+
+    def shown(self, file: str) -> str:
+        """Name one of the project's files as the user knows it."""
+        return str(PurePosixPath(self.folder, file))
+
+    def bundled(self, file: str) -> str:
+        """Name one of the project's files in the bundle."""
+        return str(PurePosixPath(self.bundled_in, file))
 
 
 @attrs.frozen(kw_only=True)

@@ -131,8 +131,8 @@ class Planner:
 
     def _check_rendering(self, node: Any, kind: str, found: Findings, hidden: Hidden) -> None:
         support, key = self._support, self._relations.keys[node.unique_id]
-        if found.fault and not found.guessed and not found.renders:
-            support.error(node, found.fault)
+        if fault := found.sure_fault:
+            support.error(node, fault)
         if found.fixed and len(split(found.fixed[0])) != 1:
             support.error(node, "A model must be a single select. Correct it, or name it in `exclude`.")
         if key in found.reads and kind not in ("incremental", "snapshot") and not node.config.full_refresh:

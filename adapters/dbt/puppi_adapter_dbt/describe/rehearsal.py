@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 from dbt_common.clients.agate_helper import table_from_data_flat
 
-from puppi_adapter_dbt.catalog import Catalog, tables_sql
+from puppi_adapter_dbt.catalog import Catalog, named_by, tables_sql
 from puppi_adapter_dbt.describe.memory import Memory
 from puppi_adapter_dbt.jinja_text import templates_in, varies
 from puppi_adapter_dbt.plan import POSTGRES, Relation, Settings, digest_of
@@ -49,6 +49,11 @@ class Findings:
     fault: str | None = None
     # Whether any way came to its end.
     renders: bool = False
+
+    @property
+    def sure_fault(self) -> str | None:
+        """The fault, if it stopped every way of rendering, and made-up results cannot be its cause."""
+        return None if self.guessed or self.renders else self.fault
 
 
 class Anything:
@@ -160,11 +165,9 @@ class _Stage:
 
     def _resolve(self, parts: Sequence[str], is_table: bool, sql: str) -> Replacement | None:
         if parts[-2].lower() == "information_schema":
-            words = literals(sql)
             if parts[-1].lower() == "tables":
                 return Replacement(f"({' union all '.join(tables_sql(self._listed()))})", "tables")
-            named = [each for each in self.catalog.assets if each.identifier.lower() in words]
-            named = [each for each in named if each.schema.lower() in words] or named
+            named = named_by(literals(sql), self.catalog.assets)
             self.found.reads.update(each.key for each in named if each.key and each.key != self.own)
             return None
         if (found := self.catalog.find(parts)) is None or found.key is None:

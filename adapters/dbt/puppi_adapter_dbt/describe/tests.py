@@ -46,8 +46,8 @@ class TestPlanner:
         config, keys = node.config, self.relations.keys
         texts = [node.raw_code, *_templates(getattr(getattr(node, "test_metadata", None), "kwargs", {}))]
         found = self.rehearsal.run(node, lambda: self.toolkit.compile_test(node), texts)
-        if found.fault and not found.guessed and not found.renders:
-            self.support.error(node, f"The test {node.name}: {found.fault}")
+        if fault := found.sure_fault:
+            self.support.error(node, f"The test {node.name}: {fault}")
         reads = found.reads | {keys[name] for name in node.depends_on_nodes if name in keys}
         is_live = found.varies or any(name not in keys for name in node.depends_on_nodes)
         shape = spelling(found.fixed[1]) if found.fixed else self.digests.cover(node, texts, found).digest

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from puppi import PuppiError
@@ -35,11 +35,7 @@ class Project:
         self.catalog = Catalog(self.plan.relations, self.settings)
 
     def read(self, name: str) -> bytes:
-        return self._files.read(str(PurePosixPath(self.plan.settings.bundled_in, name)))
-
-    def shown(self, name: str) -> str:
-        """Name one of its files as the user knows it."""
-        return str(PurePosixPath(self.settings.folder, name))
+        return self._files.read(self.plan.settings.bundled(name))
 
     @property
     def toolkit(self) -> Toolkit:
@@ -75,7 +71,7 @@ class Project:
             text = str(own or error).strip().replace("The SQL failed. ", "Its SQL failed. ")
             if own and "tablesample" in text.partition("\n")[0].lower():
                 text += "\nPostgres cannot sample an asset, which is a view. Use `where random() < 0.1` instead."
-            raise (type(own) if own else PuppiError)(f"{text}\n  in {self.shown(file)}") from None
+            raise (type(own) if own else PuppiError)(f"{text}\n  in {self.settings.shown(file)}") from None
 
 
 @functools.lru_cache(8)

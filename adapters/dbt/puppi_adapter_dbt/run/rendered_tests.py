@@ -39,6 +39,6 @@ def run_unit_test(subject: CheckSubject, session: Session, test: Test) -> CheckR
     ]
     detail = (
         f"From the given rows, the model lacks {lacking.total()} of those expected, and makes {extra.total()} that "
-        f"are not. See {session.project.shown(test.file)}."
+        f"are not. See {session.project.settings.shown(test.file)}."
     )
     return CheckResult(False, detail, rows) if rows else CheckResult(True)

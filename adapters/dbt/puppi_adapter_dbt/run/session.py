@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from puppi import PuppiError, QueryResult
 from puppi.plugin import literal, quote, subquery
-from puppi_adapter_dbt.catalog import tables_sql
+from puppi_adapter_dbt.catalog import named_by, tables_sql
 from puppi_adapter_dbt.plan import POSTGRES, Relation
 from puppi_adapter_dbt.run.column_types import TypedColumn, typed
 from puppi_adapter_dbt.run.projects import Project
@@ -171,8 +171,8 @@ class Session:
 
     def _resolve(self, parts: Sequence[str], is_table: bool, sql: str) -> Replacement | None:
         if parts[-2].lower() == "information_schema" and parts[-1].lower() in ("tables", "columns"):
-            lister = self._tables if parts[-1].lower() == "tables" else self._columns
-            return Replacement(f"({lister(sql)})", parts[-1].lower())
+            listing = self._tables() if parts[-1].lower() == "tables" else self._columns(sql)
+            return Replacement(f"({listing})", parts[-1].lower())
         found = self.catalog.find(parts)
         if found and found.key:
             return Replacement(self._rows_of(found), found.identifier)
@@ -203,16 +203,15 @@ class Session:
             )
         return typed(self.host.input(key), self._state_of(key), self.dialect)
 
-    def _tables(self, sql: str) -> str:
+    def _tables(self) -> str:
         self.has_listed = True
         selects = tables_sql(filter(self.exists, self.catalog.assets))
         return " union all ".join([self._real("tables", "table_type", watched=True), *selects])
 
     def _columns(self, sql: str) -> str:
         """Build `information_schema.columns` for the tables that a query names, or else for all that it may read."""
-        words, known = literals(sql), filter(self.exists, self.catalog.assets)
-        named = [each for each in known if each.identifier.lower() in words]
-        named = [each for each in named if each.schema.lower() in words] or named
+        words = literals(sql)
+        named = named_by(words, filter(self.exists, self.catalog.assets))
         # It may also name the database, but no other table.
         is_exact = bool(named) and named[0].schema.lower() in words and len(words) <= len(named) + 2
         if not named and any(each.schema.lower() in words for each in self.catalog.assets):

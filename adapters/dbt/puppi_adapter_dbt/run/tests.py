@@ -46,7 +46,7 @@ def _data_test(session: Session, test: Test, sql: str, verdict: str) -> CheckRes
     count, level = found["failures"], "error" if fails else "warn"
     detail = (
         f"It got {count} result{'s' * (count != 1)}, and its `{level}_if` is {test.limits[level]}. "
-        f"See {session.project.shown(test.file)}."
+        f"See {session.project.settings.shown(test.file)}."
     )
     return (CheckResult if fails else CheckWarning)(False, detail, rows)
 
