@@ -35,7 +35,10 @@ _log = logging.getLogger("puppi.github")
 def resource(
     key: str, name: str, *, connection: str, repo: str | Sequence[str] = (), org: str | None = None, **fields: Any
 ) -> Asset:
-    """Declare a source for the GitHub resource `name`, such as `issues` or `commits`.
+    """Declare a source for the GitHub resource `name`.
+
+    `name` is `issues`, `pull_requests`, `comments`, `review_comments`, `commits`, `repositories` or `releases`. The
+    columns are `repo`, `id`, `updated_at`, and the record as `payload`.
 
     `repo` is `owner/name`, or a list of those. `org` adds all of an organization's repositories. `fields` are those of
     a source.

@@ -35,9 +35,11 @@ class Client:
 
     Credentials and configured headers go only to the origin of the base URL, whatever a redirect or a link says.
 
-    A subclass passes `log_in=True` to have the fields of basic auth and OAuth2 used, which may else be its own.
+    A subclass gets basic auth and OAuth2 only if it passes `log_in=True`, since it may have its own use for fields
+    such as `username`.
     """
 
+    # Whether requests that may write are refused. Puppi sets it for a `read_only` binding, and in a preview.
     read_only = False
 
     def __init__(self, config: Mapping[str, Any], secrets: Mapping[str, str], *, log_in: bool = False) -> None:
@@ -91,7 +93,10 @@ class Client:
     def post(
         self, path: str = "", json: Any = None, params: Mapping[str, Any] | None = None, **options: Any
     ) -> httpx.Response:
-        """Send a POST request. It is retried only if it cannot have taken effect, or with `idempotent=True`."""
+        """Send a POST request. It is retried only if it cannot have taken effect, or with `idempotent=True`.
+
+        `json` is its body, and `options` are those of `request`.
+        """
         return self.request("POST", path, params, json=json, **options)
 
     def request(
@@ -107,6 +112,8 @@ class Client:
         reads: bool = False,
     ) -> httpx.Response:
         """Send a request, follow its redirects, and retry transient failures. Any status but 2xx raises.
+
+        `path` is added to the base URL, unless it is a whole URL. The body is `json`, or the form `data`.
 
         A method other than GET or HEAD is retried only if it cannot have taken effect, or with `idempotent=True`.
         `reads=True` says that it changes nothing, as with a search, so it is also allowed with `read_only`.
@@ -127,7 +134,7 @@ class Client:
         return retrying(self._try, method, url, dict(headers or {}), body, reads or idempotent)
 
     def paginate(self, path: str, params: Mapping[str, Any] | None = None, **paging: Unpack[Paging]) -> Iterator[Any]:
-        """Yield every record of every page of a list."""
+        """Yield every record of every page of the list at `path`. `paging` has the options of `Paging`."""
         fetch, position = self.pager(path, params, **paging), None
         while True:
             records, position = fetch(position)
@@ -136,7 +143,10 @@ class Client:
                 return
 
     def pager(self, path: str, params: Mapping[str, Any] | None = None, **paging: Unpack[Paging]) -> Pager:
-        """Make a `fetch` function for `ctx.process_pages`. The page positions that it returns hold no credential."""
+        """Make a `fetch` function for `ctx.process_pages`, which reads the list at `path` one page at a time.
+
+        `paging` has the options of `Paging`. The page positions that the function returns hold no credential.
+        """
         return Pager(self, path, params or {}, paging)
 
     def without_credentials(self, url: httpx.URL) -> str:

@@ -70,7 +70,7 @@ class Listing:
             graphql.expect_reads(paging["query"])
             self._param = paging.get("param") or graphql.cursor_variable(paging["query"])
             graphql.expect_variable(paging["query"], self._param.partition(".")[0])
-        self._subject = f"The API at {path.partition('?')[0] or 'the base URL'}"
+        self._subject = subject_of(path)
         self._list_name: str | None = None
 
     def read(self, place: Any) -> Page:
@@ -285,6 +285,11 @@ class Listing:
         if (found := at(body, path)) is ABSENT:
             raise self.error(f"gave a page with no {path!r}. Check `{option}`.{suggest(path, _keys(body))}")
         return found
+
+
+def subject_of(path: str) -> str:
+    """Name a list at the start of a message, without its query."""
+    return f"The API at {path.partition('?')[0] or 'the base URL'}"
 
 
 def _keys(body: Any) -> list[str]:

@@ -20,6 +20,7 @@ class Paging(TypedDict, total=False):
     Paths are dotted, into the response's JSON: `meta.next`, or `data.-1.id` for the last record's id.
     """
 
+    # How the next page is asked for. Default: `graphql` with a `query`, and otherwise `link`.
     style: Literal["link", "cursor", "offset", "page", "graphql", "single"]
     # The path of the list of records. Default: the response itself, or its only list.
     records: str
@@ -29,16 +30,19 @@ class Paging(TypedDict, total=False):
     param: str
     # The first offset or page number. Default: 0 and 1.
     start: int
-    # The paths of a flag that more pages follow, and of the count of all records.
+    # The path of a flag that says that more pages follow.
     has_more: str
+    # The path of the count of all records. A list that ends short of it is an error.
     total: str
     # The path at which the API reports an error, or False if it never does. Default: the usual places.
     error: str | Literal[False]
+    # Headers to send for each page.
     headers: Mapping[str, str]
     # JSON to POST for each page. `param` is then a path into it, unless it starts with `?`.
     body: Mapping[str, Any]
-    # For `graphql`. `param` is the variable that takes the cursor.
+    # The GraphQL query. `param` is then the variable that takes the cursor, by default the one passed as `after`.
     query: str
+    # The values of the GraphQL query's variables.
     variables: Mapping[str, Any]
     # Check that no record slips between numbered pages. Records are told apart by these paths, which are those of
     # the key and then that of the cursor, or with True by all that they hold.

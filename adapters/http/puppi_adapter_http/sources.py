@@ -14,7 +14,7 @@ from puppi.plugin import key_of
 from puppi_adapter_http import children, options, resuming
 from puppi_adapter_http.client import Client
 from puppi_adapter_http.envelopes import plain, whole_number
-from puppi_adapter_http.listing import Listing
+from puppi_adapter_http.listing import Listing, subject_of
 from puppi_adapter_http.options import Paging
 from puppi_adapter_http.pages import Pager
 from puppi_adapter_http.paths import ABSENT, at
@@ -39,6 +39,9 @@ def resource(
     **fields: Any,
 ) -> Asset:
     """Declare a source that loads every page of an API's list, with a checkpoint after each.
+
+    `path` is added to the base URL of the `http` connection `connection`. `params` are the query parameters, and
+    `paging` says how the API pages the list. `fields` are those of a source.
 
     With a `schema` the source has those columns, and otherwise it is raw. With `cursor` it appends, and `since` is the
     parameter that takes the value to resume from.
@@ -92,7 +95,7 @@ def _load(ctx: Ctx, client: Any, path: str, params: Mapping[str, Any], paging: P
         if position is None and ctx.cursor_from is None:
             first_page.extend(records)
         if position is None and following is None and (doubt := _doubt(ctx, params, paging, len(records))):
-            ctx.log(f"The API at {path.partition('?')[0] or 'the base URL'} {doubt}", "warn")
+            ctx.log(f"{subject_of(path)} {doubt}", "warn")
         return records, following
 
     ctx.process_pages(fetch=fetch, transform=lambda records: _checked(ctx, records))

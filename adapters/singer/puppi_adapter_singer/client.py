@@ -49,7 +49,10 @@ class Client:
         raise PuppiError(f"{self._name} --discover gave no catalog. If it has none, set `catalog_flag` to empty text.")
 
     def messages(self, catalog: dict[str, Any], state: Any = None) -> Iterator[dict[str, Any]]:
-        """Run a sync, and yield its messages. Numbers with a point are decimals. Raise at the end if the tap failed."""
+        """Run a sync of the streams that `catalog` selects, from the tap's `state`, and yield its messages.
+
+        Numbers with a point are decimals. Raise at the end if the tap failed.
+        """
         inputs = ({"--state": state} if state else {}) | ({self._catalog_flag: catalog} if self._catalog_flag else {})
         self._syncs.add(sync := self._sync(inputs))
         return sync

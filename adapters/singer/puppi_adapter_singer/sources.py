@@ -22,6 +22,7 @@ def stream(key: str, name: str, *, connection: str, incremental: bool = False, *
 
     With `cursor`, the stream's replication key, or with `incremental`, it loads only what is new. `sent_as` is the name
     in the stream's messages, for a tap that renames it in a way that neither the catalog nor `stream_maps` shows.
+    The other `fields` are those of a source.
     """
     # Not a parameter, since this function's defaults are part of the code version of a producer that refers to it.
     sent_as, cursor = fields.pop("sent_as", None), fields.get("cursor")

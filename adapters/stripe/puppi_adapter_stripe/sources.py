@@ -47,6 +47,8 @@ _KINDS = {
 def resource(key: str, name: str, *, connection: str, **fields: Any) -> Asset:
     """Declare a source with one row for each object of the Stripe resource `name`, as the object is now.
 
+    `name` is `customers`, `charges`, `invoices`, `subscriptions`, `products`, `prices`, `refunds` or
+    `balance_transactions`. The columns are `id`, `created`, `synced_at`, `deleted`, and the object as `payload`.
     `fields` are those of a source.
     """
     if name not in _KINDS:
