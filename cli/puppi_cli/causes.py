@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from puppi.data.json_text import Json
 from puppi_cli.output import count, named
 
-Json = dict[str, Any]
 _MAX_LISTED = 5
 
 

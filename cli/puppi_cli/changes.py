@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
+from puppi.data.json_text import Json
 from puppi.state.statuses import UNSUCCESSFUL
-from puppi_cli.output import count, indented, named, sample_lines, say, table
+from puppi_cli.output import count, indented, named, sample_lines, say, table, tally
 from puppi_cli.terminal import printable
 
-Json = dict[str, Any]
 # GitHub refuses a comment of over 65,536 characters.
 _MAX_MARKDOWN = 60_000
 _MAX_LISTED, _MAX_CELL = 20, 100
@@ -36,10 +34,9 @@ def print_changes(report: Json) -> None:
 def markdown(report: Json) -> str:
     """Write a report in which users' text is only ever code. It quotes no error, which may hold a row."""
     run = report["run"]
-    tally = ", ".join(f"{n:,} {status}" for status, n in Counter(a["status"] for a in run["attempts"]).items())
     blocks = [
         f"### Preview {_code(report['preview'])} of {_code(report['base'])}: {run['status']}",
-        f"Run {run['id']}: {tally or 'nothing to build'}. {headline(report, _code)}",
+        f"Run {run['id']}: {tally(run) or 'nothing to build'}. {headline(report, _code)}",
     ]
     blocks += ["\n".join(f"- {line}" for line in _some(faults))] if (faults := list(_faults(run))) else []
     if report["diffs"]:

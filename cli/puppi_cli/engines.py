@@ -148,7 +148,10 @@ def open_previews(
         from puppi_cli.remote_previews import RemotePreviews
 
         with _open_client(invocation, choice) as client:
-            yield RemotePreviews(client, observe), _deployment(invocation, Plugins(), True) if builds else None
+            yield (
+                RemotePreviews(client, observe),
+                build_deployment(invocation, Plugins(), report_build=True) if builds else None,
+            )
         return
     with _open_host(invocation, choice, code, builds, builds, False) as (host, deployment):
         from puppi.engine.api.previews import LocalPreviews
@@ -164,7 +167,7 @@ def _open_client(invocation: Invocation, choice: EngineChoice) -> contextlib.clo
     return contextlib.closing(ApiClient(choice.url or "", choice.hint))
 
 
-def _deployment(invocation: Invocation, plugins: Plugins, report_build: bool) -> Deployment:
+def build_deployment(invocation: Invocation, plugins: Plugins, *, report_build: bool) -> Deployment:
     from puppi.project.deployment import Deployment
 
     built = build_project(invocation, plugins, quiet=not report_build)
@@ -198,7 +201,7 @@ def _open_host(
 
         logging.getLogger("puppi").addHandler(_WarningHandler(invocation))
         try:
-            deployment = None if code == "none" else _deployment(invocation, plugins, report_build)
+            deployment = None if code == "none" else build_deployment(invocation, plugins, report_build=report_build)
         except PuppiError as error:
             if code == "current" or not (invocation.root / STATE_FOLDER / "state.db").exists():
                 raise
@@ -215,9 +218,9 @@ def _open_host(
 def open_administration(invocation: Invocation, named: str | None = None) -> Iterator[tuple[Administration, str]]:
     """Open the `Administration` that a command talks to, and yield it with the environment's name."""
     if (choice := choose_engine(invocation, named)).url:
-        from puppi_cli.remote import ApiClient, RemoteAdministration
+        from puppi_cli.remote import RemoteAdministration
 
-        with contextlib.closing(ApiClient(choice.url, choice.hint)) as client:
+        with _open_client(invocation, choice) as client:
             yield RemoteAdministration(client), choice.environment
         return
 

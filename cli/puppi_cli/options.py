@@ -154,3 +154,8 @@ def key_argument(*, required: bool = True) -> Callable[[F], F]:
 
 
 partition_option = click.option("--partition", metavar="P", help="One partition: a period, a key, or <null>.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
+jobs_option = click.option(
+    "--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="How many attempts may run at once."
+)

@@ -6,6 +6,7 @@ import datetime as dt
 import itertools
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,12 @@ def indented(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def tally(run: dict[str, Any]) -> str:
+    """Count a run's attempts by their status, as in "2 materialized, 1 skipped"."""
+    statuses = Counter(attempt["status"] for attempt in run["attempts"])
+    return ", ".join(f"{number:,} {status}" for status, number in statuses.items())
 
 
 def local_time(moment: str | None) -> str:

@@ -6,12 +6,11 @@ import contextlib
 import datetime as dt
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from puppi.state.statuses import AttemptStatus
-from puppi_cli.output import STYLES, count, indented, named, say, table
+from puppi_cli.output import STYLES, count, indented, named, say, table, tally
 from puppi_cli.terminal import printable
 
 if TYPE_CHECKING:
@@ -132,14 +131,11 @@ def summarize(run: dict[str, Any], environment: str | None = None) -> None:
     for attempts in groups.values():
         for attempt in attempts[:_MAX_LISTED]:
             _explain(attempt, f" --env {environment}" if environment else "")
-    tally = ", ".join(
-        f"{number:,} {status}" for status, number in Counter(a["status"] for a in run["attempts"]).items()
-    )
     took = ""
     if run["finished_at"]:
         start, end = (dt.datetime.fromisoformat(run[name]) for name in ("started_at", "finished_at"))
         took = f" in {(end - start).total_seconds():.1f}s"
-    say(f"\nRun {run['id']} {run['status']}{took}: {tally or 'no attempts'}. {run['error'] or ''}".rstrip())
+    say(f"\nRun {run['id']} {run['status']}{took}: {tally(run) or 'no attempts'}. {run['error'] or ''}".rstrip())
 
 
 def _why(attempt: dict[str, Any]) -> str:

@@ -111,6 +111,14 @@ def segment(name: str) -> str:
     return quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"
 
 
+def environment_path(name: str) -> str:
+    return f"/environments/{segment(name)}"
+
+
+def deployment_fields(deployment: Deployment) -> Json:
+    return {"manifest": deployment.text, "bundle": base64.b64encode(deployment.bundle).decode()}
+
+
 class RemoteAdministration(Administration):
     def __init__(self, client: ApiClient) -> None:
         self._client = client
@@ -125,16 +133,16 @@ class RemoteAdministration(Administration):
         return self._call("POST", "/environments", {"name": name})
 
     def environment(self, name: str) -> Json:
-        return self._call("GET", f"/environments/{segment(name)}")
+        return self._call("GET", environment_path(name))
 
     def pause(self, name: str, paused: bool) -> Json:
-        return self._call("POST", f"/environments/{segment(name)}/{'pause' if paused else 'resume'}")
+        return self._call("POST", f"{environment_path(name)}/{'pause' if paused else 'resume'}")
 
     def configure(self, name: str, bindings: Mapping[str, Json | None], values: Mapping[str, str | None]) -> Json:
-        return self._call("PATCH", f"/environments/{segment(name)}", {"bindings": bindings, "secrets": values})
+        return self._call("PATCH", environment_path(name), {"bindings": bindings, "secrets": values})
 
     def set_variables(self, name: str, values: Mapping[str, Any]) -> Json:
-        return self._call("PATCH", f"/environments/{segment(name)}/variables", {"variables": values})
+        return self._call("PATCH", f"{environment_path(name)}/variables", {"variables": values})
 
     def tokens(self) -> list[Json]:
         return self._client.fetch_pages("/tokens")
@@ -149,7 +157,7 @@ class RemoteAdministration(Administration):
 class RemoteEngine(Engine):
     def __init__(self, client: ApiClient, environment: str, observe: Callable[[Event], None]) -> None:
         self._client, self._environment, self._observe = client, environment, observe
-        self._base = f"/environments/{segment(environment)}"
+        self._base = environment_path(environment)
         self.cancel = threading.Event()
 
     def _post(self, path: str, body: Any = None) -> Json:
@@ -222,8 +230,7 @@ class RemoteEngine(Engine):
         return list(self._client.call("POST", f"{self._base}/doctor"))
 
     def deploy(self, deployment: Deployment, *, activate: bool = True) -> Json:
-        bundle = base64.b64encode(deployment.bundle).decode()
-        return self._post("/deployments", {"manifest": deployment.text, "bundle": bundle, "activate": activate})
+        return self._post("/deployments", {**deployment_fields(deployment), "activate": activate})
 
     def deployments(self) -> list[Json]:
         return self._client.fetch_pages(f"{self._base}/deployments")

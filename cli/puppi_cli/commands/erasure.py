@@ -9,9 +9,8 @@ from typing import Any
 import click
 
 from puppi import PuppiError
-from puppi_cli.commands.versions import dry_run_option
 from puppi_cli.engines import cancelling_on_signals, open_engine
-from puppi_cli.options import Invocation, command, executor_options, key_argument
+from puppi_cli.options import Invocation, command, dry_run_option, executor_options, key_argument, yes_option
 from puppi_cli.output import count, indented, say, table, write_json
 from puppi_cli.progress import ProgressDisplay
 
@@ -20,7 +19,7 @@ from puppi_cli.progress import ProgressDisplay
 @key_argument()
 @click.option("--where", metavar="SQL", required=True, help="One expression that is true for the rows to erase.")
 @dry_run_option
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@yes_option
 @executor_options
 def erase(invocation: Invocation, key: str, where: str, dry_run: bool, yes: bool) -> int:
     """Remove rows for good from every version of an asset, and from its downstream."""

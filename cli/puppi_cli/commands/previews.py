@@ -9,9 +9,9 @@ import click
 from puppi.state.statuses import RunStatus
 from puppi_cli.commands.runs import request_of, request_options
 from puppi_cli.commands.settings import env
-from puppi_cli.commands.versions import describe_and_drop, dry_run_option, yes_option
-from puppi_cli.engines import EngineChoice, cancelling_on_signals, choose_engine, open_previews
-from puppi_cli.options import Invocation, command, executor_options
+from puppi_cli.commands.versions import describe_and_drop
+from puppi_cli.engines import EngineChoice, cancelling_on_signals, choose_engine, local_environments, open_previews
+from puppi_cli.options import Invocation, command, dry_run_option, executor_options, jobs_option, yes_option
 from puppi_cli.output import count, say, table, warn, write_json
 from puppi_cli.progress import ProgressDisplay, summarize
 
@@ -33,7 +33,7 @@ _SAMPLES = 5
     help="Rows to show of each kind. Default: 5, or 0 in Markdown.",
 )
 @click.option("--expires", metavar="DURATION", help="How long it may be idle. Default: 7d.")
-@click.option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="How many attempts may run at once.")
+@jobs_option
 @executor_options
 def preview(
     invocation: Invocation,
@@ -80,8 +80,6 @@ def preview(
 
 def _choice_for_preview(invocation: Invocation, name: str, base: str | None) -> EngineChoice:
     """Choose the engine that the base would use, or that the preview has used."""
-    from puppi_cli.engines import local_environments
-
     known = local_environments(invocation).get(name)
     return choose_engine(invocation, name if known and known.base and base in (None, known.base) else base)
 

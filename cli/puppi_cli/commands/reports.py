@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -13,9 +11,9 @@ import click
 from puppi import PuppiError
 from puppi.project.enums import Role
 from puppi_cli.engines import open_engine
-from puppi_cli.lineage import column_flowchart, column_trees, mermaid_label
+from puppi_cli.lineage import asset_flowchart, asset_tree, column_flowchart, column_trees
 from puppi_cli.options import Invocation, command, complete_key, key_argument, partition_option
-from puppi_cli.output import count, local_time, named, say, table, write_json, write_rows
+from puppi_cli.output import count, local_time, named, say, table, tally, write_json, write_rows
 from puppi_cli.progress import in_words, summarize
 
 _SHOWN_ROWS = 20
@@ -127,28 +125,9 @@ def lineage(invocation: Invocation, key: str | None, form: str, column: str | No
         nodes = {node["key"]: node for node in engine.lineage(key)}
     if invocation.as_json:
         return write_json(invocation, list(nodes.values()))
-    if form == "mermaid":
-        return say("\n".join(_mermaid(nodes)))
-    seen: set[str] = set()
-    todo = [(root, "", "") for root, node in reversed(nodes.items()) if not nodes.keys() & set(node["deps"])]
-    while todo:
-        name, lead, under = todo.pop()
-        children = [child for child in nodes[name]["downstream"] if child in nodes]
-        say(f"{lead}{name} ({nodes[name]['role']}){' ...' if name in seen and children else ''}")
-        for index, child in enumerate(reversed(children) if name not in seen else ()):
-            todo.append((child, under + ("├─ " if index else "└─ "), under + ("│  " if index else "   ")))
-        seen.add(name)
+    for line in asset_flowchart(nodes) if form == "mermaid" else asset_tree(nodes):
+        say(line)
     return None
-
-
-def _mermaid(nodes: dict[str, dict[str, Any]]) -> Iterator[str]:
-    names = {key: f"n{index}" for index, key in enumerate(nodes)}
-    shapes = {Role.MODEL: '["{}"]', Role.DESTINATION: '[/"{}"/]'}
-    yield "flowchart LR"
-    for key, node in nodes.items():
-        yield f"    {names[key]}" + shapes.get(node["role"], '(["{}"])').format(mermaid_label(key))
-    for key, node in nodes.items():
-        yield from (f"    {names[dep]} --> {names[key]}" for dep in node["deps"] if dep in nodes)
 
 
 @command("show")
@@ -187,7 +166,6 @@ def runs(invocation: Invocation, limit: int) -> None:
         return write_json(invocation, found)
 
     def line(run: dict[str, Any]) -> list[Any]:
-        tally = ", ".join(f"{n:,} {status}" for status, n in Counter(a["status"] for a in run["attempts"]).items())
         return [
             run["id"],
             run["status"],
@@ -197,7 +175,7 @@ def runs(invocation: Invocation, limit: int) -> None:
             ),
             # A server of release 0.1.0 does not say.
             run.get("asked_by"),
-            tally,
+            tally(run),
         ]
 
     return table(["id", "status", "started", "asked", "by", "attempts"], map(line, found))

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from puppi.state.statuses import RunStatus
-from puppi_cli.options import F, Invocation, command, complete_key, executor_options, key_argument, partition_option
+from puppi_cli.options import (
+    F,
+    Invocation,
+    command,
+    complete_key,
+    executor_options,
+    jobs_option,
+    key_argument,
+    partition_option,
+)
 
 if TYPE_CHECKING:
     from puppi.engine.planning.requests import Request
@@ -52,7 +61,7 @@ def request_of(first: str | None, last: str | None, **fields: Any) -> Request:
 @command("run")
 @request_options
 @repeat_options
-@click.option("--jobs", "-j", type=click.IntRange(1, 256), metavar="N", help="How many attempts may run at once.")
+@jobs_option
 @executor_options
 @click.option("--no-wait", is_flag=True, help="Return once a server has queued the run.")
 def run(invocation: Invocation, no_wait: bool, **fields: Any) -> int:

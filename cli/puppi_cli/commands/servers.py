@@ -109,12 +109,10 @@ def _announce(invocation: Invocation, url: str, console: str) -> None:
 def deploy(invocation: Invocation, no_activate: bool) -> None:
     """Build the project and send it to an engine. No data changes."""
     from puppi.discovery import Plugins
-    from puppi.project.deployment import Deployment
 
-    built = engines.build_project(invocation, Plugins())
-    built.write()
+    deployment = engines.build_deployment(invocation, Plugins(), report_build=True)
     with engines.open_engine(invocation, "none") as engine:
-        _report(invocation, engine.deploy(Deployment(built.manifest, built.bundle), activate=not no_activate))
+        _report(invocation, engine.deploy(deployment, activate=not no_activate))
 
 
 @command("activate")

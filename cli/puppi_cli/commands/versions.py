@@ -13,12 +13,18 @@ from puppi import PuppiError
 from puppi.state.statuses import RunStatus
 from puppi_cli.causes import cause_lines
 from puppi_cli.engines import cancelling_on_signals, open_engine
-from puppi_cli.options import Invocation, command, executor_options, key_argument, partition_option
+from puppi_cli.options import (
+    Invocation,
+    command,
+    dry_run_option,
+    executor_options,
+    key_argument,
+    partition_option,
+    yes_option,
+)
 from puppi_cli.output import count, indented, local_time, named, sample_lines, say, table, write_json
 from puppi_cli.progress import ProgressDisplay
 
-dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
-yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 if_latest_option = click.option(
     "--if-latest", metavar="ID", help="Refuse unless the latest that this replaces is still ID. It may be `none`."
 )
