@@ -193,6 +193,8 @@ def test_connections_are_described_by_what_is_nearest(project):
         ('config = define_config(entry="gone.py")', "gone.py is not a Python file"),
         ('config = define_config(default_storage={"models": "x"})', "Did you mean 'model'"),
         ('config = define_config(connections={"db": {"type": "postgres", "host": "x"}})', "values go in the bindings"),
+        ("config = define_config(notify=None)", "Write each `notify` entry"),
+        ('config = define_config(notify=[{"connection": "x", "on": None}])', "cannot be sent on None"),
         (None, "puppi.config.json is never read"),
     ],
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -160,11 +160,11 @@ def _connection_spec(keys: dict[str, Any], connectors: list[Connector]) -> Conne
 
 def notifications(config: Config, connections: Mapping[str, ConnectionSpec]) -> tuple[Notification, ...]:
     found = []
-    for entry in config.notify:
+    for entry in config.notify if isinstance(config.notify, Iterable) else [config.notify]:
         if not isinstance(entry, Mapping) or not {"connection"} <= set(entry) <= {"connection", "on"}:
             raise PuppiError('Write each `notify` entry as {"connection": NAME, "on": ["failed", "quarantined"]}.')
         on = entry.get("on", _NOTIFY_ON[:2])
-        for outcome in (on := (on,) if isinstance(on, str) else tuple(on)):
+        for outcome in (on := tuple(on) if isinstance(on, Iterable) and not isinstance(on, str) else (on,)):
             if outcome not in _NOTIFY_ON:
                 raise PuppiError(f"`notify` cannot be sent on {outcome!r}.{suggest(outcome, _NOTIFY_ON)}")
         name = known_connection(entry["connection"], config.connections, "`notify`")
