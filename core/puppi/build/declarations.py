@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 import json
 import os
@@ -21,6 +20,7 @@ from puppi.build.context import ProjectContext, expect_one_argument, plugin_opti
 from puppi.build.fingerprint.walker import normalize_sql
 from puppi.build.generation import Place
 from puppi.build.libraries import is_user_code
+from puppi.build.names import code_object
 from puppi.build.project import known_connection
 from puppi.build.scan import scan
 from puppi.build.sql_lines import place_of_line
@@ -309,7 +309,7 @@ class Declaration:
     def _code_locations(self, code: Code) -> tuple[str, ...]:
         places = [f"{code.sql_file}:1"] if code.sql_file else []
         for function in filter(None, (code.function, *code.checks)):
-            found = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+            found = code_object(function)
             if found and is_user_code(found.co_filename):
                 places.append(self._project.sources.location([(found.co_filename, found.co_firstlineno)]))
         return (*places, *(f"{check.sql_file}:1" for check in self.checks if check.sql_file))

@@ -6,9 +6,10 @@ import ast
 import contextlib
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 # Says of a file's path whether its code is to be read.
@@ -21,6 +22,11 @@ def closure_values(function: FunctionType) -> dict[str, Any]:
         with contextlib.suppress(ValueError):
             values[name] = cell.cell_contents
     return values
+
+
+def code_object(function: Any) -> CodeType | None:
+    """Return the code of the function that lies under a `partial` and under any decorators."""
+    return getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
 
 
 def is_module_in(module: object, own: FileTest) -> bool:

@@ -8,7 +8,8 @@ import linecache
 from collections.abc import Iterator
 from types import CodeType
 
-FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+DefNode = ast.FunctionDef | ast.AsyncFunctionDef
+FunctionNode = DefNode | ast.Lambda
 _IGNORED_FIELDS = ("ctx", "kind", "type_comment", "type_ignores")
 
 
@@ -33,8 +34,7 @@ class Trees:
             index = self._functions[code.co_filename] = {}
             for node in ast.walk(self.module(code.co_filename)):
                 if isinstance(node, FunctionNode):
-                    first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
-                    index.setdefault((first, getattr(node, "name", "<lambda>")), []).append(node)
+                    index.setdefault((first_line(node), getattr(node, "name", "<lambda>")), []).append(node)
         found = index.get((code.co_firstlineno, code.co_name), [])
         if len(found) > 1:
             # Several lambdas on one line: the innermost whose body holds all of this code.
@@ -45,6 +45,11 @@ class Trees:
         if file not in self._classes:
             self._classes[file] = [node for node in ast.walk(self.module(file)) if isinstance(node, ast.ClassDef)]
         return [node for node in self._classes[file] if node.name == name]
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    """Return the line on which a node starts, counting its decorators."""
+    return min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
 
 
 def _holds(node: FunctionNode, code: CodeType) -> bool:

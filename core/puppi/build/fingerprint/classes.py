@@ -14,9 +14,8 @@ from typing import Any
 from puppi.build.fingerprint import objects
 from puppi.build.fingerprint.findings import Findings
 from puppi.build.fingerprint.trail import Holder
-from puppi.build.syntax import texts_in, touched
+from puppi.build.syntax import DefNode, texts_in, touched
 
-_Def = ast.FunctionDef | ast.AsyncFunctionDef
 # What Python and common libraries put in a class.
 _GENERATED = re.compile(r"__\w+__|_\w+[a-z]_|_(abc_impl|is_\w*protocol|field\w+|asdict|make|replace|sa_\w+)")
 
@@ -84,7 +83,7 @@ class ClassGaps:
         return any(step.sets_by_name for step in self._loading.near(self._file))
 
     def _reads_data(self) -> bool:
-        outside = (node for part in self._parts if not isinstance(part, _Def) for node in ast.walk(part))
+        outside = (node for part in self._parts if not isinstance(part, DefNode) for node in ast.walk(part))
         if not any(isinstance(node, ast.Call) for node in outside):
             return False
         steps = map(self._loading.by_node.get, self.nodes)
@@ -95,13 +94,13 @@ class ClassGaps:
         if "<locals>" not in self._kind.__qualname__:
             return False
         for function in ast.walk(self._findings.modules.trees.module(self._file)):
-            inside = set(ast.walk(function)) if isinstance(function, _Def) else set()
+            inside = set(ast.walk(function)) if isinstance(function, DefNode) else set()
             for node in inside.intersection(self.nodes):
                 assert isinstance(node, ast.ClassDef)
                 around = inside - set(ast.walk(node))
                 local = {part.arg for part in around if isinstance(part, ast.arg)}
                 local.update(*(touched(part) for part in around if isinstance(part, ast.Name)))
-                body = [part for part in node.body if not isinstance(part, _Def)]
+                body = [part for part in node.body if not isinstance(part, DefNode)]
                 if local & _names_in([*node.decorator_list, *node.bases, *node.keywords, *body]):
                     return True
         return False
@@ -110,7 +109,7 @@ class ClassGaps:
         """Count what a method names, if a decorator has put it out of the walk's sight."""
         walked = {node for _, node in self._walker.trail.functions}
         for part in self._parts if len(self.nodes) == 1 else ():
-            if isinstance(part, _Def) and part not in walked and any(map(self._is_unseen, _names_in(part.body))):
+            if isinstance(part, DefNode) and part not in walked and any(map(self._is_unseen, _names_in(part.body))):
                 self._findings.add_code(part.body, self._namespace)
 
     def _quoted_annotations(self) -> None:

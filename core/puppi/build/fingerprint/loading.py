@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import inspect
 import os
 import re
 import sys
@@ -21,9 +20,9 @@ import attrs
 from puppi.build.fingerprint.modules import Modules, file_of
 from puppi.build.fingerprint.reads import Reads
 from puppi.build.fingerprint.trail import Namespace
-from puppi.build.syntax import FunctionNode, texts_in, touched
+from puppi.build.names import code_object
+from puppi.build.syntax import DefNode, FunctionNode, first_line, texts_in, touched
 
-_Def = ast.FunctionDef | ast.AsyncFunctionDef
 # What gives another value in each process, or on each machine.
 _VOLATILE = frozenset(
     """environ getenv dotenv_values argv now utcnow today time time_ns monotonic perf_counter uuid1 uuid4 getpid getuser
@@ -65,7 +64,7 @@ class Step:
         return {*self.stores, *touched(self.node), *handed}
 
     def holds(self, line: int) -> bool:
-        first = min(part.lineno for part in [self.node, *getattr(self.node, "decorator_list", ())])
+        first = first_line(self.node)
         return first <= line <= (self.node.end_lineno or first)
 
 
@@ -87,7 +86,7 @@ class Loading:
         }
         found = set()
         for function in self._producers:
-            code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+            code = code_object(function)
             node = code and code.co_filename in self._modules.loaded and self._modules.trees.function(code)
             # One that takes any arguments is a decorator's wrapper, which may serve other functions too.
             if code and node and not node.args.vararg and code.co_name not in called:
@@ -105,7 +104,7 @@ class Loading:
             found += [self._step(file, node, [node]) for node in tree.body if not is_script_part(node)]
             for parent in ast.walk(tree):
                 for node in ast.iter_child_nodes(parent):
-                    if isinstance(node, _Def) and not self.is_producer(file, node):
+                    if isinstance(node, DefNode) and not self.is_producer(file, node):
                         waiting.append(self._function(file, node, parent))
         words: dict[str, set[str]] = {file: set() for file in self._modules.loaded}
         called = set(found)
@@ -150,7 +149,7 @@ class Loading:
             for neighbour in self._modules.neighbours(file):
                 known[neighbour] |= words
 
-    def _function(self, file: str, node: _Def, parent: ast.AST) -> Step:
+    def _function(self, file: str, node: DefNode, parent: ast.AST) -> Step:
         step = self._step(file, node, node.body)
         step.function, step.owner = node.name, parent.name if isinstance(parent, ast.ClassDef) else None
         local = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
@@ -184,7 +183,7 @@ class Loading:
         todo = list(parts)
         while todo:
             yield (node := todo.pop())
-            if isinstance(node, _Def) or self.is_producer(file, node):
+            if isinstance(node, DefNode) or self.is_producer(file, node):
                 todo += [*getattr(node, "decorator_list", ()), node.args]  # type: ignore[attr-defined]
             else:
                 todo += ast.iter_child_nodes(node)
@@ -240,7 +239,7 @@ class Loading:
             tree = self._modules.parse(file)
             steps = [self._step(file, node, [node]) for node in (tree.body if tree else ())]
             words = set().union(*(step.words for step in steps))
-            called = [step.node for step in steps if isinstance(step.node, _Def) and step.node.name in words]
+            called = [step.node for step in steps if isinstance(step.node, DefNode) and step.node.name in words]
             steps += [self._step(file, node, node.body) for node in called]
         return {path for path, _ in self._reads.by(file)}.union(*map(self._named_data, steps))
 
@@ -265,7 +264,7 @@ def _configured(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Assign | ast.AugAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         targets = [target for target in targets if not isinstance(target, ast.Name)]
-    elif isinstance(node, ast.Expr | ast.ClassDef | _Def):
+    elif isinstance(node, ast.Expr | ast.ClassDef | DefNode):
         calls = [node.value] if isinstance(node, ast.Expr) else node.decorator_list
         named = (call.func if isinstance(call, ast.Call) else call for call in calls)
         targets = [f for f in named if _SETTER.match(getattr(f, "attr", None) or getattr(f, "id", ""))]
@@ -299,7 +298,7 @@ def _package(name: str, namespace: Namespace) -> str:
 
 
 def _may_run(step: Step, words: set[str]) -> bool:
-    assert isinstance(step.node, _Def)
+    assert isinstance(step.node, DefNode)
     if step.owner and step.node.name.startswith("__"):
         return step.owner in words
     # A decorator may call a function that needs no arguments.
