@@ -10,7 +10,7 @@ class PuppiError(Exception):
 
 
 class TransientError(PuppiError):
-    """A fault that may pass by itself, so the attempt is tried again."""
+    """A fault that may pass by itself. Raise it to have the attempt tried again, up to the asset's `retries`."""
 
 
 class StartOver(TransientError):
@@ -22,7 +22,10 @@ class NotFound(PuppiError):
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """Return a sentence, with a leading space, that names the nearest choice or lists them all."""
+    """Return a sentence for an error, with a leading space, that names the choice nearest to a mistyped `word`.
+
+    If none is near, it lists the choices. If there are none, it is empty.
+    """
     import difflib
 
     options = sorted(choices)
@@ -35,7 +38,10 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 
 
 def refuse_newer(what: str, found: object, supported: int) -> None:
-    """Raise if a stored format has a later version than this release can read."""
+    """Raise `PuppiError` unless a stored format's version, `found`, is an integer no later than `supported`.
+
+    `what` names the stored thing, and starts the message.
+    """
     if not isinstance(found, int) or found > supported:
         raise PuppiError(
             f"{what} has format version {found!r}, and this Puppi reads up to {supported}. Upgrade Puppi to open it."

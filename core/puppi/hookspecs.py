@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from puppi.spi.target import Address, Target
 
 hookspec = pluggy.HookspecMarker("puppi")
+# The decorator that marks a plugin's function as the implementation of the hook with its name.
 hookimpl = pluggy.HookimplMarker("puppi")
 
 
@@ -61,8 +62,8 @@ def puppi_target(connection: Connection, address: Address, environment: Environm
     """Open the table or file that a destination delivers to.
 
     :param connection: the destination's `connection`, with its bound config and secrets.
-    :param address: the destination's key, and its `table`, `path` and `format` with `{environment}` filled in, and
-        its `options`.
+    :param address: the destination's key, `table`, `path`, `format` and `options`, with `{environment}` filled in
+        where `table` or `path` holds it.
     :param environment: the environment that delivers. Store its `id` with each receipt, for `check_owner`.
     :return: the target, or None if the connection's type is not yours.
     """
@@ -75,7 +76,7 @@ def puppi_target_options(type: str, address: Address, columns: Sequence[str] | N
     Raise `PuppiError` to fail the build. An option that no plugin declares fails it too.
 
     :param type: the type of the destination's `connection`.
-    :param address: as `puppi_target` gets it, but for an environment that is named `environment`.
+    :param address: as `puppi_target` gets it, but with the word `environment` in place of an environment's name.
     :param columns: the names of the upstream's columns, or None unless its schema lists them all.
     :return: the names of the options, or None if the type is not yours.
     """
@@ -93,7 +94,7 @@ def puppi_checks() -> Iterable[CheckKind] | None:
 def puppi_producers() -> Iterable[Producer] | None:
     """Offer ways to make an asset's rows, for `producer=name`.
 
-    An adapter must name its own `type.name`, after its connection type, so that it is loaded for them.
+    An adapter must name each of its producers `TYPE.NAME`, after its connection type, so that it is loaded for them.
 
     :return: the producers. Of two with one name, the one whose hook is called first is used.
     """
@@ -114,8 +115,8 @@ def puppi_executor(name: str, project: str, options: Mapping[str, str]) -> Execu
 def puppi_scaffold(tool: str, path: Path, root: Path, adapter: str | None) -> Scaffold | None:
     """Describe a new project that runs another tool's, for `puppi init --from-TOOL`. Write nothing.
 
-    :param tool: the name in the flag.
-    :param path: the other tool's project.
+    :param tool: the name in the flag, such as `dbt`.
+    :param path: the other tool's project, which is the flag's value.
     :param root: the folder of the new project, which may not exist yet.
     :param adapter: the value of `--adapter`, if that was given.
     :return: the parts of the project, or None if the tool is not yours.

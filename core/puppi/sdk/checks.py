@@ -25,10 +25,25 @@ def check(
     name: str | None = None,
     **options: Any,
 ) -> Check:
-    """Declare a check that each version must pass. A failed `block` check quarantines it; `warn` only reports.
+    """Declare a rule that each version of an asset must pass. List the result in the asset's `checks`.
 
-    The kinds `expression` and `sql` take `sql`, as text or a `Path`. A function takes `deps`, for the assets that it
-    reads by a computed key.
+    A failure quarantines the version if `severity` is `block`, and is only reported if it is `warn`. `name` is by
+    default the kind, or the function's name. A plugin may add kinds to these:
+
+    | Kind | `options` | Passes when |
+    |---|---|---|
+    | `not_null` | `columns` | None of them is null |
+    | `unique` | `columns` | No two rows agree on them all |
+    | `accepted_values` | `column`, `values` | Each value is listed, or null |
+    | `references` | `columns`, `to`, `to_columns` | Each row with no null there has a match in the asset `to` |
+    | `expression` | `sql` | That condition is false for no row |
+    | `sql` | `sql` | That query gives no rows |
+    | `volume` | `min_rows`, `max_drop` | There are enough rows, and they fell by no more than that fraction |
+    | `freshness` | `column`, `max_age` | The newest value is no older |
+    | A function of a `CheckCtx` | `deps` | It returns true, or a `CheckResult` that passed |
+
+    `sql` is text or the `Path` of a file, in which `{{ output }}` is the version under test. `deps` lists the assets
+    that a function reads by a computed key.
     """
     if callable(kind_or_function):
         return Check("custom", severity, name, options, kind_or_function)

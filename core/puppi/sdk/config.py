@@ -39,6 +39,19 @@ def define_config(
     types: Literal["portable", "native"] | None = None,
     vars: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Define a project's configuration. Assign the result to `config` in `puppi.config.py`."""
+    """Define a project's configuration. Assign the result to `config` in `puppi.config.py`.
+
+    | Argument | Meaning |
+    |---|---|
+    | `entry` | The file that declares the assets, or imports the modules that do |
+    | `out` | The folder in which the build writes the manifest and the bundle |
+    | `default_storage` | The connection that holds versions: one name for all assets, or a name for each role |
+    | `connections` | By name, `{"type": "postgres"}` or a connector's module. Their values are in the bindings |
+    | `notify` | Where to post a run's summary: `[{"connection": NAME, "on": ["failed", "quarantined"]}]` |
+    | `types` | `native` keeps intervals, times, UUIDs, lists, structs and maps. `portable` makes them text or JSON |
+    | `vars` | The defaults of the project's variables, by name, which an environment may override |
+
+    Paths start from the project's folder.
+    """
     origin = registry.origin()
     return Config(fspath(entry), fspath(out), default_storage, connections or {}, notify, origin, types, vars)

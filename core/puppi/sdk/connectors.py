@@ -24,11 +24,18 @@ def adapter(
     sample_binding: Mapping[str, Any] | None = None,
     field_notes: Mapping[str, str] | None = None,
 ) -> Connector:
-    """Describe a connection type. Called in a pipeline, it also registers the client.
+    """Describe a connection type. Return the result from the hook `puppi_connectors`, or call this in a pipeline.
 
-    `client(config, secrets)` is called at most once per attempt. Relative values of `path_fields` resolve against
-    the project folder. `sample_binding` holds the values that `puppi init` writes for config and secret fields;
-    None leaves a field out. `field_notes` say what fields mean, for `puppi connectors`.
+    | Argument | Meaning |
+    |---|---|
+    | `type` | The name that connections give as their `type` |
+    | `client` | Called as `client(config, secrets)`, at most once per attempt, to make what `ctx.connection` gives |
+    | `config_schema` | The plain fields: a mapping from name to type, or an attrs class, whose defaults apply |
+    | `secret_fields` | The names of the fields that are bound as secrets, and masked |
+    | `client_module` | The module from which the type stub imports `Client`. Default: that of `client` |
+    | `path_fields` | The config fields whose relative values start from the project's folder |
+    | `sample_binding` | The values that `puppi init` writes for config and secret fields. None leaves a field out |
+    | `field_notes` | What each field means, for `puppi connectors` |
     """
     if not isinstance(type, str) or not type:
         raise PuppiError(f"adapter() needs a `type` such as 'stripe', not {type!r}.")

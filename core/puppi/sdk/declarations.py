@@ -14,8 +14,6 @@ from puppi.project.enums import Role
 # File and line of each frame that led to a declaration, innermost first.
 Origin = tuple[tuple[str, int], ...]
 F = TypeVar("F", bound=Callable[..., Any])
-
-
 _DECLARED = "__puppi_assets__"
 
 
@@ -30,15 +28,20 @@ class Group:
 
 @attrs.define(eq=False)
 class Asset:
-    """A declared asset. It stands in for its key, and decorates the function that produces it."""
+    """A declared asset, as `source`, `model` and the like return it.
 
+    It stands in for its key, as in `ctx.input(asset)`, and decorates the function that produces it.
+    """
+
+    # Its name, such as `shop/orders`.
     key: str
-    # The text of a `Role`.
+    # `source`, `raw`, `model` or `destination`.
     role: str
     _fields: dict[str, Any] = attrs.field(repr=False)
     _origin: Origin = attrs.field(repr=False)
 
     def __call__(self, function: F) -> F:
+        """Make a function the asset's producer, and return it. The function then stands in for the key too."""
         if self.role == Role.DESTINATION or any(self._fields.get(name) for name in ("run", "sql", "producer")):
             raise PuppiError(f"{self.key!r} already has a producer, so it cannot decorate a function too.")
         self._fields["run"] = function

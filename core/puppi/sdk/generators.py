@@ -9,8 +9,9 @@ from puppi.spi.generation import Generation
 
 
 def generate(function: Callable[[Generation], object]) -> None:
-    """Have the build call a function once the pipeline has loaded, to declare further assets.
+    """Have the build call `function(generation)` once the pipeline has loaded, to declare further assets.
 
-    Workers never call it. So what it declares must have a plugin's `producer` and kinds of check, and no functions.
+    Workers never call it. So the assets that it declares can hold no function or `sql`: each needs a plugin's
+    `producer`, and its checks must be of named kinds.
     """
     registry.current().generators.append((function, registry.origin()))

@@ -41,6 +41,7 @@ _PYDANTIC_TYPES = {"AwareDatetime": "timestamptz", "NaiveDatetime": "timestamp",
 
 
 def read_schema(schema: Any) -> tuple[Field, ...]:
+    """Return the columns of anything that an asset takes as its `schema`, with portable types."""
     return schema_fields(schema, native=False)
 
 

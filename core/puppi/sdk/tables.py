@@ -1,4 +1,4 @@
-"""Helpers that the connectors of databases share."""
+"""What the ready-made sources of databases share."""
 
 from __future__ import annotations
 
@@ -33,9 +33,13 @@ def split_table_name(table: str) -> list[str]:
 class TableRead:
     """The rows and columns of a table that a ready-made source reads."""
 
+    # The table's name, as the user wrote it.
     table: str
+    # The columns to read, or none to read them all.
     columns: tuple[str, ...]
+    # The SQL condition that rows must meet, if any.
     where: str | None
+    # The column by which the source resumes, if any.
     cursor: str | None
     # Whether `primary_key` was given, even as None.
     keyed: bool

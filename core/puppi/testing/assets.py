@@ -44,8 +44,11 @@ _STORAGE = "scratch"
 class AssetResult:
     """What `run_asset` gives: the rows that the producer made, the checks' verdicts, and the log."""
 
+    # The rows that the asset would hold, as dicts.
     rows: list[dict[str, Any]]
+    # The verdict of each of its checks.
     checks: list[CheckOutcome]
+    # The messages that the attempt logged, in order.
     logs: list[str]
 
     @property
@@ -64,9 +67,10 @@ def run_asset(
 ) -> AssetResult:
     """Run one asset's producer and checks in this process, and raise what the producer raises.
 
-    `inputs` maps each asset that they read to anything that `ctx.emit` takes, and `connections` each name to a client.
-    An input that is given as its declaration, and not its key, has its schema applied. `vars` overrides some of
-    the project's variables.
+    `asset` is the decorated function or the declaration, and not the key. `inputs` maps each asset that is read to
+    anything that `ctx.emit` takes, and `connections` each name to a stand-in for its client. An input that is given as
+    its declaration, and not its key, has its schema applied. `partition` is the one to build, which an asset that is
+    partitioned by time needs. `vars` overrides some of the project's variables.
     """
     if isinstance(asset, str):
         raise PuppiError(f"run_asset needs the decorated function or the declaration of {asset!r}, and not its key.")

@@ -38,11 +38,12 @@ def connector_suite(
     secret_field: str,
     config: Callable[[str], Mapping[str, Any]] = lambda url: {"base_url": url},
 ) -> Any:
-    """Make a test class for a connector: paging, resuming, retries, and no leaked secret.
+    """Make a test class for the installed connector of a type: paging, resuming, retries, and no leaked secret.
 
     `pipeline` is code that declares the source `api/records` on the connection `api`. `api(request, count)` answers
-    like `FakeServer`'s, as the real API would if it held `count` different records, in pages of at most 100 at
-    `list_path`. `config(url)` binds the connection to it.
+    like `FakeServer`'s `answer`, as the real API would if it held `count` different records, in pages of at most 100 at
+    `list_path`. `config(url)` gives the config that binds the connection to that server, and `secret_field` names the
+    secret field that is bound too.
     """
     subject = _Subject(
         type=type, pipeline=pipeline, api=api, config=config, secret_field=secret_field, list_path=list_path

@@ -11,4 +11,5 @@ from puppi.testing.projects import Project
 
 @pytest.fixture
 def puppi_project(tmp_path: Path) -> Project:
+    """A pytest fixture that gives each test a new `Project`. Import it into `conftest.py`."""
     return Project(tmp_path / "project")

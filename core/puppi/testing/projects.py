@@ -20,10 +20,13 @@ from puppi.sdk.config import CONFIG_FILE
 
 @attrs.frozen
 class CommandResult:
-    """The exit code, standard output and standard error of a command."""
+    """How a command of `Project.puppi` ended. `str()` of it gives all that it printed."""
 
+    # The exit code.
     code: int
+    # Standard output.
     out: str
+    # Standard error.
     err: str
 
     def __str__(self) -> str:
@@ -37,8 +40,9 @@ class Project:
     """
 
     def __init__(self, root: Path) -> None:
-        self.root = root
-        # Added to the environment of each command.
+        # The project's folder.
+        self.root: Path = root
+        # The environment variables that each command gets, beside this process's.
         self.variables: dict[str, str] = {}
         self._types: dict[str, dict[str, str]] = {}
         self._bindings: dict[str, Any] = {}
@@ -46,7 +50,7 @@ class Project:
         self.connect("warehouse", "filesystem", {"root": "warehouse"})
 
     def write(self, name: str, text: str) -> Path:
-        """Write a file, less the text's common indent."""
+        """Write a file in the project, such as `src/pipeline.py`, less the text's common indent. Return its path."""
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text), encoding="utf-8")
@@ -61,7 +65,10 @@ class Project:
         *,
         read_only: bool = False,
     ) -> None:
-        """Add or replace a connection, by writing the config and the bindings file again."""
+        """Add or replace a connection, by writing the config and the bindings file again.
+
+        `config` and `secrets` give the values of its plain and its secret fields.
+        """
         refs = {field: f"{name}_{field}" for field in secrets or {}}
         self._types[name] = {"type": type}
         self._bindings[name] = {"config": dict(config or {}), "secret_refs": refs, "read_only": read_only}
@@ -71,7 +78,7 @@ class Project:
         self.write(BINDINGS_FILE, json.dumps({"bindings": self._bindings, "secrets": self._secrets}, indent=2))
 
     def puppi(self, *arguments: str) -> CommandResult:
-        """Run a command to its end, whatever its exit code."""
+        """Run `puppi` with these arguments in the project, and return how it ended, whatever its exit code."""
         command = [sys.executable, "-P", "-m", "puppi_cli", "-C", str(self.root), *arguments]
         variables = {name: value for name, value in os.environ.items() if name not in ("PUPPI_ENV", "PUPPI_ENGINE_URL")}
         done = subprocess.run(

@@ -18,13 +18,18 @@ import attrs
 class FakeRequest:
     """A request that a `FakeServer` received."""
 
+    # Such as `GET`.
     method: str
     # The server's own URL, for links.
     base: str
+    # The path, without the query.
     path: str
+    # The query's parameters, decoded. One that is repeated has its last value, and one that is empty is left out.
     query: dict[str, str]
+    # The headers, by their names in any case.
     headers: Message
     body: bytes
+    # When it came, as `time.time()` gives it.
     time: float
     # The path and the query, exactly as they were sent.
     target: str = ""
@@ -41,15 +46,18 @@ class FakeRequest:
 class FakeServer:
     """A web server on loopback for tests. Use it in a `with`.
 
-    `answer(request)` returns a body, or a status, a body and perhaps headers. None drops the connection. A body is
-    bytes, or else is sent as JSON.
+    `answer(request)` returns a body, or a tuple of a status, a body and perhaps headers. None drops the connection.
+    A body is bytes, or else is sent as JSON.
     """
 
     def __init__(self, answer: Callable[[FakeRequest], Any] | None = None) -> None:
-        self.answer = answer
+        # The function that answers, which a test may replace. With none, each answer is an empty 200.
+        self.answer: Callable[[FakeRequest], Any] | None = answer
+        # The requests so far, in order.
         self.requests: list[FakeRequest] = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), lambda *arguments: _Handler(self, *arguments))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        # Where it listens, such as `http://127.0.0.1:40123`.
+        self.url: str = f"http://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
