@@ -30,7 +30,7 @@ from puppi.data.fitting import Numbers
 from puppi.data.intervals import interval_of, interval_text, parse_interval
 from puppi.data.nested import children_of, with_children
 from puppi.data.numerics import Digits, is_numeric, numeric_array
-from puppi.data.policy import TypePolicy
+from puppi.data.policy import TypePolicy, policy_for
 from puppi.data.values import (
     array_of,
     as_json,
@@ -265,7 +265,10 @@ def _parse(texts: Any, to: Column) -> Any | None:
 
 
 def convert_array(array: pa.Array, to: Column) -> pa.Array:
-    """Convert an array of one column type to another, such as text to `interval`. Raise unless that is exact."""
+    """Convert an array from one column's Arrow type to that of `to`, such as text to `interval`.
+
+    It raises a `PuppiError` that names the column, unless every value converts exactly.
+    """
     if (converted := convert(array, to)) is None:
         raise PuppiError(
             f"Column {to.name!r} holds a value that {to.type} cannot hold exactly. "
@@ -283,8 +286,7 @@ def conform_batch(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.Record
 
 def conform_reader(rows: pa.RecordBatchReader, columns: Sequence[Column]) -> pa.RecordBatchReader:
     """Convert a stream from `Storage.query`, whose columns are known, to the form that `Storage.write` takes."""
-    own = {column.name for column in columns if column != portable(column)}
-    policy = TypePolicy(native=bool(own), supports=lambda column: column.name in own)
+    policy = policy_for(columns)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in rows:

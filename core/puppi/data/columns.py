@@ -30,8 +30,9 @@ TYPES = (
 )
 # With `list`, `struct` and `map`, these are what `types="native"` keeps.
 NATIVE_TYPES = ("interval", "time", "uuid")
+# The precision of every `decimal` column: its digits before and after the point together.
 DECIMAL_DIGITS = 38
-# The scale of a `numeric` whose values need more digits than that, on a storage that needs a scale.
+# The scale of a `numeric` whose values need over `DECIMAL_DIGITS` digits, on a storage that needs a scale.
 LONG_SCALE = 1000
 # A value that is nested deeper than this is JSON.
 MAX_NESTING = 16
@@ -39,23 +40,27 @@ MAX_COLUMNS = 1500
 HIDDEN_PREFIX = "_puppi_"
 _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6}0{0,3})?)?"
-# The text that converts to each type exactly.
+# For `date`, `timestamp` and `timestamptz`: a regular expression, with no anchors, for the ISO 8601 text that converts
+# to that type exactly.
 ISO_PATTERNS = {"date": _DATE, "timestamp": _DATE + _TIME, "timestamptz": _DATE + _TIME + r"(Z|[+-]\d\d(:?\d\d)?)"}
 
 
 @attrs.frozen
 class Column:
-    """A stored column. `scale` is the number of digits after the point of a `decimal`.
+    """A column of stored or delivered rows, with its type."""
 
-    A `numeric` has a scale only on a storage that needs one. A nested type spells what it holds, as in `list<date>`.
-    """
-
+    # The column's name, in its own case.
     name: str
+    # One of `string`, `integer`, `float`, `decimal`, `boolean`, `binary`, `date`, `timestamp`, `timestamptz`, `json`
+    # and `null`. Where a place supports them, it may also be `numeric`, `interval`, `time`, `uuid`, or a nested type
+    # that spells what it holds, as in `list<date>`.
     type: str
+    # The number of digits after the point of a `decimal`. A `numeric` has one only on a storage that needs it.
     scale: int = 0
 
     @property
     def hidden(self) -> bool:
+        """Whether Puppi added the column for its own use, so that its name starts with `_puppi_`."""
         return self.name.startswith(HIDDEN_PREFIX)
 
     # These are not properties, which would enter the `code_version` of a producer that uses a column.
@@ -73,18 +78,20 @@ class Column:
         return cls(name, type_names.spell(kind, layout_of(children)))
 
     def with_children(self, children: Iterable[Column]) -> Column:
+        """Return a list, struct or map column with other children. A plain column is returned as it is."""
         return Column.nested(self.name, self.base_type(), children) if self.children() else self
 
     def with_leaves(self, change: Callable[[Column], Column]) -> Column:
-        """Apply `change` to a plain column, or to each one inside a nested column."""
+        """Return the column with `change` applied to it if it is plain, or else to each plain one inside it."""
         children = self.children()
         return self.with_children(child.with_leaves(change) for child in children) if children else change(self)
 
     def holds(self, *kinds: str) -> bool:
-        """Say whether the column, or anything inside it, is of one of these kinds."""
+        """Say whether the column, or anything inside it, has one of these as its `base_type`."""
         return self.base_type() in kinds or any(child.holds(*kinds) for child in self.children())
 
     def arrow_type(self) -> pa.DataType:
+        """Return the Arrow type in which the column is written and read. A `numeric` is text in an opaque type."""
         import pyarrow as pa
 
         if self.type == "decimal":
@@ -121,24 +128,29 @@ def _arrow_types() -> dict[str, pa.DataType]:
 
 @attrs.frozen
 class Field:
-    """A column as a schema declares it. `type` may end in `|null`; one that is not `required` may be absent."""
+    """A column as an asset's `schema` declares it."""
 
+    # The column's name.
     name: str
+    # A type as `Column` spells it, followed by `|null` if it allows nulls.
     type: str
+    # Whether the rows must have the column. If not, it may be absent.
     required: bool = True
 
     @property
     def kind(self) -> str:
+        """The type without `|null`."""
         return self.type.removesuffix("|null")
 
     @property
     def nullable(self) -> bool:
+        """Whether the type allows nulls."""
         return self.type.endswith("null")
 
 
-# Which delta a row belongs to, in a dataset that several versions share.
+# The hidden column with the number of the write that a row came in, in a dataset that several versions share.
 COMMIT = Column("_puppi_commit", "integer")
-# True on a keyed row that supersedes one from an earlier commit.
+# The hidden column that is true on a keyed row which replaces one from an earlier commit.
 REPLACES = Column("_puppi_replaces", "boolean")
 # True on a tombstone: a row that has only a key, and replaces that key's row with nothing.
 DELETED = Column("_puppi_deleted", "boolean")
@@ -202,7 +214,10 @@ def are_field_names(names: Sequence[str]) -> bool:
 
 
 def check_names(names: Sequence[object], *, allow_hidden: bool = False) -> None:
-    """Refuse column names that a storage would merge, rename or drop."""
+    """Raise `PuppiError` for column names that a storage would merge, rename or drop, or for over 1,500 of them.
+
+    Names that start with `_puppi_` are refused too, unless `allow_hidden`.
+    """
     if len(names) > MAX_COLUMNS:
         raise PuppiError(f"There are over {MAX_COLUMNS} columns, which is the limit. Nest some in a json column.")
     seen: dict[str, str] = {}

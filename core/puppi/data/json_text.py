@@ -114,7 +114,10 @@ _DECODER = json.JSONDecoder(parse_float=_number)
 
 
 def to_json(value: Any) -> str:
-    """Write a value as compact JSON with sorted keys, so that equal values give equal text."""
+    """Write a value as compact JSON with sorted keys, so that equal values give equal text.
+
+    Decimals, dates, NaN and infinities become text. A value with no JSON form raises `ValueError`.
+    """
     return _ENCODER.encode(jsonable(value))
 
 

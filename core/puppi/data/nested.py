@@ -41,7 +41,11 @@ def from_lengths(lengths: Any, children: Sequence[Any]) -> Any:
 
 
 def map_leaves(array: Any, column: Column, change: Callable[[Any, Column], Any]) -> Any:
-    """Apply `change` to an array of plain values, or to each one inside a list, struct or map, with its column."""
+    """Return an array with `change(values, column)` applied to its plain values.
+
+    `column` is the array's own. In a list, struct or map, `change` is called for each plain array inside, with that
+    one's column, and the nesting is kept.
+    """
     if not column.children():
         return change(array, column)
     pairs = zip(children_of(array), column.children(), strict=True)

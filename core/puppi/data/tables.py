@@ -10,7 +10,7 @@ import attrs
 from puppi.data.columns import PLACEHOLDER, ROW, Column
 from puppi.data.widen import merge_columns, widen_or_text
 
-# Inclusive, ascending ranges of commit numbers.
+# A set of commit numbers, as inclusive, ascending ranges: `((1, 3), (7, 7))` is 1, 2, 3 and 7.
 Commits = tuple[tuple[int, int], ...]
 
 
@@ -48,9 +48,11 @@ def commits_through(commits: Commits, number: int) -> Commits:
 
 
 class StableName(NamedTuple):
-    """The name that follows an asset's latest: `core/order` is `StableName("core", "order")`."""
+    """The SQL name that follows an asset's latest: `core/order` is `StableName("core", "order")`."""
 
+    # From the prefix of the asset's key, or `main` if it has none.
     schema: str
+    # From the rest of the key.
     name: str
 
     def __str__(self) -> str:
@@ -59,16 +61,15 @@ class StableName(NamedTuple):
 
 @attrs.frozen
 class Dataset:
-    """Where a write goes. Its name is globally unique, and its columns never change.
+    """The stored rows under one name, as the place that a write goes to. Its columns never change."""
 
-    With `commits`, several writes share the dataset, and this one adds the rows whose `_puppi_commit` lies in that
-    range. `lookups` are the column lists by which its rows will be searched. A `temporary` dataset lasts until the
-    storage is closed.
-    """
-
+    # A name that is globally unique.
     name: str
+    # If several writes share the dataset: the inclusive range of the `COMMIT` values in the rows that this one adds.
     commits: tuple[int, int] | None = None
+    # The lists of columns by which its rows will be searched, for a storage that has indexes.
     lookups: tuple[tuple[str, ...], ...] = ()
+    # Whether it lasts only until the storage is closed. `Storage.datasets` does not list such a one.
     temporary: bool = False
 
 
@@ -76,21 +77,28 @@ class Dataset:
 class Part:
     """All the rows of a dataset, or those of some of its commits."""
 
+    # The dataset's name.
     dataset: str
+    # The dataset's columns, with the hidden ones.
     columns: tuple[Column, ...]
+    # The commits whose rows it has, in a shared dataset. None is all of a dataset that was written once.
     commits: Commits | None = None
+    # Whether the dataset is temporary, so that only the session that wrote it can read it.
     temporary: bool = False
 
 
 @attrs.frozen
 class History:
-    """The deltas that a table is made of. A full refresh starts a new `stream`."""
+    """The deltas that a table is made of."""
 
+    # The name of the series of deltas. A full refresh starts a new one.
     stream: str
+    # The commit numbers of the deltas.
     commits: Commits = ()
 
     @property
     def last(self) -> int:
+        """The commit number of the last delta, or 0 if there is none."""
         return self.commits[-1][1] if self.commits else 0
 
     def extends(self, earlier: History | None) -> bool:
@@ -112,12 +120,17 @@ class View:
 
 @attrs.frozen
 class Table:
-    """The rows of `parts` together, or of `view`. With a `key`, a later commit's row replaces an earlier one."""
+    """The rows that a version shows: those of `parts` together, or of `view`. `Storage.select` builds its query."""
 
+    # The columns that readers see. A part's narrower ones are widened, and those that it lacks are null.
     columns: tuple[Column, ...]
+    # The stored rows. A view has none of its own.
     parts: tuple[Part, ...] = ()
+    # For a view: its query as `sql`, and as `inputs` the table that each name in that is pinned to.
     view: View | None = None
+    # If it names columns, a row replaces the one from an earlier commit that agrees with it in those.
     key: tuple[str, ...] = ()
+    # The deltas that it is made of, or None if it is not a table of deltas.
     history: History | None = None
 
     def stored_parts(self) -> Iterator[Part]:

@@ -41,7 +41,10 @@ _NATIVE_HINT = ' Or set types="native", which stores it as an interval.'
 
 
 def array_of(name: str, values: Sequence[Any]) -> pa.Array:
-    """Make an Arrow array of the narrowest type that holds every value. A column that mixes kinds is JSON."""
+    """Make an Arrow array of the narrowest type that holds every value exactly. A column that mixes kinds is JSON.
+
+    `name` is the column's, for the `PuppiError` about a value that cannot be stored.
+    """
     types = set(map(type, values)) - {_NONE}
     if not types <= _KINDS.keys():
         values = [_unwrap(name, value) for value in values]
@@ -198,7 +201,8 @@ def _exact_numbers(name: str, values: Sequence[Any], *, whole: bool) -> pa.Array
         scale = max(0, *(-int(number.as_tuple().exponent) for number in present))
         digits = max(0, *(number.adjusted() + 1 if number else 0 for number in present))
         if digits + scale <= DECIMAL_DIGITS:
-            return pa.array([number if number != 0 else Decimal(0) for number in numbers], pa.decimal128(38, scale))
+            kind = pa.decimal128(DECIMAL_DIGITS, scale)
+            return pa.array([number if number != 0 else Decimal(0) for number in numbers], kind)
     return json_array(name, values)
 
 

@@ -42,7 +42,7 @@ class Version:
     restated: int = 0
     # The greatest `ROW` that the stream has given out.
     numbered: int = 0
-    # The `variable_hash` of each variable of the environment that its rows depend on, by name.
+    # The `variable_hash` of each environment variable that its rows depend on, by name.
     variables: dict[str, str] = attrs.field(factory=dict)
     # The `variable_hash` of each of the project's `vars` that was read to make or check it, by name.
     vars: dict[str, str] = attrs.field(factory=dict)

@@ -71,7 +71,11 @@ def merge_columns(
 
 
 def widen_columns(old: Sequence[Column], new: Sequence[Column], remedy: str) -> tuple[Column, ...]:
-    """Return the columns of a table that holds both `old` and `new` rows. A column that cannot widen fails by name."""
+    """Return the columns of a table that holds both `old` and `new` rows, each in a type that holds both.
+
+    A column that cannot widen raises a `PuppiError` that names it, and ends with `remedy`. Only types are compared:
+    `check_widening` tests the values.
+    """
     folded = {column.name.lower(): column.name for column in old}
     for column in new:
         if (name := folded.get(column.name.lower(), column.name)) != column.name:

@@ -12,7 +12,10 @@ _TERM = r"(\d{1,9}(?:\.\d+)?)\s*(ms|[smhdw])\s*"
 
 
 def seconds(value: object, field: str) -> float:
-    """Read a duration that is not negative, as seconds. `field` names it in the error."""
+    """Read a duration as seconds: a `timedelta` that is not negative, or text such as `90s` or `1h30m`.
+
+    Anything else raises a `PuppiError`, in which `field` names the value.
+    """
     if isinstance(value, dt.timedelta) and value >= dt.timedelta(0):
         return value.total_seconds()
     if isinstance(value, str) and re.fullmatch(f"(?:{_TERM})+", value.strip()):

@@ -1,4 +1,4 @@
-"""The roles, modes and write modes of assets, and the reasons for which one is stale. Their values are stored."""
+"""The choices in an asset's declaration, and the reasons for which one is stale. Their values are stored."""
 
 from __future__ import annotations
 
@@ -35,8 +35,11 @@ DELTA_MODES = frozenset({Mode.APPEND, Mode.INCREMENTAL, *HISTORY_MODES})
 class WriteMode(TextEnum):
     """How a destination changes its target. Each member equals its text, as `Batch.write` holds it."""
 
+    # The batch takes the place of all the target's rows.
     REPLACE = "replace"
+    # The batch is added to the target's rows.
     APPEND = "append"
+    # Each row of the batch replaces the target's row with the same key, or is added.
     MERGE = "merge"
 
 

@@ -22,10 +22,13 @@ _GRAINS = {"day": ("%Y-%m-%d", dt.timedelta(days=1)), "hour": ("%Y-%m-%dT%H", dt
 
 @attrs.frozen
 class Partition:
-    """The slice that an attempt builds. `start` and `end` (exclusive) are set for time partitions, in UTC."""
+    """The slice of an asset that an attempt builds, as `ctx.partition` gives it."""
 
+    # A period's label, such as `2026-01-31` or `2026-01-31T09`. By key, it is the key as text, or None for null.
     key: Any
+    # The first moment of a period, in UTC. It is None for a partition by key.
     start: dt.datetime | None = None
+    # The moment at which the next period starts, in UTC. It is None for a partition by key.
     end: dt.datetime | None = None
 
 

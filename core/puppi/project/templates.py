@@ -27,12 +27,16 @@ class TemplateError(PuppiError):
 
 
 def expand(sql: str, replace: Callable[[str, str, int], str]) -> str:
-    """Replace each template form with `replace(form, key, line)`. Comments and quoted text are left alone."""
+    """Replace each `{{ input("key") }}` and `{{ delta("key") }}` in SQL with `replace(form, key, line)`.
+
+    `form` is `input` or `delta`, and `line` counts from 1. Comments and quoted text are left alone. Any other template
+    syntax raises `PuppiError`.
+    """
     return _expand(sql, replace, ("input", "delta"))
 
 
 def expand_with_vars(sql: str, replace: Callable[[str, str, int], str]) -> str:
-    """Do as `expand`, and take the form `var` too, whose key is a variable's name."""
+    """Replace template forms as `expand` does, and also `{{ var("name") }}`, as `replace("var", name, line)`."""
     return _expand(sql, replace, ("input", "delta", "var"))
 
 

@@ -20,20 +20,23 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class CheckResult:
-    """The verdict of a check. `rows` are rows that broke the rule, of which the first 20 are kept."""
+    """The verdict of a check, as a check function or `CheckKind.run` returns it."""
 
+    # Whether the rows passed.
     passed: bool
+    # What was found, in a sentence for people.
     detail: str = ""
+    # Rows that broke the rule. If the check failed, the first 20 are kept with its outcome.
     rows: Iterable[Mapping[str, Any]] = ()
 
 
 @attrs.frozen
 class CheckWarning(CheckResult):
-    """A verdict that does not block if it is a failure, whatever the check's severity."""
+    """A `CheckResult` that only warns if it is a failure, even where the check's severity is `block`."""
 
 
 class CheckSubject(Protocol):
-    """The table under check, as it would be published.
+    """The table under check, as it would be published. `CheckKind.run` is given one.
 
     A check that reads an asset downstream of its own runs with that one, its host. The subject is then the published
     version of its own asset, in which every row is `added`, and `input` of the host is the host's draft.
@@ -49,13 +52,14 @@ class CheckSubject(Protocol):
 
     @property
     def added(self) -> str:
-        """The name of the rows that are new in this version. Row-level checks read only these.
+        """The SQL name of the rows that are new in this version. Row-level checks read only these.
 
         It has all the rows if an asset that the check reads has changed.
         """
 
     @property
-    def columns(self) -> Sequence[Column]: ...
+    def columns(self) -> Sequence[Column]:
+        """The columns of `output`."""
 
     @property
     def added_columns(self) -> Sequence[Column]:
@@ -63,13 +67,15 @@ class CheckSubject(Protocol):
 
     @property
     def schema(self) -> Sequence[Field] | None:
-        """The declared columns."""
+        """The columns that the asset's `schema` declares, or None if it has none."""
 
     @property
-    def row_count(self) -> int: ...
+    def row_count(self) -> int:
+        """The number of rows in `output`."""
 
     @property
-    def previous_row_count(self) -> int | None: ...
+    def previous_row_count(self) -> int | None:
+        """The number of rows in the latest that this version would follow, or None if there is none to compare with."""
 
     @property
     def deleted(self) -> int:
@@ -94,29 +100,33 @@ class CheckSubject(Protocol):
 
     @property
     def files(self) -> ProjectFiles:
-        """The project's bundle."""
+        """The files of the project's bundle, with those that `Generation.bundle` added."""
 
     @property
     def environment(self) -> Environment:
-        """The place that the check runs in. A verdict that depends on its name must use `environment_name`."""
+        """The environment that the check runs in. A verdict that depends on its name must use `environment_name`."""
 
     @property
     def environment_name(self) -> str:
-        """What `ctx.environment` gives."""
+        """The name of the environment or the preview. A version that has read it is not adopted by a promotion."""
 
     def var(self, name: str) -> Any:
-        """Return what `ctx.var` does."""
+        """Return the value of one of the project's `vars`. The asset is stale once that changes."""
 
     def state_of(self, key: str) -> Mapping[str, Any]:
-        """Return the `ctx.state` of the version that `input` names."""
+        """Return the `ctx.state` of the version of an asset that the check reads."""
 
     def input(self, key: str) -> str:
-        """Return the SQL name of an asset that the kind's `dependencies` listed. An aligned one shows one partition."""
+        """Return the SQL name of an asset that the kind's `dependencies` listed.
+
+        One that is partitioned like the subject shows only the partition under check.
+        """
 
     def expand(self, sql: str) -> str:
         """Fill in `{{ output }}`, `{{ input("key") }}` and `{{ var("name") }}` in SQL. It keeps its lines."""
 
-    def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
+    def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
+        """Run SQL on the storage that has `output`, with `$1` parameters, and return its rows."""
 
     def blame(self, sql: str) -> None:
         """Give the query for the whole rows of `added` that broke a rule about each row.
@@ -124,12 +134,18 @@ class CheckSubject(Protocol):
         Once a version with those rows is released, the check only warns for as long as it blames exactly the same.
         """
 
-    def log(self, message: object, level: str = "info") -> None: ...
+    def log(self, message: object, level: str = "info") -> None:
+        """Add a line to the attempt's log, at the level `debug`, `info`, `warn` or `error`. Secrets are masked."""
 
 
 class CheckKind(ABC):
-    """One kind of `check(name, **options)`."""
+    """One kind of check, which a pipeline uses as `check(name, **options)`.
 
+    Subclass it, set `name`, implement `run`, and return an instance from the hook `puppi_checks`. The build calls
+    `validate` and `dependencies`. A worker calls `run` once a version is written, and before it is published.
+    """
+
+    # The name that `check` takes as its first argument.
     name: str
     # True for a verdict that can change while the data does not, so it runs on skipped and unchanged attempts too.
     # A period that has been checked since it ended is left alone.
@@ -139,13 +155,16 @@ class CheckKind(ABC):
     takes_sql: bool = False
 
     def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the options as JSON for the manifest. Raise `PuppiError` to fail the build."""
+        """Return a check's declared options as JSON for the manifest. Raise `PuppiError` to fail the build."""
         return dict(options)
 
     def dependencies(self, options: Mapping[str, Any]) -> Sequence[str]:
-        """List the keys of the assets that the check reads. Its own asset may be among them."""
+        """List the keys of the assets that the check reads, given the options that `validate` returned.
+
+        Its own asset may be among them. `CheckSubject.input` names each in SQL.
+        """
         return ()
 
     @abstractmethod
     def run(self, subject: CheckSubject, options: Mapping[str, Any]) -> CheckResult:
-        """Check the subject, with the options that `validate` returned."""
+        """Check the subject, with the options that `validate` returned. To raise is to fail the attempt."""

@@ -10,18 +10,21 @@ from puppi.spi.context import QueryResult
 
 
 class Client(Protocol):
-    """One environment, of a project's folder or of a server. Use it in a `with`."""
+    """One environment of a project's folder or of a server, as `puppi.connect` opens it. Use it in a `with`."""
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
-        """Run a select over the latests, with `$1` parameters. The asset core/order is the table core.order."""
+        """Run a select over the latests, with `$1` parameters. The asset `core/order` is the table `core.order`."""
 
     def read(
         self, key: str, *, at: str | int | None = None, partition: str | None = None, limit: int | None = None
     ) -> QueryResult[dict[str, Any]]:
-        """Read an asset's latest, or the version whose id is `at`, even a quarantined one."""
+        """Read an asset's latest, or the version whose id is `at`, even a quarantined one.
+
+        `partition` is the label of one partition, and `limit` the most rows to return.
+        """
 
     def history(self, key: str, *, partition: str | None = None) -> list[dict[str, Any]]:
-        """List an asset's versions, newest first, as `puppi history --json` does."""
+        """List the versions of an asset, or of one `partition`, newest first, as `puppi history --json` does."""
 
     def assets(self) -> list[dict[str, Any]]:
         """List the assets with their verdicts and latests, as `puppi assets --json` does."""
@@ -38,13 +41,15 @@ class Client(Protocol):
         since: object = None,
         check: bool = True,
     ) -> dict[str, Any]:
-        """Carry out a run as `puppi run` does, and return its report. With `check`, raise unless it has succeeded.
+        """Carry out a run as `puppi run` does, and return its report once it has ended.
 
-        `span` is the first and the last period of a backfill.
+        `select` chooses the assets. `exclude`, `force`, `full_refresh`, `failed` and `since` are the flags of those
+        names, and `partitions` is `--partition`. `span` is the first and the last period of a backfill. With `check`,
+        it raises `PuppiError` unless the run has succeeded.
         """
 
     def close(self) -> None:
-        """Release what it holds. The results that it has given can still be read."""
+        """Release the client's connections. The results that it has given can still be read."""
 
     def __enter__(self) -> Self: ...
 

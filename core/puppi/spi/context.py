@@ -21,38 +21,54 @@ Level = Literal["debug", "info", "warn", "error"]
 class QueryResult(Protocol[Row]):
     """The rows of a query. Iterating keeps memory bounded; the other forms load them all."""
 
-    def __iter__(self) -> Iterator[Row]: ...
+    def __iter__(self) -> Iterator[Row]:
+        """Yield the rows as dicts, by column name, with only a few in memory at a time."""
 
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Export the rows by Arrow's PyCapsule interface, for any library that takes an Arrow stream."""
 
     @property
-    def rows(self) -> list[Row]: ...
+    def rows(self) -> list[Row]:
+        """All the rows, as a list of dicts."""
 
-    def arrow(self) -> pa.Table: ...
+    def arrow(self) -> pa.Table:
+        """Return all the rows as a pyarrow table."""
 
-    def df(self) -> pd.DataFrame: ...
+    def df(self) -> pd.DataFrame:
+        """Return all the rows as a pandas data frame, with Arrow-backed columns. It needs pandas."""
 
-    def polars(self) -> pl.DataFrame: ...
+    def polars(self) -> pl.DataFrame:
+        """Return all the rows as a polars data frame. It needs polars."""
 
 
 class Telemetry(Protocol):
     """Spans, events and gauges for the attempt's trace, which is kept in the engine's state."""
 
-    def span(self, name: str, /, **attributes: Any) -> AbstractContextManager[None]: ...
+    def span(self, name: str, /, **attributes: Any) -> AbstractContextManager[None]:
+        """Time a `with` block, and record whether it raised. Spans may be nested."""
 
-    def event(self, name: str, /, **attributes: Any) -> None: ...
+    def event(self, name: str, /, **attributes: Any) -> None:
+        """Record that something has happened."""
 
-    def gauge(self, name: str, value: float, /, **attributes: Any) -> None: ...
+    def gauge(self, name: str, value: float, /, **attributes: Any) -> None:
+        """Record a measurement."""
 
 
 class Ctx(Protocol):
-    """The context that a producer is called with."""
+    """The context that a producer is called with: its inputs and connections, and the way to emit its rows.
+
+    It lasts for one attempt. `input` and `delta` take an asset's key, the declared asset, or its decorated function.
+    """
 
     def input(self, key: Any) -> str:
         """Return an upstream's name for SQL, pinned to one version for the attempt. The call makes the dependency."""
 
     def delta(self, key: Any) -> str:
-        """Return a name for SQL of the rows that the cursor upstream has gained or changed since it was last read."""
+        """Return a name for SQL of the rows that an upstream has gained or changed since the model last read it.
+
+        `key` must be the model's `cursor`. On a full rebuild the rows are the whole upstream. With `replace_by`, they
+        are all the current rows of each group that a change has touched.
+        """
 
     @overload
     def query(
@@ -69,7 +85,10 @@ class Ctx(Protocol):
         """Run SQL on the asset's storage, with `$1` parameters. `row_type` only informs the type checker."""
 
     def emit(self, rows: Any) -> None:
-        """Add dicts, schema objects, a query result or any Arrow stream to this materialization."""
+        """Add rows to this version: dicts, schema objects, a query result, or any Arrow stream such as a data frame.
+
+        It may be called many times, and memory stays bounded. If it raises, the rows before the fault stay added.
+        """
 
     def keep_latest(self) -> bool:
         """Say that the rows are those of the latest, so that the attempt is `unchanged`. Emit nothing then.
@@ -79,31 +98,45 @@ class Ctx(Protocol):
         """
 
     def discard(self, column: str, values: Any) -> None:
-        """Leave out of an append source's new version the stored rows whose `column` is one of `values`."""
+        """Leave out of an append source's new version the stored rows whose `column` is one of `values`.
+
+        `values` is one value or several, and None matches null. It rewrites the table.
+        """
 
     def delete(self, keys: Any) -> None:
         """Remove the rows with these primary keys: values, tuples, dicts, a query result or Arrow data.
 
-        A key that is absent is no change. Of a delete and an emit of one key, the later call wins.
+        It is for an append source or an incremental model. A key that is absent is no change. Of a delete and an emit
+        of one key, the later call wins.
         """
 
     def keep_only(self, keys: Any) -> None:
-        """Remove the stored rows whose keys are neither emitted nor given to some call of this. See `delete`."""
+        """Remove the stored rows whose keys are neither emitted nor given to some call of this.
+
+        It takes `keys` as `delete` does. No checkpoint may follow.
+        """
 
     def truncate(self) -> None:
-        """Remove every row, stored or emitted so far. A stored row that is then emitted as it was is no change."""
+        """Remove every row of an append source or an incremental model, whether stored or emitted so far.
+
+        A stored row that is then emitted as it was is no change.
+        """
 
     def replace_by(self, columns: str | Sequence[str]) -> None:
         """Have a history model's emitted rows replace the stored ones that agree with one of them in these columns."""
 
     def connection(self, name: Any) -> Any:
-        """Return the client of a connection, which is opened once for the attempt."""
+        """Return the client of the connection with this name. It is opened once for the attempt, and closed after."""
 
     def var(self, name: str) -> Any:
         """Return the value of one of the project's `vars`. The asset is stale once that changes."""
 
     def checkpoint(self, state: Any) -> None:
-        """Make the rows emitted so far durable, with JSON `state` for a retry to resume from."""
+        """Make the rows and the deletes so far durable, with some JSON `state` to resume from.
+
+        After a failure or a kill, the next attempt starts with those rows, and finds `state` in `checkpoint_state`.
+        Only one with the same code and inputs resumes.
+        """
 
     def process_pages(
         self,
@@ -112,13 +145,19 @@ class Ctx(Protocol):
         transform: Callable[[Any], Any] | None = None,
         write: Callable[[Any], object] | None = None,
     ) -> None:
-        """Loop over `fetch(cursor) -> (records, next_cursor)`, with a checkpoint after each page."""
+        """Read a paged API to its end, with a checkpoint after each page.
 
-    def log(self, message: object, level: Level = "info") -> None: ...
+        `fetch(cursor)` returns `(records, next_cursor)`. Cursors are JSON, and start and end with None. One that
+        repeats is an error. Each page's records go through `transform`, if that is given, and then to `write`, which
+        defaults to `emit`.
+        """
+
+    def log(self, message: object, level: Level = "info") -> None:
+        """Add a line to the attempt's log, at the level `debug`, `info`, `warn` or `error`. Secrets are masked."""
 
     @property
     def checkpoint_state(self) -> Any:
-        """The state of the last checkpoint, or None."""
+        """The `state` that was last given to `checkpoint`, by this attempt or the one that it resumes, or None."""
 
     @property
     def cursor(self) -> str | None:
@@ -141,7 +180,11 @@ class Ctx(Protocol):
 
     @property
     def cursor_from(self) -> Any:
-        """Where an append source resumes, or the watermark that an incremental model last consumed."""
+        """Where an append source resumes, or the watermark that an incremental model last consumed.
+
+        For a source it is the watermark less `lookback`, and on a full load `cursor_start` or None. Read from it
+        inclusively, with `>=`.
+        """
 
     @property
     def state(self) -> dict[str, Any]:
@@ -155,14 +198,19 @@ class Ctx(Protocol):
         """An append source's bookkeeping that is too large for `state`."""
 
     @property
-    def telemetry(self) -> Telemetry: ...
+    def telemetry(self) -> Telemetry:
+        """The attempt's trace, with `span(name)` for a `with`, `event(name)` and `gauge(name, value)`.
+
+        Each also takes keyword attributes.
+        """
 
     @property
-    def partition(self) -> Partition | None: ...
+    def partition(self) -> Partition | None:
+        """The partition that the attempt builds. It is None if the asset has none, or if its rows are split by key."""
 
 
 class CheckCtx(Protocol):
-    """The context that a check function is called with."""
+    """The context that a check function is called with. The function returns a bool or a `CheckResult`."""
 
     @property
     def rows(self) -> Iterable[dict[str, Any]]:
@@ -173,7 +221,8 @@ class CheckCtx(Protocol):
         """The SQL name of the whole table, as it would be published."""
 
     @property
-    def partition(self) -> Partition | None: ...
+    def partition(self) -> Partition | None:
+        """The partition under check, if the asset has any."""
 
     def input(self, key: Any) -> str:
         """Return the SQL name of another asset. A key that is computed must be in the check's `deps`."""
@@ -185,6 +234,8 @@ class CheckCtx(Protocol):
     def environment(self) -> str:
         """The name of the environment or the preview. A version that has read it is not adopted by a promotion."""
 
-    def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]: ...
+    def query(self, sql: str, params: Sequence[Any] | None = None) -> QueryResult[dict[str, Any]]:
+        """Run SQL on the storage that has `output`, with `$1` parameters, and return its rows."""
 
-    def log(self, message: object, level: Level = "info") -> None: ...
+    def log(self, message: object, level: Level = "info") -> None:
+        """Add a line to the attempt's log, at the level `debug`, `info`, `warn` or `error`. Secrets are masked."""

@@ -14,23 +14,29 @@ from puppi.errors import PuppiError
 
 @attrs.frozen(kw_only=True)
 class Job:
-    """One attempt. `payload` is JSON for `Worker.run`, and holds secrets, so never log it."""
+    """One piece of work that an executor takes to a worker, such as an attempt."""
 
+    # What the job is about, for messages. For an attempt it is the asset's key.
     asset: str
+    # JSON for `Worker.run`. It holds secrets, so never log it.
     payload: dict[str, Any] = attrs.field(repr=False)
-    # Seconds, counted from the worker's `started` message.
+    # The seconds that it may take, counted from the worker's `started` message. None is no limit.
     timeout: float | None = None
-    # The deployment's, for a `Site` on another machine.
+    # The hash of the deployment, by which a `Site` on another machine knows it.
     digest: str = ""
+    # The deployment's code as a zip, for `Site.add`.
     bundle: bytes = attrs.field(default=b"", repr=False)
 
 
 class Cancelled(PuppiError):
-    """The run was cancelled while the job was under way."""
+    """The error that `Executor.run` raises when the run is cancelled while its job is under way."""
 
 
 class Executor(ABC):
-    """The means of running jobs in workers. The engine calls `run` from several threads at once."""
+    """The means of running jobs in workers. Subclass it, and return one from the hook `puppi_executor`.
+
+    The engine calls `run` from several threads at once.
+    """
 
     # True when its workers do not see the engine's disk. Connections with paths must then be bound as `shared`.
     remote: bool = False

@@ -19,7 +19,8 @@ from puppi.spi.target import Delivery
 class Provenance:
     """What the rows of an unpartitioned model follow from, beside its code and its inputs. Its producer fills it in."""
 
-    # The variables of the environment that it read, each with its value or None. It is stale once one differs.
+    # The environment variables that it read, each with its value, or None if it is not set. The model is stale once one
+    # differs in the engine's process.
     variables: dict[str, str | None] = attrs.field(factory=dict, repr=False)
     # Why it has to run every time, such as "it reads the clock".
     unrepeatable: str | None = None
@@ -29,31 +30,36 @@ class Provenance:
 
 @attrs.frozen(kw_only=True)
 class Production:
-    """The declaration that a producer works from."""
+    """What `Producer.produce` is given beside `ctx`: the asset's declaration, and the kind of attempt that it is."""
 
+    # The asset's key.
     key: str
+    # The asset's `options`, as `Producer.validate` returned them.
     options: Mapping[str, Any]
-    # Reading it, unlike `ctx.environment`, does not say that the rows depend on it.
+    # The environment of the attempt. If it has a `base`, change nothing at the source. Rows that depend on its name
+    # must take that from `ctx.environment`.
     environment: Environment = attrs.field(factory=lambda: Environment("", ""))
     # The declared `run`, or `sql` when that is a function.
     function: Callable[..., Any] | None = None
     # The declared `sql` text or the content of its file.
     sql: str | None = None
-    # Its SQL file, or else the file and line of its declaration.
+    # The asset's SQL file, or else the file and line of its declaration, for messages.
     location: str = ""
     # Set for a view: call it with the query, in place of `ctx.emit`.
     define_view: Callable[[str], None] | None = None
-    # Set for a destination.
+    # Set for a destination: its upstream and its target, in place of `ctx.emit`.
     delivery: Delivery | None = None
     # True under `puppi try`, which stores nothing. The producer should then change nothing either.
     preview: bool = False
-    # Whether a --full-refresh has asked for the asset to start from nothing.
+    # Whether a `--full-refresh` has asked for the asset to start from nothing.
     full_refresh: bool = False
+    # For the producer to fill in, if the rows follow from more than its code and its inputs.
     provenance: Provenance = attrs.field(factory=Provenance)
+    # The files of the project's bundle, with those that `Generation.bundle` added.
     files: ProjectFiles = attrs.field(factory=ProjectFiles)
-    # The `ctx.state` of the version of each upstream that the attempt reads.
+    # The `ctx.state` of the version of each upstream that the attempt reads, by its key.
     input_states: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict)
-    # Reads a variable as `ctx.var` does, and spells it in the SQL of the asset's storage.
+    # Given a variable's name, it reads that as `ctx.var` does, and spells it in the SQL of the asset's storage.
     var_literal: Callable[[str], str] = Variables().value
 
 
@@ -61,7 +67,9 @@ class Production:
 class Sibling:
     """One of the assets that share a producer and a `connection`, as it stands."""
 
+    # The asset's key.
     key: str
+    # The asset's `options`, as `Producer.validate` returned them.
     options: dict[str, Any]
     # The `ctx.state` of its latest. It is empty if the asset has none, or has one for each partition.
     state: dict[str, Any] = attrs.field(factory=dict)
@@ -75,10 +83,13 @@ class Sibling:
 class Siblings:
     """All the assets that share a producer and a `connection`, whether or not a run has selected them."""
 
+    # The assets, as they stand.
     assets: Sequence[Sibling]
+    # The environment that they are in.
     environment: Environment
-    # The connection's name, and its client.
+    # The name of the connection that they share.
     connection: str
+    # The connection's client, as `ctx.connection` gives it.
     client: Any
     # For `retire`: the assets that are being dropped, which have no `options` any more.
     leaving: Sequence[Sibling] = ()
@@ -87,21 +98,30 @@ class Siblings:
 
 
 class Producer(ABC):
-    """One way to make an asset's rows, chosen with `producer=name, options={...}`."""
+    """One way to make an asset's rows, chosen with `producer=name, options={...}`.
 
+    Subclass it, set `name`, implement `produce`, and return an instance from the hook `puppi_producers`. The build
+    calls `validate` and `dependencies`, and workers call the rest.
+    """
+
+    # What an asset gives as its `producer`. That of an adapter is `type.name`, after its connection type.
     name: str
 
     def validate(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the options as JSON for the manifest. Raise `PuppiError` to fail the build."""
+        """Return an asset's declared `options` as JSON for the manifest. Raise `PuppiError` to fail the build."""
         return dict(options)
 
     def dependencies(self, options: Mapping[str, Any]) -> Sequence[str]:
-        """List the keys of the assets that the producer reads."""
+        """List the keys of the assets that the producer reads, given the options that `validate` returned."""
         return ()
 
     @abstractmethod
     def produce(self, ctx: Ctx, production: Production) -> None:
-        """Make the asset's rows, and give them to `ctx.emit`."""
+        """Make the asset's rows, and give them to `ctx.emit`.
+
+        It is called once in an attempt. Raise `PuppiError` for a fault that a person must fix, and `TransientError` for
+        one to try again.
+        """
 
     def after_run(self, siblings: Siblings) -> None:
         """Act on what is published, as by telling the source what it may forget.

@@ -9,17 +9,16 @@ from typing import Any
 import pyarrow as pa
 
 from puppi.data.arrow import conform_reader, rows_of
-from puppi.data.columns import Column, by_name, layout_of, portable
+from puppi.data.columns import Column, by_name, layout_of
 from puppi.data.fitting import Numbers, Supports, fit, has_any_digits, needs_values
-from puppi.data.policy import TypePolicy, using_policy
+from puppi.data.policy import policy_for, using_policy
 from puppi.data.tables import Dataset, Table, table_of
 from puppi.spi.storage import RemoteQuery, Storage, dialect_of, projection, supported_by
 
 
 def read_rows(storage: Storage, sql: str, columns: Sequence[Column]) -> pa.RecordBatchReader:
     """Stream a query whose columns are known, in exactly those types, whatever the session's choice of `types`."""
-    own = {column.name for column in columns if column != portable(column)}
-    with using_policy(storage, TypePolicy(native=bool(own), supports=lambda column: column.name in own)):
+    with using_policy(storage, policy_for(columns)):
         return conform_reader(storage.query(sql), columns)
 
 

@@ -77,6 +77,7 @@ class Secrets(dict[str, str]):
         self._keeper.hide(value)
 
     def copy(self) -> Secrets:
+        """Return a copy that shares this one's lock, and keeps rotated values in the same place."""
         return Secrets(self)
 
     __copy__ = copy

@@ -18,13 +18,15 @@ from puppi.spi.executor import Job
 class Site:
     """A folder of unpacked deployments. An executor keeps one on each machine that lacks the engine's disk."""
 
+    # The local folder that holds them. It is created when the first is added.
     folder: Path
 
     def has(self, digest: str) -> bool:
+        """Say whether the deployment with this `Job.digest` is stored here."""
         return self.bundle(digest).exists()
 
     def add(self, digest: str, bundle: bytes, *, unpacked: bool = True) -> None:
-        """Store a bundle and its files, all or none."""
+        """Store a job's `bundle` under its `digest`, all or nothing. Unless `unpacked`, only the zip is kept."""
         draft = self.folder / uuid.uuid4().hex
         files = {f"project/{name}": content for name, content in unpack(bundle).items()} if unpacked else {}
         try:
@@ -39,12 +41,15 @@ class Site:
                 raise PuppiError(f"Cannot write the bundle to {self.folder}: {error.strerror}.") from None
 
     def remove(self, digest: str) -> None:
+        """Remove a deployment, if it is here."""
         shutil.rmtree(self._place(digest), ignore_errors=True)
 
     def project(self, digest: str) -> Path:
+        """Return the folder with a deployment's unpacked files, in which its attempts run."""
         return self._place(digest) / "project"
 
     def bundle(self, digest: str) -> Path:
+        """Return the path of a deployment's zip."""
         return self._place(digest) / "bundle.zip"
 
     def moved_here(self, job: Job, scratch: str) -> Job:

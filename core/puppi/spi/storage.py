@@ -27,35 +27,48 @@ Comments = Mapping[str | None, str | None]
 
 @attrs.frozen(eq=False)
 class RemoteQuery:
-    """A select that gives exactly `columns`, in another session: a storage, or one that only its plugin knows.
+    """A select in another session, whose rows `Storage.copy_from` may take without Arrow."""
 
-    `done` is called once its rows have been taken that way, and so will not be read.
-    """
-
+    # The session that can run it: a `Storage`, or an object that only its own plugin knows.
     session: object
+    # The select, in the SQL of that session.
     sql: str
+    # Exactly the columns that it gives.
     columns: tuple[Column, ...]
+    # Called once `copy_from` has taken its rows, which will then not be read.
     done: Callable[[], None] = lambda: None
 
 
 class Storage(ABC):
     """One session on the place that holds an environment's datasets and runs SQL over them.
 
+    Subclass it, implement the abstract methods, set `dialect`, and return one from the hook `puppi_storage`. The other
+    methods are optional. `puppi.testing.storage_suite` tests the result.
+
     Versions, deltas, checks and rollback are built on top, in SQL that `dialect` spells. One thread at a time uses a
-    storage, and it drains each reader before the next call. Creating one must be cheap: connect on first use.
+    storage, and it drains each reader before the next call. Creating one must be cheap: connect on first use. Raise
+    `PuppiError` for bad SQL or another fault that a person must fix, and `TransientError` for one to try again.
 
     Mark the environment's place with its `id` on the first write. Refuse to write or drop where the mark is another's,
     and call `connection.expect_writable()` before either.
     """
 
+    # How its engine spells SQL. That must implement `fingerprint` and `checksum`, unless the storage does.
     dialect: Dialect = DEFAULT_DIALECT
 
     @abstractmethod
     def write(self, dataset: Dataset, rows: pa.RecordBatchReader) -> int:
-        """Store all the rows durably, or none, and count them. Their schema is an `arrow_schema`."""
+        """Store all the rows in a dataset durably, or none, and count them.
+
+        Their schema is an `arrow_schema`, so `columns_of(rows.schema)` gives their columns. Keep hidden ones like any
+        other. With `dataset.commits`, the dataset may exist already, and the rows are added to it.
+        """
 
     def copy(self, dataset: Dataset, sql: str, columns: Sequence[Column]) -> int:
-        """Store the rows of a query that gives exactly `columns`. Override it to stay inside the SQL engine."""
+        """Store the rows of a query that gives exactly `columns`, as `write` would, and count them.
+
+        Override it to keep the rows inside the SQL engine.
+        """
         from puppi.data.arrow import conform_reader
 
         return self.write(dataset, conform_reader(self.query(sql), columns))
@@ -91,13 +104,17 @@ class Storage(ABC):
     def supports_type(self, column: Column) -> bool:
         """Say whether the storage holds a `numeric`, an interval, a time, a UUID, or a list, struct or map.
 
-        It is never given one that it does not. One whose numbers have 38 digits says no to a `numeric` with a larger
-        scale, and is then given each with the scale that its values need. That may be `LONG_SCALE`, if it says yes.
+        It is never given a column that it says no to. One whose numbers have 38 digits says no to a `numeric` with a
+        larger scale, and is then given each with the scale that its values need. That may be `LONG_SCALE`, if it says
+        yes.
         """
         return False
 
     def handles_types_unlike(self, base: type[Storage]) -> bool:
-        """Say whether a subclass of `base` stores types in its own way, and has not said which it supports."""
+        """Say whether a subclass of `base` stores types in its own way, and has not said which it supports.
+
+        A storage that others may subclass asks this in its `supports_type`, and says no if so.
+        """
         kind, methods = type(self), ("write", "copy", "scan", "sql_type", "fingerprint")
         own = any(getattr(kind, name) is not getattr(base, name) for name in methods)
         return kind.supports_type is base.supports_type and (own or kind.dialect is not base.dialect)
@@ -122,11 +139,17 @@ class Storage(ABC):
 
     @abstractmethod
     def normalize(self, sql: str) -> tuple[str, tuple[Column, ...]]:
-        """Wrap a view's query so that it gives Puppi's types exactly, and say which columns those are."""
+        """Wrap a view's query so that it gives Puppi's column types exactly, and return that with its columns.
+
+        The SQL is stored with the version, and other sessions run it.
+        """
 
     @abstractmethod
     def scan(self, part: Part) -> str:
-        """Return a `from` item for a part's dataset, which may hold other commits too. Raise if the data is missing."""
+        """Return a `from` item with no alias for a part's dataset, with its `columns`. Raise if the data is missing.
+
+        It may hold other commits too, which `condition` leaves out.
+        """
 
     def condition(self, part: Part) -> str:
         """Return the condition that picks a part's own commits out of its `scan`."""
@@ -134,7 +157,7 @@ class Storage(ABC):
 
     @abstractmethod
     def exists(self, parts: Sequence[Part]) -> bool:
-        """Say whether all the data of these parts is still stored."""
+        """Say whether all the data of these parts is still stored, with each of their commits."""
 
     @abstractmethod
     def datasets(self) -> list[str]:
@@ -146,10 +169,13 @@ class Storage(ABC):
 
     @abstractmethod
     def prune(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
-        """Remove from a shared dataset the commits outside `keep`, and count the pieces removed."""
+        """Remove from a shared dataset the commits outside `keep`, and count the pieces removed.
+
+        A piece is whatever the storage removes as one, such as a file. With `dry_run`, only count them.
+        """
 
     def compact(self, dataset: str, keep: Commits, *, dry_run: bool = False) -> int:
-        """Make the commits in `keep` quicker to read, and count the pieces merged.
+        """Make the commits in `keep` quicker to read, and count the pieces merged. With `dry_run`, only count them.
 
         Others may be reading, so no row may change, and what this supersedes is left for `prune` to remove.
         """
@@ -163,7 +189,10 @@ class Storage(ABC):
         return None
 
     def write_mark(self, name: str, text: str) -> None:  # noqa: B027 - optional
-        """Store a short text in one step, apart from the datasets. By it a state that is out of date is noticed."""
+        """Store a short text under a name in one step, apart from the datasets, in the place of any before.
+
+        By these marks Puppi notices a state that is out of date, as after a restore from a backup.
+        """
 
     def remove_rows(self, part: Part, rows: str, on: Sequence[str]) -> bool:
         """Remove from a shared dataset the rows that agree on the columns `on` with a row of the query `rows`.
@@ -182,14 +211,21 @@ class Storage(ABC):
         return False
 
     def link(self, part: Part, dataset: str) -> bool:
-        """Make a new dataset with at least a borrowed part's rows, faster than `copy` would. False declines."""
+        """Make a new `dataset` with at least a borrowed part's rows, faster than `copy` would. False declines.
+
+        A promotion calls it, to adopt a preview's data.
+        """
         return False
 
     def abandon(self) -> None:  # noqa: B027 - optional
         """Remove the environment's marks and its empty folders or schemas, after its datasets and names have gone."""
 
     def publish(self, name: StableName, table: Table | None) -> AbstractContextManager[object]:
-        """Point a stable name at `table`, or remove it. Raise on entry to refuse; take effect on a clean exit."""
+        """Return a context manager that points a stable name at `table`, or with None removes the name.
+
+        Raise on entry to refuse. Take effect on a clean exit, and change nothing if the block raises. A storage that
+        has no names for outside readers need not override it.
+        """
         return nullcontext()
 
     def read_comments(self, names: Sequence[StableName]) -> Mapping[StableName, Comments]:
@@ -205,7 +241,10 @@ class Storage(ABC):
     def query_names(
         self, sql: str, tables: Mapping[StableName, Table], params: Sequence[Any] = ()
     ) -> pa.RecordBatchReader | None:
-        """Run a read-only query in which `schema.name` is each of `tables`, or return None to have them copied away."""
+        """Run a read-only query in which `schema.name` is each of `tables`, as for `puppi query`.
+
+        None declines, and the query then runs on a copy of the tables in a scratch storage.
+        """
         return None
 
     def expose(self, name: str, sql: str) -> None:
@@ -218,26 +257,37 @@ class Storage(ABC):
         return "runs SQL"
 
     def select(self, table: Table) -> str:
-        """Build a query for a table's current rows."""
+        """Build a query for a table's current rows, from the `scan` and the `condition` of each of its parts."""
         return table_sql(dialect_of(self), self, table)
 
-    # A storage may override these four in place of its dialect's. Each runs the dialect's own method, on a copy
-    # of the dialect that knows of such overrides.
+    # Each of these four runs the dialect's own method, on a copy of the dialect that knows of the storage's overrides.
 
     def fingerprint(self, columns: Sequence[Column]) -> str:
-        """See `Dialect.fingerprint`."""
+        """Build an expression that is equal for two rows only if these columns are, as `Dialect.fingerprint` does.
+
+        Override it here to take the place of the dialect's.
+        """
         return type(dialect := dialect_of(self)).fingerprint(dialect, columns)
 
     def checksum(self, columns: Sequence[Column]) -> str:
-        """See `Dialect.checksum`."""
+        """Build an aggregate for a text hash of the rows in any order, as `Dialect.checksum` does.
+
+        Override it here to take the place of the dialect's.
+        """
         return type(dialect := dialect_of(self)).checksum(dialect, columns)
 
     def sql_type(self, column: Column) -> str:
-        """See `Dialect.sql_type`."""
+        """Name the engine's type for a column, as `Dialect.sql_type` does.
+
+        Override it here to take the place of the dialect's.
+        """
         return type(dialect := dialect_of(self)).sql_type(dialect, column)
 
     def null(self, column: Column) -> str:
-        """See `Dialect.null`."""
+        """Spell a null of a column's type, as `Dialect.null` does.
+
+        Override it here to take the place of the dialect's.
+        """
         return type(dialect := dialect_of(self)).null(dialect, column)
 
     def close(self) -> None:  # noqa: B027 - optional
@@ -277,14 +327,17 @@ def supported_by(place: Any) -> Callable[[Column], bool]:
 
 
 def projection(storage: Storage, have: Sequence[Column], want: Sequence[Column]) -> str:
-    """Build a select list that widens the columns `have` to `want`, with nulls for those that are lacking."""
+    """Build a select list in a storage's SQL that widens the columns `have` to `want`. Those it lacks are null."""
     return select_list(dialect_of(storage), have, want)
 
 
 def check_widening(
     storage: Storage, relation: str, have: Sequence[Column], want: Sequence[Column], remedy: str
 ) -> None:
-    """Fail by name unless every value in `relation` survives the cast from its type in `have` to that in `want`."""
+    """Raise unless every value in `relation` survives the cast from its type in `have` to that in `want`.
+
+    `relation` is a `from` item with no alias. The `PuppiError` names the column and a value, and ends with `remedy`.
+    """
     wider, dialect = {column.name: column for column in want}, dialect_of(storage)
     for column in have:
         to = wider.get(column.name, column)

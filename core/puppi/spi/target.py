@@ -23,14 +23,19 @@ if TYPE_CHECKING:
 class Address:
     """Where a destination writes. With no `table` or `path`, the target follows from `stable_name`."""
 
+    # The destination's key.
     asset: str
+    # The schema and the name that follow from that key.
     stable_name: StableName
+    # The destination's `table`, with `{environment}` filled in.
     table: str | None = None
+    # The destination's `path`, with `{environment}` filled in.
     path: str | None = None
+    # The destination's `format`, such as `csv`.
     format: str | None = None
-    # The key that the destination had before.
+    # The key that the destination had before, if it was renamed.
     renamed_from: str | None = None
-    # Those that the plugin declares in `puppi_target_options`.
+    # The destination's `options`, as JSON. The plugin declares their names in `puppi_target_options`.
     options: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
 
 
@@ -43,25 +48,26 @@ def address_of(asset: AssetSpec, environment: str) -> Address:
 
 @attrs.frozen
 class Receipt:
-    """The record of a delivery. The target stores it in the same commit as the rows.
+    """The record of a delivery. The target stores it in the same commit as the rows."""
 
-    `asset` is for a target to fill in when it reads one back: the key of the destination that made the delivery.
-    """
-
+    # The number of the attempt that made the delivery.
     attempt: int
+    # JSON that says what was delivered. Store it, and give it back unchanged.
     content: dict[str, Any]
+    # For a target to fill in when it reads one back: the key of the destination that made the delivery. Equality
+    # ignores it.
     asset: str | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen(kw_only=True)
 class Drift:
-    """The delivered columns that someone else has since dropped or renamed, or given another type.
+    """The delivered columns that someone else has since changed in a target. It is false if there are none."""
 
-    It is `restorable` if the target keeps its own copy of the rows, from which any delivery puts them back.
-    """
-
+    # The names of those that were dropped or renamed.
     missing: tuple[str, ...] = ()
+    # The names of those that were given another type.
     retyped: tuple[str, ...] = ()
+    # Whether the target keeps its own copy of the rows, from which any delivery puts them back.
     restorable: bool = False
 
     def __bool__(self) -> bool:
@@ -70,29 +76,39 @@ class Drift:
 
 @attrs.frozen(kw_only=True)
 class Batch:
-    """One atomic change to a target.
+    """One atomic change to a target, as `Target.deliver` is given it.
 
-    `write` is the text of a `WriteMode`. A merge upserts on `key`, and with `delete_missing` the batch is the
-    whole upstream, and other keys are removed. `rows()` opens the stream. A target on the upstream's own server may
-    run `sql` on `source` instead, and in a session of its own unless `needs_session`.
-
-    `deleted` has the keys that a merge is to remove, as a batch with only the key's columns. None of them is among
-    the rows, and the target may lack some. Only a target that `supports_deletes` is given it.
+    A new column is to be added, and one that the batch lacks is null. A value that the target cannot hold exactly is a
+    `PuppiError` that names its column.
     """
 
+    # The text of a `WriteMode`: `replace`, `append` or `merge`.
     write: str
+    # The columns of the rows, in types that the target supports. There are none if the upstream has never had a row.
     columns: tuple[Column, ...]
+    # Call it to open the stream of rows, whose schema is `arrow_schema(columns)`.
     rows: Callable[[], pa.RecordBatchReader]
+    # The session on the upstream's storage.
     source: Storage
+    # A select for the rows on `source`. A target on the same server may run it in place of `rows()`.
     sql: str
+    # The columns on which a merge upserts. No two of the rows share their values.
     key: tuple[str, ...] = ()
+    # Whether the batch of a merge is the whole upstream, and the target's other keys are to be removed.
     delete_missing: bool = False
+    # Whether `sql` reads temporary data, and so can run only in the session `source`.
     needs_session: bool = False
+    # The keys that a merge is to remove, as a batch with only the key's columns. None of them is among the rows, and
+    # the target may lack some. Only a target that `supports_deletes` is given it.
     deleted: Batch | None = None
 
 
 class Target(ABC):
-    """A table or file that one destination delivers to."""
+    """A table or file that one destination delivers to.
+
+    Subclass it, implement `receipt`, `deliver` and a `__str__` that names it for people, and return one from the hook
+    `puppi_target`. The other methods are optional. `puppi.testing.target_suite` tests the result.
+    """
 
     @abstractmethod
     def __str__(self) -> str:
@@ -100,18 +116,28 @@ class Target(ABC):
 
     @abstractmethod
     def receipt(self) -> Receipt | None:
-        """Return the last delivery, or None if there was none or its rows are gone. Raise if `check_owner` does."""
+        """Return the receipt of the last delivery, or None if there was none or its rows are gone.
+
+        If the table or file exists, with a receipt or not, call `check_owner` first.
+        """
 
     @abstractmethod
     def deliver(self, batch: Batch, receipt: Receipt, expected: Receipt | None) -> None:
-        """Commit the batch and `receipt` together. Raise `TransientError` unless the last receipt is `expected`."""
+        """Commit the batch and `receipt` together, or neither, and store an `Owner`'s fields with the receipt.
+
+        Call `connection.expect_writable()` first. Raise `TransientError` unless the last receipt is still `expected`,
+        since another delivery has then come between.
+        """
 
     def drift(self) -> Drift:
-        """Say how the columns have changed since the last delivery. One that was only added does not count."""
+        """Say how others have changed the columns since the last delivery. One that was only added does not count."""
         return Drift()
 
     def holds_rows(self) -> bool:
-        """Say whether the target is known to have any row, whoever wrote it."""
+        """Say whether the target is known to have any row, whoever wrote it.
+
+        By it an `append` destination refuses a target that has lost its receipt.
+        """
         return False
 
     def supports_type(self, column: Column) -> bool:
@@ -130,7 +156,10 @@ class Target(ABC):
         return False
 
     def read_comments(self) -> Comments:
-        """Return each column's comment or None, and the table's own under None. Empty, if it takes no descriptions."""
+        """Return each column's comment or None, and the table's own under None.
+
+        A target that takes no descriptions returns an empty mapping.
+        """
         return {}
 
     def write_comments(self, changes: Comments) -> None:  # noqa: B027 - optional
@@ -151,9 +180,11 @@ def drift_of(target: Target, columns: Iterable[Column]) -> Drift:
 class Difference:
     """How the upstream differs from the version last delivered, in the columns that both have. Duplicates count."""
 
-    # The rows that it has gained and their number, and the number that it has lost.
+    # The rows that the upstream has gained.
     rows: Table
+    # The number of those rows.
     gained: int
+    # The number of delivered rows that it no longer has.
     lost: int
     # Whether it was made in another way, so that a row which differs may be the same row.
     rebuilt: bool
@@ -163,33 +194,43 @@ class Difference:
 class Changes:
     """What a merge needs, to bring its target from the version last delivered to the upstream's."""
 
+    # The rows to upsert.
     rows: Table
-    # The merge keys that the upstream no longer has, if there are any, and their number.
+    # The merge keys that the upstream no longer has, if there are any.
     deleted: Table | None = None
+    # The number of those keys.
     deleted_count: int = 0
 
 
 class Delivery(Protocol):
-    """A destination's attempt, as its producer sees it."""
+    """A destination's attempt, as its producer finds it in `Production.delivery`.
+
+    The producer compares the upstream with what was `delivered`, and calls `send` if the target needs a change.
+    """
 
     @property
-    def write(self) -> str: ...
+    def write(self) -> str:
+        """The destination's `write`, as the text of a `WriteMode`."""
 
     @property
-    def key(self) -> tuple[str, ...]: ...
+    def key(self) -> tuple[str, ...]:
+        """The merge key: the destination's `primary_key`, or else its upstream's. It is empty if neither has one."""
 
     @property
-    def delete_missing(self) -> bool: ...
+    def delete_missing(self) -> bool:
+        """Whether the destination declares that a merge removes the keys which its upstream lacks."""
 
     @property
     def forced(self) -> bool:
         """Whether to write even rows that the target holds: the run is forced, or the declaration changed."""
 
     @property
-    def full_refresh(self) -> bool: ...
+    def full_refresh(self) -> bool:
+        """Whether a `--full-refresh` has asked for the target to be written again from nothing."""
 
     @property
-    def upstream(self) -> Table: ...
+    def upstream(self) -> Table:
+        """The version of the upstream that is to be delivered."""
 
     @property
     def target(self) -> str:
@@ -235,7 +276,7 @@ class Delivery(Protocol):
         """Keep, of the rows of some deltas, only those from the last delta that has their `key`."""
 
     def delivered(self) -> dict[str, Any] | None:
-        """Return what the last `send` to this target recorded, as read from the target itself."""
+        """Return the `record` of the last `send` to this target, as read from the target itself, or None."""
 
     def digest(self) -> str:
         """Return the content hash of the upstream."""
@@ -249,22 +290,31 @@ class Delivery(Protocol):
         delete_missing: bool = False,
         deleted: Table | None = None,
     ) -> None:
-        """Check `rows`, and unless that quarantines them, commit them to the target together with `record`."""
+        """Check `rows`, and unless that quarantines them, commit them to the target together with `record`.
+
+        `write` is a `WriteMode`, which may differ from the destination's own. `record` is JSON for `delivered` to give
+        back. `delete_missing` and `deleted` are as in `Batch`.
+        """
 
 
 @attrs.frozen
 class Owner:
-    """Who made the last delivery to a target: an environment, by its id and its name, and a destination's key."""
+    """Who made the last delivery to a target. The target stores these fields with each receipt, for `check_owner`."""
 
+    # The `id` of the environment that delivered.
     environment_id: str
+    # The `name` of that environment.
     environment: str
+    # The destination's key, which is `Address.asset`.
     asset: str
 
 
 def check_owner(
     target: Target, owner: Owner | None, address: Address, environment: Environment, *, field: str, to_adopt: str
 ) -> None:
-    """Raise unless a destination may write to a table or file that exists.
+    """Raise `PuppiError` unless a destination may write to a table or file that exists.
+
+    It may not if that belongs to another environment, or if the destination neither created it nor names it.
 
     `owner` is from the target's last receipt, or None if it has none. `field` is the one of `address` by which a user
     names the target, `table` or `path`. `to_adopt` tells how to take it from another environment, such as "drop it".

@@ -28,7 +28,7 @@ class Dialect:
     """How a storage's engine spells what standard SQL leaves open. The defaults are valid in DuckDB and Postgres.
 
     Subclass it, implement `fingerprint` and `checksum`, and override whatever else your engine spells differently.
-    Arguments called `expression`, `query` or `pattern` are SQL text.
+    Give an instance to a `Storage` as its `dialect`. Arguments called `expression`, `query` or `pattern` are SQL text.
     """
 
     def quote(self, name: str) -> str:
@@ -104,7 +104,10 @@ class Dialect:
         return f"{left} where not exists (select 1 from {right} where {condition})"
 
     def union_all(self, names: Sequence[str], branches: Sequence[tuple[str, str, str]]) -> str:
-        """Join queries with the columns `names`. Each is a select list, a `from` item, and a condition or nothing."""
+        """Build the `union all` of queries that have the columns `names`.
+
+        Each branch is a select list, a `from` item, and a condition that may be empty.
+        """
         return " union all ".join(
             f"select {listed} from {source}" + f" where {condition}" * bool(condition)
             for listed, source, condition in branches

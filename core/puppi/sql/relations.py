@@ -39,7 +39,10 @@ def table_sql(dialect: Dialect, storage: Scanner, table: Table, extra: Sequence[
 
 
 def input_sql(dialect: Dialect, storage: Scanner, table: Table) -> str:
-    """Build a query for a table's current rows as users' SQL sees them."""
+    """Build a query for a table's current rows in a storage, as users' SQL sees them.
+
+    It is `storage.select(table)`, with the dialect's `computable` applied to each column.
+    """
     names = [dialect.quote(column.name) for column in table.columns]
     values = [dialect.computable(name, column) for name, column in zip(names, table.columns, strict=True)]
     if values == names:

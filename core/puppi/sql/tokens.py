@@ -24,25 +24,28 @@ _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
 class Token(NamedTuple):
-    """A piece of SQL text. `kind` is space, comment, string, quoted, parameter, word or symbol."""
+    """A piece of SQL text, as `tokenize` yields it."""
 
+    # One of `space`, `comment`, `string`, `quoted` (an identifier in double quotes), `parameter`, `word` and `symbol`.
     kind: str
+    # The text as it was written, with any quotes.
     text: str
 
     @property
     def blank(self) -> bool:
+        """Whether it is space or a comment."""
         return self.kind in ("space", "comment")
 
     @property
     def name(self) -> str | None:
-        """The identifier that this token spells, if it is one."""
+        """The identifier that this token spells, or None. A word is lower-cased, and a quoted one keeps its case."""
         if self.kind == "quoted":
             return self.text[1:-1].replace('""', '"')
         return self.text.lower() if self.kind == "word" else None
 
 
 def tokenize(sql: str) -> Iterator[Token]:
-    """Split SQL so that joining the tokens' text gives it back."""
+    """Split SQL into tokens, to tell code from quoted text and comments. Joining their `text` gives it back."""
     return iter(_remembered(sql)) if len(sql) <= _SHORT else _split(sql)
 
 
