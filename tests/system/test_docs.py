@@ -4,19 +4,25 @@ A Python, SQL or YAML block whose first line names a file is written there. Othe
 follows a line that names its file. Each `puppi` or `pytest` command must succeed, unless its comment says it exits 1.
 """
 
+import importlib
 import re
+import runpy
 import shlex
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
+
+from support import surface
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?:`([\w./]+\.json)`:\n\n)?^```(python|sql|yaml|json|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 CATALOG = [page for page in sorted(CHECKOUT.glob("adapters/*/README.md")) if "```python" in page.read_text()]
-WITH_CODE = [page for page in PAGES if "```python" in page.read_text()]
+# The tutorial has a test of its own.
+WITH_CODE = [page for page in PAGES if "```python" in page.read_text() and page.name != "tutorial.md"]
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
@@ -47,7 +53,25 @@ def test_examples(project, request, page):
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
     assert [link for page, link in links if not (page.parent / link).exists()] == []
-    assert {(page.parent / link).resolve() for page, link in links if page == PAGES[0]} >= set(PAGES[1:])
+    first = CHECKOUT / "docs/index.md"
+    assert {first.parent / link for page, link in links if page == first} >= set(PAGES[1:]) - {first}
+
+
+def test_the_site_builds_with_no_broken_link_or_table(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-d", tmp_path], cwd=CHECKOUT, check=True)
+    pages = {page: page.read_text() for page in tmp_path.rglob("index.html")}
+    assert len(pages) > len(PAGES)
+    assert [page for page, text in pages.items() if re.search(r"\|---|```|\n- \w", text.partition("<article")[2])] == []
+
+
+def test_the_reference_is_current_and_has_every_public_name():
+    reference = types.SimpleNamespace(**runpy.run_path(str(CHECKOUT / "docs/tools/reference.py")))
+    pages = reference.pages()
+    assert {path: path.read_text() for path in reference.FOLDER.iterdir()} == pages, "Run docs/tools/reference.py."
+    for module in surface.MODULES:
+        names = reference.public_names(module)
+        assert set(names) == set(importlib.import_module(module).__all__)
+        assert [name for name, found in names.items() if not reference.text_of(found)] == []
 
 
 def test_each_connectors_fields_are_as_its_schema_says(project):
