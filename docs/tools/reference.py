@@ -11,13 +11,23 @@ import griffe
 
 CHECKOUT = Path(__file__).parents[2]
 FOLDER = CHECKOUT / "docs/reference"
-ADAPTERS = sorted(path.name for path in CHECKOUT.glob("adapters/*/puppi_adapter_*") if path.is_dir() and "." not in path.name)
+ADAPTERS = sorted(
+    path.name for path in CHECKOUT.glob("adapters/*/puppi_adapter_*") if path.is_dir() and "." not in path.name
+)
 # By file: its title, the sentence that introduces it, and its modules.
 PAGES = {
     "puppi": ("`puppi`", "These names declare a pipeline. [Assets](../assets.md) shows them in use.", ["puppi"]),
-    "plugin": ("`puppi.plugin`", "Plugins are built from these names. [Plugins](../plugins.md) explains how.", ["puppi.plugin"]),
+    "plugin": (
+        "`puppi.plugin`",
+        "Plugins are built from these names. [Plugins](../plugins.md) explains how.",
+        ["puppi.plugin"],
+    ),
     "hooks": ("Hooks", "A plugin implements these, each marked with `@puppi.hookimpl`.", ["puppi.hookspecs"]),
-    "testing": ("`puppi.testing`", "These names test pipelines and plugins. See [Testing](../testing.md).", ["puppi.testing"]),
+    "testing": (
+        "`puppi.testing`",
+        "These names test pipelines and plugins. See [Testing](../testing.md).",
+        ["puppi.testing"],
+    ),
     "adapters": ("Adapters", "Each [connection type](../connections.md) has a module with these names.", ADAPTERS),
 }
 _CALLED = ("__call__", "__iter__")
@@ -87,7 +97,12 @@ def _fields(attributes):
     for each in attributes:
         default = each.value if each.value is not None and "class-attribute" in each.labels else None
         shown = f"`{default}`" if default and "field(" not in str(default) else ""
-        cells = f"`{each.name}`", f"`{each.annotation}`" if each.annotation else "", shown, " ".join(text_of(each).split())
+        cells = (
+            f"`{each.name}`",
+            f"`{each.annotation}`" if each.annotation else "",
+            shown,
+            " ".join(text_of(each).split()),
+        )
         rows.append("| " + " | ".join(_in_cell(cell) for cell in cells) + " |")
     return "\n".join(["| Field | Type | Default | Meaning |", "|---|---|---|---|", *rows]) if rows else ""
 

@@ -343,6 +343,7 @@ NON_EDITS = {
     ),
     "comment_in_sql": ("Q = Path('src/HERE/q.sql')", "globals()['Q']", {"q.sql": "select 2 <|-- Two.>"}),
     "schedule": ("source('HERE/b', run=print, schedule={'every': '<2|3>m'}, description='<a|b>')", "globals()"),
+    "tags": ("source('HERE/b', run=print, tags='<a|b>', column_descriptions={'n': '<a|b>'})", "globals()"),
     "script_part": ("if __name__ == '__main__': print(<2|3>)", "globals()"),
     "another_producer": (CLOSURE + "@source('HERE/b')\ndef b(ctx): return <2|3>", "f()"),
     "another_models_sql": (CLOSURE + "model('HERE/b', sql='select <2|3>')", "f()"),

@@ -66,7 +66,11 @@ def test_each_command_prints_what_the_page_shows(tmp_path, clock):
                 project.run()
             else:
                 stack.enter_context(contextlib.closing(Server(project, "dev")))
-                wait_for(lambda: [project.json("status")[name] for name in ("trigger", "status")] == ["schedule", "succeeded"])
+                wait_for(
+                    lambda: (
+                        [project.json("status")[name] for name in ("trigger", "status")] == ["schedule", "succeeded"]
+                    )
+                )
 
         blocks = list(follow(tmp_path, serve))
     if os.environ.get("RECORD_DOCS"):

@@ -57,6 +57,10 @@ class Quotes(Statements):
         acted = runs.c.request["kind"].as_string().in_(_ACTIONS), runs.c.request["select", 0].as_string().in_(keys)
         ours = runs.c.environment == self._environment
         self._connection.execute(runs.update().where(ours, *acted, runs.c.error.is_not(None)).values(error=ERASED))
+        # A trial has no attempt by which `forget_keys` would find the key that it was asked for.
+        tried = runs.c.request["kind"].as_string() == "try", acted[1]
+        for run in self._all(sa.select(runs.c.id, runs.c.request).where(ours, *tried)):
+            self._set(runs, {"id": run["id"]}, request=run["request"] | {"partitions": []})
         # The result of a rollback quotes the errors of other assets than its own.
         announced = sa.or_(feed.c.event["asset"].as_string().in_(keys), feed.c.event["kind"].as_string() == "result")
         self._connection.execute(feed.delete().where(feed.c.run.in_(self._runs), announced))

@@ -78,7 +78,7 @@ def _is_valid(name: str, value: Any) -> bool:
     if name == "null_values":
         return isinstance(value, Collection) and not isinstance(value, str) and all(type(v) is str for v in value)
     if name == "date_format":
-        return value is None or isinstance(value, str | Mapping)
+        return all(type(key) is str for key in value) if isinstance(value, Mapping) else isinstance(value, str | None)
     return name not in ("hive", "infer", "keep_names", "quotes") or not isinstance(value, str)
 
 

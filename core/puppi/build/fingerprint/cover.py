@@ -25,7 +25,11 @@ from puppi.sdk.declarations import Asset, Group, declared_by
 IMPORTERS = frozenset(
     ["import_module", "__import__", "spec_from_file_location", "SourceFileLoader", "run_module", "run_path", "exec"]
 )
-_NOT_SHAPING = ("schedule", "description", "retries", "timeout", "retention", "group", "visibility")
+# The fields of a declaration that say nothing of its rows.
+_NOT_SHAPING = (
+    *("description", "column_descriptions", "tags", "group", "visibility", "renamed_from"),
+    *("schedule", "always", "retries", "timeout", "retention", "restart"),
+)
 _CONSTANT = (str, bytes, int, float, type(None), PurePath, enum.Enum, re.Pattern, logging.Logger, Asset, Group)
 
 

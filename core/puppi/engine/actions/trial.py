@@ -33,6 +33,8 @@ class _TrialRun(ActionRun):
         def log(level: str, text: str) -> None:
             recorder.log(self.key, "", text, level)
 
+        # An erasure waits for this pin, and so finds the rows that the result quotes.
+        until_ended.enter_context(self._workspace.pin([self.key, *self.workers.manifest.by_key[self.key].deps]))
         work = functools.partial(preview_asset, self.workers, self.key, self.label, self.limit, log, self.cancel)
         report = ticking(work, lambda: self._poll(recorder))
         return RunStatus.SUCCEEDED if report["passed"] else RunStatus.FAILED, report
