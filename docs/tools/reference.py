@@ -5,6 +5,7 @@ Run `python docs/tools/reference.py` after changing one. A test fails while the 
 
 import functools
 import itertools
+import re
 from pathlib import Path
 
 import griffe
@@ -61,7 +62,8 @@ def text_of(found):
     if found.is_alias:
         return f"This is `{found.target_path}`."
     if found.docstring:
-        return found.docstring.value
+        text = re.sub(r"(?m)^:param (\w+): ", r"- `\1`: ", found.docstring.value)
+        return text.replace("\n:return: ", "\n- It returns ")
     if found.is_attribute and "property" not in found.labels:
         above = reversed(found.lines_collection[found.filepath][: found.lineno - 1])
         comment = list(itertools.takewhile(lambda line: line.lstrip().startswith("#"), above))

@@ -75,6 +75,8 @@ def test_a_format_with_no_meaning_is_a_warning_until_a_value_needs_it(read, capl
     assert mentions(caplog.text, "MM/dd/yyyy", '"%m/%d/%Y"')
     with pytest.raises(PuppiError, match=r'row 2.*"%m/%d/%Y"'):
         read("a.csv", lines("01/02/2026"), date_format="MM/dd/yyyy")
+    with pytest.raises(PuppiError, match="`date_format` cannot be"):
+        read("a.csv", lines("2026-01-02"), date_format={1: "dmy"})
 
 
 def test_an_option_that_has_no_effect_is_a_warning(read, caplog):

@@ -50,14 +50,18 @@ class PartitionConditions:
 
 def _judged(subject: Json, problems: Sequence[Json], blocked: Mapping[str | None, Json]) -> Json:
     condition, why = _condition(subject, problems, blocked)
-    return subject | {"condition": condition, "why": why, "blocks": list(blocked.values())}
+    # One partition may have failed while another is quarantined, and both are to be counted and found.
+    every = sorted({condition, *(attempt["status"] for attempt in problems)}, key=CONDITIONS.index)
+    return subject | {"condition": condition, "conditions": every, "why": why, "blocks": list(blocked.values())}
 
 
 def _condition(subject: Json, problems: Sequence[Json], blocked: Mapping[str | None, Json]) -> tuple[str, str]:
     is_partition = "partition" in subject
     for status in (AttemptStatus.RUNNING, AttemptStatus.FAILED, AttemptStatus.QUARANTINED):
         if found := [attempt for attempt in problems if attempt["status"] == status]:
-            return status.value, count(len(found), "partition") if found[1:] else _why(found[0], is_partition)
+            why = count(len(found), "partition") if found[1:] else _why(found[0], is_partition)
+            held = sum(each["status"] == AttemptStatus.QUARANTINED for each in problems)
+            return status.value, why + f", and {held:,} quarantined" * bool(held and status is AttemptStatus.FAILED)
     if blocked:
         fault = blocked.get(None) or list(blocked.values())[-1]
         if None in blocked:
@@ -73,6 +77,8 @@ def _condition(subject: Json, problems: Sequence[Json], blocked: Mapping[str | N
         )
     if not subject["latest"]:
         return "stale", "never materialized"
+    if gaps := subject.get("gaps"):
+        return "current", f"but for {count(len(gaps), 'partition')} upstream"
     return "current", count(subject["latest"]["row_count"], "row")
 
 

@@ -7,12 +7,23 @@ from collections import Counter
 
 from puppi import PuppiError
 from puppi.engine.reports.problems import periods_report
-from puppi.project.partitions import periods
+from puppi.project.manifest import Partitioning
+from puppi.project.partitions import partition_of, periods
 from puppi_server.console.conditions import CONDITIONS, PartitionConditions
 from puppi_server.console.context import Json, PageContext
 from puppi_server.console.labels import shortened, spell_partition
 
 _CELLS, _KEY_LENGTH = 1200, 40
+
+
+def missing_periods(asset: Json, partitioning: Partitioning) -> int:
+    """Count the periods with no latest, between the first and the last that have one."""
+    labels = sorted(each["partition"] for each in asset["partitions"]["list"] if each["latest"])
+    # Its latests may be from when it was partitioned in another way.
+    with contextlib.suppress(PuppiError):
+        if labels and partitioning.by == "time" and partition_of(labels[0], partitioning):
+            return len(periods(labels[0], labels[-1], partitioning)) - len(labels)
+    return 0
 
 
 def grid_of(context: PageContext, asset: Json) -> Json:

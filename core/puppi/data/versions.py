@@ -74,6 +74,8 @@ class Ref:
     watermark: Watermark | None = None
     deletes: int = 0
     restated: int = 0
+    # For a partitioned upstream, its count of rewinds at the time.
+    rewinds: int = 0
 
 
 # By the upstream's key.

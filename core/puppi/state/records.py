@@ -188,6 +188,9 @@ class AssetMetadata:
 
     # The places in commit order of versions that were rolled back.
     undone: Commits = ()
+    # Those places take in the versions of other partitions, and what was read afterwards. So this has the count of
+    # `rewinds` at which each partition was last rolled back. None stands for them all.
+    undone_at: tuple[tuple[str | None, int], ...] = ()
     partition_set: PartitionSet | None = None
     # The slot of the period in which it first ran without a choice of partitions.
     first_period: str | None = None
@@ -299,7 +302,8 @@ class AssetState:
         if latest := self.latests.get(label):
             found, version = latest.materialization, latest.materialization.version
             place = str(found.id), found.sequence or 0
-            return Ref(*place, found.table.history, version.watermark, version.deletes, version.restated)
+            rewinds = 0 if label is None else self.metadata.rewinds
+            return Ref(*place, found.table.history, version.watermark, version.deletes, version.restated, rewinds)
         return self._whole_ref if label is None and self.scheme is not None else None
 
     def input(self, label: str | None = None) -> Input:
@@ -326,6 +330,7 @@ class AssetState:
         return Ref(
             hashlib.sha256(ascii(sorted(ids)).encode()).hexdigest()[:20],
             (self.newest.sequence or 0) if self.newest else 0,
+            rewinds=self.metadata.rewinds,
         )
 
     @functools.cached_property

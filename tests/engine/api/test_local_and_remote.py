@@ -52,8 +52,10 @@ def test_running_and_reading(reached):
     assert reached.json("diff", "s/a")["samples"]["added"] == [{"id": 2, "v": "Cg=="}]
     assert [node["key"] for node in reached.json("lineage", "m/b")] == ["s/a", "m/b", "bi/b"]
     assert reached.json("assets", "s/a")[0]["next_fire_at"][4:16] == "-02-29T00:00"
-    assert [run["id"] for run in reached.json("runs")] == ["2", "1"]
-    assert (reached.json("status")["id"], [line["message"] for line in reached.json("logs", "1")]) == ("2", ["reading"])
+    # On a server the trial took a number too, though it is not listed.
+    second, first = (run["id"] for run in reached.json("runs"))
+    assert (reached.json("status")["id"], int(second)) == (second, int(first) + 1)
+    assert [line["message"] for line in reached.json("logs", first)] == ["reading"]
     assert [report["ok"] for report in reached.json("doctor")] == [True]
     assert [found["active"] for found in reached.json("deployments")] == [True]
 

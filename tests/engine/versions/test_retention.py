@@ -80,7 +80,7 @@ def test_old_versions_and_runs_expire(project):
     assert [project.json("gc")[name] for name in ("versions", "runs")] == [1, 0]
     age(project, 23)
     assert project.json("gc")["runs"] == 2
-    assert (project.json("runs"), project.tuples("s/a")) == ([], [(2,)])
+    assert ([run["kind"] for run in project.json("runs")], project.tuples("s/a")) == (["gc"], [(2,)])
 
 
 def test_what_a_running_attempt_reads_is_kept(stored):

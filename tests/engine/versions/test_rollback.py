@@ -225,3 +225,32 @@ def test_a_rollback_that_stopped_is_finished_without_going_back_again(project):
     assert [step["action"] for step in project.json("rollback", "s/a", "--finish")["steps"]] == ["kept", "rebuilt"]
     assert (project.rows("s/a"), project.rows("m/b")) == ([{"n": 2}], [{"n": 2}])
     assert [move["asset"] for move in project.json("status")["moves"]] == ["m/b"]
+
+
+DAYS = """
+    DAY = {"by": "time", "grain": "day"}
+    source("s/d", partitioning=DAY, run=lambda ctx: [{"day": ctx.partition.key, "n": fed()}])
+    model("m/d", partitioning=DAY, sql='select * from {{ input("s/d") }}')
+    model("m/all", primary_key="day", sql='select * from {{ input("m/d") }}')
+    snapshot("h/all", from_="m/all")
+"""
+
+
+def test_a_rollback_of_one_day_undoes_no_other_day_and_nothing_that_is_read_later(project):
+    project.declare("from puppi import snapshot", DAYS)
+    for day, n in (("01", 1), ("01", 2), ("02", 3)):
+        project.load(n, "--partition", f"2026-01-{day}")
+    project.json("rollback", "s/d", "--partition", "2026-01-01")
+    project.feed(4)
+    report = project.json("run", "--partition", "2026-01-02")
+    assert {reason for attempt in report["attempts"] for reason in attempt["reasons"]} == {"input_newer"}
+    assert sorted(row["n"] for row in project.rows("h/all")) == [1, 3, 4]
+
+
+def test_removing_a_day_that_no_plain_run_covers_says_how_to_fill_it(project):
+    project.declare("from puppi import snapshot", DAYS)
+    project.load(1, "--from", "2026-01-01", "--to", "2026-01-03")
+    (warning,) = project.json("rollback", "s/d", "--partition", "2026-01-02")["warnings"]
+    assert "`puppi run s/d+ --from 2026-01-02 --to 2026-01-02`" in warning and "undo" not in warning
+    said = project.puppi("run", "m/d", "--partition", "2026-01-02").out
+    assert mentions(said, "puppi run +m/d --partition 2026-01-02")

@@ -19,6 +19,7 @@ DAILY = """
         return [{"n": n}] * int(ctx.partition.key[-2:])
 
     model("web/daily", partitioning=DAY, sql='select sum(n) as n from {{ input("web/visits") }}')
+    model("web/total", sql='select sum(n) as n from {{ input("web/daily") }}')
     source("fx/rate", run=lambda ctx: [{"rate": fed().get("rate", 1)}])
     model("fx/day", partitioning=DAY, sql='select rate from {{ input("fx/rate") }}')
 """
@@ -61,6 +62,17 @@ def test_every_period_that_is_due_is_shown_with_its_trouble(project, console):
     console.go(f"/assets/web/visits?partition={days[3]}")
     assert re.search(rf"current {int(days[3][-2:])} rows?.*Latest Version \d+, {int(days[3][-2:])} row", console.text())
     assert console.text("#troubles") == ""
+
+    console.go("/assets")
+    console.page.get_by_title("Show only these").filter(has_text="1 quarantined").click()
+    assert "2 partitions, and 1 quarantined" in console["tr[data-key='web/visits']:visible"].inner_text()
+    console.go("/assets/web/visits")
+    assert "Missing 1 period" in console.text("#facts")
+    console.press("Run the partitions in trouble…")
+    assert f"3 partitions: {days[4]} to {days[6]}" in console.text("#plan")
+    project.run("web/total")
+    console.go("/assets/web/total?tab=data")
+    assert mentions(console.text("#gaps"), f"web/visits [{days[4]}] failed", f"[{days[5]}] was quarantined")
 
     project.feed({})
     console.go("/runs/2")

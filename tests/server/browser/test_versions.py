@@ -123,9 +123,13 @@ def test_a_cancelled_rollback_says_what_has_moved_and_can_be_finished(project, c
 
     hold.unlink()
     stopped = console.page.url
+    console.go("/rollback/s/a?to=" + new)
+    assert "Its last rollback is unfinished" in console.text()
+    console.page.goto(stopped)
     console.press("Finish the rollback…")
     console.press("Finish the rollback")
     expect(console["h1"]).to_contain_text("succeeded")
+    assert "Finish of the rollback of s/a" in console.text("#heading")
     assert [project.rows(key) for key in ("s/a", "m/last", "d/out")] == [[{"n": 1}]] * 3
     console.page.goto(stopped)
     assert "nothing is left of it to finish" in console.text("#unfinished")

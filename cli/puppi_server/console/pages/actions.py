@@ -7,10 +7,13 @@ from collections.abc import Callable
 
 from puppi import PuppiError
 from puppi.engine.actions.base import ActionRun
+from puppi.engine.planning.requests import RunKind
 from puppi.engine.planning.seen import LatestMoved
 from puppi.engine.versions.rollback import Choice
+from puppi.state.statuses import RunStatus
 from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
 from puppi_server.console.pages.assets import PREVIEW_ROWS
+from puppi_server.console.pages.runs import left_to_roll_back
 from puppi_server.console.pages.versions import version_page
 from puppi_server.console.responses import redirect
 
@@ -58,7 +61,10 @@ def _walk(context: PageContext, seen: str | None = None) -> Json:
 
 @page(f"{ENVIRONMENT}/rollback/{{key:path}}")
 def show_walk(context: PageContext) -> Page:
-    return context.render("rollback", walk=_walk(context), moved=False)
+    last = context.activity.runs(1, None, None, RunKind.ROLLBACK, context.key)
+    stopped = any(run["select"] == [context.key] and run["status"] != RunStatus.SUCCEEDED for run in last)
+    left = left_to_roll_back(context, context.key) if stopped and not context.get("finish") else []
+    return context.render("rollback", walk=_walk(context), moved=False, left=left)
 
 
 @page(f"{ENVIRONMENT}/rollback/{{key:path}}", "admin", "POST")
@@ -69,9 +75,9 @@ def roll_back(context: PageContext) -> Page:
             choice = Choice(context.get("to"), context.partition, walk["if_latest"], bool(context.get("finish")))
             return _follow(context, lambda: context.engine.start_rollback(context.key, choice))
     try:
-        return context.render("rollback", 409, walk=_walk(context), moved=True)
+        return context.render("rollback", 409, walk=_walk(context), moved=True, left=[])
     except PuppiError as error:
-        raise LatestMoved(f"Something moved since you saw the walk, so nothing was done. {error}") from None
+        raise LatestMoved(f"Something moved since you saw the page, so nothing was done. {error}") from None
 
 
 ROUTES = (cancel, pause, resume, try_asset, release, show_walk, roll_back)

@@ -12,7 +12,7 @@ from puppi.project.partitions import partition_of
 from puppi.state.statuses import AttemptStatus
 from puppi_server.console.conditions import PartitionConditions, assets_of
 from puppi_server.console.context import ENVIRONMENT, Json, Page, PageContext, page
-from puppi_server.console.grid import grid_of
+from puppi_server.console.grid import grid_of, missing_periods
 from puppi_server.console.listings import highlighted
 from puppi_server.console.responses import seconds_between
 
@@ -45,6 +45,7 @@ def _overview(context: PageContext, asset: Json, subject: Json, choices: Version
         "columns": [
             {"stored": None, "declared": None, **types.get(each["name"].lower(), {}), **each} for each in traced
         ],
+        "missing": missing_periods(asset, spec.partitioning) if spec.partitioned and subject is asset else 0,
         "verdicts": {check["name"]: check for check in latest.get("checks", ())},
         "downstream": manifest.children[context.key],
         "has_facts": context.key in context.engine.keys_with_facts(),

@@ -39,7 +39,7 @@ def _overview(context: PageContext) -> Json:
     if focus := context.get("focus"):
         near = {node["key"] for node in context.engine.lineage(focus)}
         assets = [asset for asset in assets if asset["key"] in near]
-    counts = Counter(asset["condition"] for asset in assets)
+    counts = Counter(word for asset in assets for word in asset["conditions"])
     return {
         "assets": assets,
         "counts": {word: counts[word] for word in CONDITIONS if counts[word] or word in _ALWAYS_COUNTED},

@@ -38,6 +38,7 @@ def _changes_page(context: PageContext, *, moved: bool) -> Page:
         headline=headline(report, str),
         remarks=list(remarks(report, "`{}`".format)),
         promotion=promotion,
+        same_code=context.administration.environment(report["base"])["deployment"] == context.settings["deployment"],
         refusal=refusal,
         seal=seal,
         moved=moved,

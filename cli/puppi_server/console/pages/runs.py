@@ -36,6 +36,7 @@ def run(context: PageContext) -> Page:
                 return redirect(context.current_url().replace(context.url(), f"/env/{base.environment.name}", 1))
     found = context.activity.run(number)
     active = found["status"] in (RunStatus.QUEUED, RunStatus.RUNNING)
+    stopped = not active and found["status"] != RunStatus.SUCCEEDED
     if active:
         # Its bars grow and its log lengthens, so every poll is answered.
         context.change_token = "active"
@@ -51,7 +52,7 @@ def run(context: PageContext) -> Page:
         active=active,
         tally=Counter(each["status"] for each in found["attempts"]),
         trial=_trial(context, found) if found["kind"] == RunKind.TRY and not active else None,
-        left=_left_to_roll_back(context, found) if found["kind"] == RunKind.ROLLBACK and not active else [],
+        left=left_to_roll_back(context, found["select"][0]) if found["kind"] == RunKind.ROLLBACK and stopped else [],
         faults=faults[:_FAULTS],
         more_faults=len(faults[_FAULTS:]),
         seconds=(seconds := seconds_between(found["started_at"], found["finished_at"])),
@@ -68,12 +69,11 @@ def _trial(context: PageContext, run: Json) -> Json | None:
     return None
 
 
-def _left_to_roll_back(context: PageContext, run: Json) -> list[str]:
+def left_to_roll_back(context: PageContext, key: str) -> list[str]:
     """List the assets that have yet to follow a rollback which stopped part of the way, if it can still be finished."""
-    if run["status"] != RunStatus.SUCCEEDED:
-        with contextlib.suppress(PuppiError):
-            steps = context.engine.rollback(run["select"][0], dry_run=True, finish=True)["steps"]
-            return [step["asset"] for step in steps if step["action"] != "kept"]
+    with contextlib.suppress(PuppiError):
+        steps = context.engine.rollback(key, dry_run=True, finish=True)["steps"]
+        return [step["asset"] for step in steps if step["action"] != "kept"]
     return []
 
 

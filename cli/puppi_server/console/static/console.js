@@ -26,7 +26,7 @@
     // Without its quotes, a name from SQL is found as it was pasted.
     const words = byId("search").value.toLowerCase().replace(/["`]/g, "").split(/\s+/).filter(Boolean);
     const fitting = all("[data-words]").filter((item) => {
-      const fits = (!only || item.dataset.condition === only) && words.every((word) => item.dataset.words.includes(word));
+      const fits = (!only || item.dataset.condition.split(" ").includes(only)) && words.every((word) => item.dataset.words.includes(word));
       item.classList.toggle("out", !fits);
       for (const link of all("a", item)) fits ? link.removeAttribute("tabindex") : link.setAttribute("tabindex", -1);
       return fits;

@@ -52,7 +52,7 @@ def first_tainted(history: Sequence[Materialization], states: States, latest: Ma
     """Find the place in commit order from which an asset's versions followed only from rolled-back rows, if any."""
 
     def is_tainted(consumed: Consumed) -> bool:
-        return any(key in states and was_undone(ref, states[key]) for key, ref in consumed.items())
+        return any(key in states and was_undone(ref, states[key], latest.label) for key, ref in consumed.items())
 
     reads = [*((m.sequence, m.input_sets) for m in history), *states[latest.asset].metadata.dropped_reads]
     tainted = [sequence for sequence, input_sets in reads if sequence and all(map(is_tainted, input_sets))]
@@ -61,9 +61,13 @@ def first_tainted(history: Sequence[Materialization], states: States, latest: Ma
     return min((n for n in tainted if n == latest.sequence or not was_undone(Ref("", n), own)), default=None)
 
 
-def was_undone(ref: Ref, upstream: AssetState) -> bool:
-    """Say whether the version that `ref` names has been rolled back."""
-    return any(low <= ref.sequence <= high for low, high in upstream.metadata.undone)
+def was_undone(ref: Ref, upstream: AssetState, label: str | None = None) -> bool:
+    """Say whether what `ref` names, which is one partition or else the whole asset, has been rolled back."""
+    metadata = upstream.metadata
+    if not any(low <= ref.sequence <= high for low, high in metadata.undone):
+        return False
+    counts = (count for each, count in metadata.undone_at if label is None or each in (label, None))
+    return not metadata.undone_at or max(counts, default=0) > ref.rewinds
 
 
 @attrs.frozen(slots=False)
@@ -236,7 +240,7 @@ class Planner:
         for code_version, consumed in self._origins(label):
             reasons |= {Reason.DEFINITION_CHANGED} if self.stamped(code_version) != asset.code_version else set()
             for key, ref in inputs.items():
-                found = _input_reasons(ref, consumed.get(key), self.states[key])
+                found = _input_reasons(ref, consumed.get(key), self.states[key], label if key in aligned else None)
                 if found and key in asset.check_deps:
                     # Its rows owe nothing to this one, so a rollback of it is only another change.
                     found = {Reason.INPUT_NEWER} if key in consumed else found
@@ -320,12 +324,12 @@ class Planner:
         return [label for label in labels if label <= last]
 
 
-def _input_reasons(now: Ref, consumed: Ref | None, upstream: AssetState) -> set[Reason]:
+def _input_reasons(now: Ref, consumed: Ref | None, upstream: AssetState, label: str | None) -> set[Reason]:
     if consumed is None:
         return {Reason.INPUT_UNCONSUMED}
     if consumed.id == now.id:
         return set()
     newer = now.sequence > consumed.sequence
     return ({Reason.INPUT_NEWER} if newer else set()) | (
-        {Reason.ROLLBACK_UNFINISHED} if not newer or was_undone(consumed, upstream) else set()
+        {Reason.ROLLBACK_UNFINISHED} if not newer or was_undone(consumed, upstream, label) else set()
     )

@@ -100,5 +100,8 @@ def blocking_cause(planner: Planner, failures: Failures, unit: WorkUnit | None =
                 return f"Its upstream {key}{'' if label is None else f' [{label}]'} {verb}."
     if unit and unit.lacking:
         part = "" if unit.label is None or unit.lacking[0] not in planner.by_partition else f" for {unit.label}"
-        return f"Its upstream {unit.lacking[0]} has no data{part} yet. Include it: `puppi run +{planner.asset.key}`."
+        # A plain run may not go back as far as this period.
+        flag = f" --partition {unit.label}" if part and planner.asset.partitioning.by == "time" else ""
+        command = f"puppi run +{planner.asset.key}{flag}"
+        return f"Its upstream {unit.lacking[0]} has no data{part} yet. Include it: `{command}`."
     return None

@@ -242,7 +242,19 @@ def predict(
 
 
 def next_run_warning(planner: Planner, moves: Moves) -> str | None:
-    """Warn if the next run will undo a rollback of the planner's asset."""
+    """Warn if the next run will undo a rollback of the planner's asset, or will leave a gap that it makes."""
+    first = planner.first_period()
+    removed = [label for label, found in moves.items() if label and not found and planner.ran_since_closing(label)]
+    gaps = sorted(label for label in removed if planner.follows_clock and (first is None or label < first))
+    undoing = _undoing(planner, {label: found for label, found in moves.items() if label not in gaps})
+    if not gaps:
+        return undoing
+    span = f"--from {gaps[0]} --to {gaps[-1]}"
+    gap = f"This removes {gaps[0]}{f' and {len(gaps) - 1:,} more' * bool(gaps[1:])} from {planner.asset.key}"
+    return f"{gap}, and only a backfill fills the gap: `puppi run {planner.asset.key}+ {span}`. {undoing or ''}".strip()
+
+
+def _undoing(planner: Planner, moves: Moves) -> str | None:
     asset = planner.asset
     if any(found and found.scheme != scheme_of(asset) for found in moves.values()):
         return (
@@ -287,7 +299,7 @@ def _moved(planner: Planner, moves: Moves) -> AssetState:
         former = [found for found in moves.values() if found]
         undone = add_commits(undone, ((max(found.sequence or 0 for found in former) + 1, 2**61),))
         restored = {found.label: Latest(found, found.input_sets[-1], found.verified_at) for found in former}
-        return attrs.evolve(state, latests=restored, metadata=attrs.evolve(state.metadata, undone=undone))
+        return attrs.evolve(state, latests=restored, metadata=attrs.evolve(state.metadata, undone=undone, undone_at=()))
     for label, found in moves.items():
         left = latests.pop(label)
         if found:
@@ -295,6 +307,5 @@ def _moved(planner: Planner, moves: Moves) -> AssetState:
         first = min(left.materialization.sequence or 0, (found.sequence or 0) + 1 if found else 2**62)
         undone = add_commits(undone, ((first, 2**61),))
     built = emptied(planner, moves) or state.metadata.partition_set
-    return attrs.evolve(
-        state, latests=latests, metadata=attrs.evolve(state.metadata, undone=undone, partition_set=built)
-    )
+    metadata = attrs.evolve(state.metadata, undone=undone, undone_at=(), partition_set=built)
+    return attrs.evolve(state, latests=latests, metadata=metadata)

@@ -18,9 +18,10 @@ from puppi.state.statuses import AttemptStatus
 def problems_report(workspace: Workspace, manifest: Manifest) -> dict[str, Json]:
     """Give each asset its `open_problems`, and by partition label the faults upstream that it is `blocked` by.
 
-    An open problem is an attempt that is under way, or a failure or a quarantine that still stands.
+    An open problem is an attempt that is under way, or a failure or a quarantine that still stands. An asset with no
+    partitions also has `gaps`: the faults in partitions upstream that it has since been built in spite of.
     """
-    found: dict[str, Json] = {key: {"open_problems": [], "blocked": {}} for key in manifest.by_key}
+    found: dict[str, Json] = {key: {"open_problems": [], "blocked": {}, "gaps": []} for key in manifest.by_key}
     faults: dict[str, dict[str | None, Fault]] = {}
     with workspace.store.reading() as state:
         rows = [row for row in state.activity.open_problems() if row["asset"] in found]
@@ -33,6 +34,11 @@ def problems_report(workspace: Workspace, manifest: Manifest) -> dict[str, Json]
     states = states_once_renamed(workspace, manifest, manifest.reach(faults, downstream=True)) if faults else {}
     for key, own in blocked_by(manifest, states, faults).items():
         found[key]["blocked"] = {label: dump(fault) for label, fault in own.items()}
+    for key, own in faults.items():
+        gaps = [dump(fault) for label, fault in own.items() if label is not None]
+        for each in manifest.reach([key], downstream=True) if gaps else ():
+            if not manifest.by_key[each].partitioned and not found[each]["blocked"]:
+                found[each]["gaps"] += gaps
     return found
 
 

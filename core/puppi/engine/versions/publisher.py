@@ -24,6 +24,8 @@ from puppi.state.records import AssetState, FormerLatests, Materialization, Part
 from puppi.state.store import Transaction
 
 _log = logging.getLogger("puppi")
+# Past this many, a rollback counts as one of all partitions, so that the record stays small.
+_MAX_UNDONE_PARTITIONS = 200
 # Writes what must commit together with a change, such as an attempt's result. If it raises, nothing moves.
 Also = Callable[[Transaction], None]
 
@@ -161,7 +163,7 @@ class Publisher:
                 found, consumed = move
                 latests.mark_rolled_back([found.id] if rolled_back else [], False)
                 if leaving.materialization.id != found.id:
-                    self._undo(state, min(place + 1, leaving.materialization.sequence or 0), sparing=place)
+                    self._undo(state, label, min(place + 1, leaving.materialization.sequence or 0), sparing=place)
                 latests.point(self.key, partition, found.id, consumed, leaving.checked_at)
             if partition_set:
                 state.versions.update_metadata(self.key, partition_set=partition_set)
@@ -194,7 +196,7 @@ class Publisher:
             place = max(found.sequence or 0 for found, _ in former)
             since = [m.id for m in state.versions.history(self.key) if (m.sequence or 0) > place]
             latests.mark_rolled_back(since, True)
-            self._undo(state, place + 1)
+            self._undo(state, None, place + 1)
             for found, consumed in former:
                 latests.point(self.key, found.partition, found.id, consumed, found.verified_at)
             state.versions.update_metadata(self.key, partition_set=record.partition_set, former=None)
@@ -386,23 +388,27 @@ class Publisher:
         )
         if not candidate.quarantined:
             if candidate.undoes_from is not None:
-                self._undo(state, candidate.undoes_from)
+                self._undo(state, candidate.label, candidate.undoes_from)
             latests.commit(number, parent)
             latests.point(self.key, partition, number, consumed, candidate.checked_at)
         return number
 
     def _remove(self, state: Transaction, latests: Latests, label: str | None) -> None:
         leaving = self.state.latests[label].materialization
-        self._undo(state, leaving.sequence or 0)
+        self._undo(state, label, leaving.sequence or 0)
         latests.remove(self.key, leaving.partition)
 
-    def _undo(self, state: Transaction, first: int, sparing: int = 0) -> None:
-        """Note that whoever read this asset from place `first` in commit order until now read rolled-back rows."""
+    def _undo(self, state: Transaction, label: str | None, first: int, sparing: int = 0) -> None:
+        """Note that whoever read a partition from place `first` in commit order until now read rolled-back rows."""
         newest = (self.state.newest.sequence or 0) if self.state.newest else 0
         metadata = state.versions.metadata(self.key)
         undone = add_commits(metadata.undone, ((first, max(first, newest)),))
         spared = (*commits_through(undone, sparing - 1), *commits_after(undone, sparing))
-        state.versions.update_metadata(self.key, undone=spared, rewinds=metadata.rewinds + 1)
+        rewinds = metadata.rewinds + 1
+        # 0.1.0 did not record which partitions it rolled back.
+        counts = dict(metadata.undone_at or [(None, rewinds)] * bool(metadata.undone)) | {label: rewinds}
+        undone_at = tuple(counts.items()) if len(counts) <= _MAX_UNDONE_PARTITIONS else ((None, rewinds),)
+        state.versions.update_metadata(self.key, undone=spared, undone_at=undone_at, rewinds=rewinds)
 
     def _name_has_followed(self) -> None:
         with self._store.writing() as state:
