@@ -227,7 +227,7 @@ def test_a_rollback_that_stopped_is_finished_without_going_back_again(project):
     assert [move["asset"] for move in project.json("status")["moves"]] == ["m/b"]
 
 
-DAYS = """
+DAYS_WITH_HISTORY = """
     DAY = {"by": "time", "grain": "day"}
     source("s/d", partitioning=DAY, run=lambda ctx: [{"day": ctx.partition.key, "n": fed()}])
     model("m/d", partitioning=DAY, sql='select * from {{ input("s/d") }}')
@@ -237,7 +237,7 @@ DAYS = """
 
 
 def test_a_rollback_of_one_day_undoes_no_other_day_and_nothing_that_is_read_later(project):
-    project.declare("from puppi import snapshot", DAYS)
+    project.declare("from puppi import snapshot", DAYS_WITH_HISTORY)
     for day, n in (("01", 1), ("01", 2), ("02", 3)):
         project.load(n, "--partition", f"2026-01-{day}")
     project.json("rollback", "s/d", "--partition", "2026-01-01")
@@ -248,7 +248,7 @@ def test_a_rollback_of_one_day_undoes_no_other_day_and_nothing_that_is_read_late
 
 
 def test_removing_a_day_that_no_plain_run_covers_says_how_to_fill_it(project):
-    project.declare("from puppi import snapshot", DAYS)
+    project.declare("from puppi import snapshot", DAYS_WITH_HISTORY)
     project.load(1, "--from", "2026-01-01", "--to", "2026-01-03")
     (warning,) = project.json("rollback", "s/d", "--partition", "2026-01-02")["warnings"]
     assert "`puppi run s/d+ --from 2026-01-02 --to 2026-01-02`" in warning and "undo" not in warning

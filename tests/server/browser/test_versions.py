@@ -106,9 +106,9 @@ def test_only_what_can_be_done_is_offered_and_each_release_is_recorded(project, 
 @pytest.mark.long
 def test_a_cancelled_rollback_says_what_has_moved_and_can_be_finished(project, console):
     console.open(CHAIN)
-    for value in (1, 2):
+    for value in (0, 1, 2):
         project.load(value)
-    old, new = console.versions("s/a")
+    _, old, new = console.versions("s/a")
     hold = project.write("hold", "")
     console.go("/assets/s/a")
     console.press("Roll back…")
@@ -123,7 +123,7 @@ def test_a_cancelled_rollback_says_what_has_moved_and_can_be_finished(project, c
 
     hold.unlink()
     stopped = console.page.url
-    console.go("/rollback/s/a?to=" + new)
+    console.go("/rollback/s/a")
     assert "Its last rollback is unfinished" in console.text()
     console.page.goto(stopped)
     console.press("Finish the rollback…")
