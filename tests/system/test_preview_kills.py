@@ -108,6 +108,7 @@ def test_a_drop_killed_at_every_boundary(shop):
         if survives(shop, number, "drop", "core/top", "--yes"):
             break
         shop.json("drop", "core/top", "--yes")
+        assert [run["kind"] for run in shop.json("runs")[:2]] == ["drop", "run"]
         assert not [each for each in stored_things(shop, shop.db) if "top" in str(each) and ".marks" not in str(each)]
         declare(shop, 0)
         assert (shop.run("core/top"), factor(shop)) == ({"core/top": "materialized"}, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 
 from puppi.data.json_text import Json
 from puppi.engine.execution.siblings import call_retire
@@ -38,8 +39,19 @@ def retired_report(workspace: Workspace, manifest: Manifest) -> list[Json]:
     ]
 
 
-def drop_asset(host: Host, workers: Workers, key: str, cancel: threading.Event, *, dry_run: bool) -> Json:
-    """Remove a retired asset, and report what went. Its records go last, so after a kill a second call finishes it."""
+def drop_asset(
+    host: Host,
+    workers: Workers,
+    key: str,
+    cancel: threading.Event,
+    record: Callable[[Transaction, str], None],
+    *,
+    dry_run: bool,
+) -> Json:
+    """Remove a retired asset, and report what went. Its records go last, so after a kill a second call finishes it.
+
+    `record` notes the drop in that same transaction.
+    """
     workspace, manifest = workers.workspace, workers.manifest
     if key in manifest.by_key:
         deploy = "" if workspace.is_local else ", and deploy"
@@ -66,6 +78,7 @@ def drop_asset(host: Host, workers: Workers, key: str, cancel: threading.Event, 
             state.quotes.clear(key, lambda row: False)
             Renames(state.connection, state.environment).forget(key)
             state.quotes.forget_keys(key)
+            record(state, f"Versions removed: {retired[key]['versions']:,}.")
     return retired[key] | {"notes": notes, "dry_run": dry_run}
 
 

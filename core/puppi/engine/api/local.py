@@ -331,10 +331,8 @@ class LocalEngine(Engine):
     def drop(self, key: str, *, dry_run: bool = False) -> Json:
         from puppi.engine.actions.retired import drop_asset
 
-        report = drop_asset(self._host, self._workers, key, self.cancel, dry_run=dry_run)
-        if not dry_run:
-            self._record(Request(kind=RunKind.DROP, select=(key,)), f"Versions removed: {report['versions']:,}.")
-        return report
+        record = functools.partial(self._record, Request(kind=RunKind.DROP, select=(key,)))
+        return drop_asset(self._host, self._workers, key, self.cancel, record, dry_run=dry_run)
 
     def gc(self, *, dry_run: bool = False, reclaim: bool = False) -> Json:
         from puppi.engine.hosting.cleanup import collect_everything, removals
@@ -352,7 +350,8 @@ class LocalEngine(Engine):
         found = {"unfinished_erasures": unfinished, "expired_previews": self._expire_previews(dry_run=dry_run)}
         report = collect_everything(self._host, collector) | found
         if not dry_run and (removed := removals(report)):
-            self._record(Request(kind=RunKind.GC), removed)
+            with contextlib.suppress(StateFull), self._workspace.store.writing() as state:
+                self._record(Request(kind=RunKind.GC), state, removed)
         return report
 
     def _expire_previews(self, *, dry_run: bool = False) -> list[str]:
@@ -385,11 +384,9 @@ class LocalEngine(Engine):
         deployment = deployment or make_active(self._host, state, self.deployment, self._asked_by)
         return state.journal.add_run(deployment, dump(request), keys, owner, self._asked_by)
 
-    def _record(self, request: Request, said: str) -> None:
+    def _record(self, request: Request, state: Transaction, said: str) -> None:
         """Leave the record of an action that needed no run, as a run that has ended with one line in its log."""
-        with contextlib.suppress(StateFull), self._workspace.store.writing() as state:
-            number = self._add_run(state, request, (), self._workspace.owner)
-            state.journal.add_logs(
-                [{"run": number, "partition": "", "time": time.time(), "level": "info", "message": said}]
-            )
-            state.journal.finish_run(number, RunStatus.SUCCEEDED)
+        number = self._add_run(state, request, (), self._workspace.owner)
+        line = {"run": number, "partition": "", "time": time.time(), "level": "info", "message": said}
+        state.journal.add_logs([line])
+        state.journal.finish_run(number, RunStatus.SUCCEEDED)
