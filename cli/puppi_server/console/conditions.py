@@ -62,19 +62,17 @@ def _condition(subject: Json, problems: Sequence[Json], blocked: Mapping[str | N
             why = count(len(found), "partition") if found[1:] else _why(found[0], is_partition)
             held = sum(each["status"] == AttemptStatus.QUARANTINED for each in problems)
             return status.value, why + f", and {held:,} quarantined" * bool(held and status is AttemptStatus.FAILED)
+    if fault := blocked.get(None):
+        return "blocked", f"by {named(fault['asset'], fault['partition'])}"
     if blocked:
-        fault = blocked.get(None) or list(blocked.values())[-1]
-        if None in blocked:
-            return "blocked", f"by {named(fault['asset'], fault['partition'])}"
-        return "blocked", f"{count(len(blocked), 'partition')}, by {fault['asset']}"
+        return "blocked", f"{count(len(blocked), 'partition')}, by {list(blocked.values())[-1]['asset']}"
     if is_partition and not subject["latest"]:
         return "missing", "it has not been built"
     if subject["stale"]:
         return "stale", "; ".join(in_words(subject["reasons"]))
     if subject["behind"]:
-        return "behind", "only a backfill builds it again" if is_partition else count(
-            subject["behind"], "closed period"
-        )
+        why = "only a backfill builds it again" if is_partition else count(subject["behind"], "closed period")
+        return "behind", why
     if not subject["latest"]:
         return "stale", "never materialized"
     if gaps := subject.get("gaps"):

@@ -29,10 +29,8 @@ def settings(context: PageContext) -> Page:
 
 @page(f"{ENVIRONMENT}/deployments/{{deployment:str}}")
 def deployment(context: PageContext) -> Page:
-    known, wanted = (
-        {each["id"]: each for each in context.engine.deployments()},
-        context.request.path_params["deployment"],
-    )
+    known = {each["id"]: each for each in context.engine.deployments()}
+    wanted = context.request.path_params["deployment"]
     if wanted not in known:
         raise NotFound(f"There is no deployment {wanted!r}. It may have expired.")
     against, why = _against(context, known[wanted])
@@ -52,14 +50,12 @@ def deployment(context: PageContext) -> Page:
 def _against(context: PageContext, found: Json) -> tuple[str | None, str]:
     """Choose the deployment to compare one with, and say why."""
     if last := next((each for each in context.activity.activations() if each["id"] == found["id"]), None):
-        return last["previous"], "which it replaced when it last became active" if last[
-            "previous"
-        ] else "since it was the first"
+        previous = last["previous"]
+        return previous, "which it replaced when it last became active" if previous else "since it was the first"
     if found["active"]:
         return None, "since there is no record of what it replaced"
-    return context.settings["deployment"], "which is active now" if context.settings[
-        "deployment"
-    ] else "since none is active"
+    active = context.settings["deployment"]
+    return active, "which is active now" if active else "since none is active"
 
 
 ROUTES = (settings, deployment)

@@ -19,14 +19,13 @@ from puppi.state.statuses import RunStatus
 
 def start_trial(manifest: Manifest, key: str, label: str | None, limit: int, start_run: StartRun) -> ActionRun:
     request = attrs.evolve(trial_request(manifest, key, label), kind=RunKind.TRY)
-    return start_run(_TrialRun, request, [], label=label, limit=limit)
+    return start_run(_TrialRun, request, [], limit=limit)
 
 
 @attrs.define(kw_only=True, eq=False)
 class _TrialRun(ActionRun):
     """It records no attempt, since a trial says nothing of how the asset stands."""
 
-    label: str | None
     limit: int
 
     def _act(self, recorder: Recorder, until_ended: contextlib.ExitStack) -> tuple[RunStatus, Json]:
@@ -35,6 +34,7 @@ class _TrialRun(ActionRun):
 
         # An erasure waits for this pin, and so finds the rows that the result quotes.
         until_ended.enter_context(self._workspace.pin([self.key, *self.workers.manifest.by_key[self.key].deps]))
-        work = functools.partial(preview_asset, self.workers, self.key, self.label, self.limit, log, self.cancel)
+        label = next(iter(self.request.partitions), None)
+        work = functools.partial(preview_asset, self.workers, self.key, label, self.limit, log, self.cancel)
         report = ticking(work, lambda: self._poll(recorder))
         return RunStatus.SUCCEEDED if report["passed"] else RunStatus.FAILED, report

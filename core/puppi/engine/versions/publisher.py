@@ -399,14 +399,19 @@ class Publisher:
         latests.remove(self.key, leaving.partition)
 
     def _undo(self, state: Transaction, label: str | None, first: int, sparing: int = 0) -> None:
-        """Note that whoever read a partition from place `first` in commit order until now read rolled-back rows."""
+        """Note that whoever read a partition from place `first` in commit order until now read rolled-back rows.
+
+        With no `label`, that holds for the whole asset.
+        """
         newest = (self.state.newest.sequence or 0) if self.state.newest else 0
         metadata = state.versions.metadata(self.key)
         undone = add_commits(metadata.undone, ((first, max(first, newest)),))
         spared = (*commits_through(undone, sparing - 1), *commits_after(undone, sparing))
-        rewinds = metadata.rewinds + 1
-        # 0.1.0 did not record which partitions it rolled back.
-        counts = dict(metadata.undone_at or [(None, rewinds)] * bool(metadata.undone)) | {label: rewinds}
+        rewinds, counts = metadata.rewinds + 1, dict(metadata.undone_at)
+        if metadata.undone and not counts:
+            # 0.1.0 did not record which partitions it rolled back.
+            counts[None] = rewinds
+        counts[label] = rewinds
         undone_at = tuple(counts.items()) if len(counts) <= _MAX_UNDONE_PARTITIONS else ((None, rewinds),)
         state.versions.update_metadata(self.key, undone=spared, undone_at=undone_at, rewinds=rewinds)
 
