@@ -94,6 +94,7 @@ def test_try_pause_and_sign_out(project, console):
         console.press(action)
         expect(console["#banners p"]).to_have_count(int(paused))
         assert project.json("env", "show")["paused"] is paused
-    console.press("Sign out")
+    with console.page.expect_navigation():
+        console.press("Sign out")
     console.go()
     expect(console["h1"]).to_have_text("Sign in")

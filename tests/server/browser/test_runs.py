@@ -20,10 +20,11 @@ CHATTY = """
 def test_a_run_names_the_one_that_it_waits_for_and_a_log_stays_under_its_reader(project, console):
     holds = [project.write(name, "") for name in ("first", "second")]
     console.open(CHATTY)
-    for _ in range(5):
+    for run in range(1, 6):
         console.go()
         console.press("Run all")
-        if console.page.url.endswith("/runs/1"):
+        console.page.wait_for_url(f"**/runs/{run}")
+        if run == 1:
             expect(console["#log"]).to_contain_text("first 599")
     expect(console["#standing"]).to_contain_text("Before it come run 1, run 2, run 3, run 4")
     for run in (5, 4, 3, 2):
